@@ -1,6 +1,6 @@
 //! Filters' arguments on the device: scalars, inputs, tables, state and hit counts.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::cl::{Buffer, Kernel, Queue};
 use super::devices::Engine;
@@ -41,7 +41,7 @@ impl UserBuffer {
 /// What is on a device for one value.
 #[derive(Clone)]
 struct Upload {
-    of: Weak<Bound>,
+    of: u64,
     buffer: Arc<UserBuffer>,
     rules: Option<Rules>,
 }
@@ -54,8 +54,8 @@ pub struct Uploads {
 }
 
 impl Uploads {
-    fn find(&self, value: &Arc<Bound>) -> Option<Upload> {
-        self.values.iter().find(|upload| upload.of.as_ptr() == Arc::as_ptr(value)).cloned()
+    fn find(&self, value: &crate::filter::BoundValue) -> Option<Upload> {
+        self.values.iter().find(|upload| upload.of == value.id).cloned()
     }
 }
 
@@ -100,7 +100,7 @@ impl Uploader<'_> {
         let mut arguments = Arguments { values: Vec::new(), rules: None, ballots: ballots.transpose()? };
         for (index, (value, parameter)) in binding.values.iter().zip(&link.definition.parameters).enumerate() {
             let create = |initial: &[u8], elements, size| self.create(link, &parameter.name, initial, elements, size);
-            let fresh = |buffer, rules| Upload { of: Arc::downgrade(value), buffer, rules };
+            let fresh = |buffer, rules| Upload { of: value.id, buffer, rules };
             let upload = match (&**value, self.done.find(value).or_else(|| self.earlier.find(value))) {
                 (Bound::Scalar(bytes), _) => {
                     arguments.values.push(Argument::Scalar(bytes.clone()));

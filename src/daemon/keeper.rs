@@ -159,7 +159,7 @@ impl Keeper {
         let is_kept = |ours: &&Binding| {
             earlier.iter().flat_map(|all| &all.0).any(|theirs| {
                 ours.values.len() == theirs.values.len()
-                    && ours.values.iter().zip(&theirs.values).all(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+                    && ours.values.iter().zip(&theirs.values).all(|(ours, theirs)| ours == theirs)
             })
         };
         let kept = self.bindings.iter().flat_map(|all| &all.0).filter(is_kept).count();

@@ -10,6 +10,7 @@ use super::parameter::{Length, Parameter};
 use super::records::Record;
 use super::traffic::Rate;
 use super::types::{Element, Role, Scalar};
+use super::value::{Bound, BoundTable, BoundValue};
 use super::{Definition, Link, buffers};
 use crate::config::{Port, find_egress, parse_duration};
 use crate::error::{Place, Result};
@@ -19,53 +20,14 @@ use crate::text::{printable, quote, suggest};
 /// Asks the compiler for the size of a type that a filter's file defines.
 pub type MeasureType<'a> = &'a dyn Fn(&Definition, &str) -> Result<usize>;
 
-/// A parameter's value, as the device needs it.
-pub enum Bound {
-    Scalar(Vec<u8>),
-    /// `initial` is followed by zeroes.
-    Buffer {
-        initial: Vec<u8>,
-        elements: u64,
-        element_size: usize,
-    },
-    Table(BoundTable),
-    Scratch {
-        element_size: usize,
-    },
-    Local {
-        bytes: usize,
-    },
-}
-
-/// A table, and what it is compiled from.
-pub struct BoundTable {
-    pub table: table::Table,
-    pub(super) kind: &'static table::Kind,
-    pub(super) list: Arc<List>,
-    pub(super) options: table::Options,
-    pub(super) edits: Edits,
-}
-
-impl BoundTable {
-    pub(super) fn compile(
-        kind: &'static table::Kind,
-        list: Arc<List>,
-        options: table::Options,
-        edits: Edits,
-    ) -> Result<Self> {
-        let table = (kind.compile)(edits.apply(kind, &list).as_ref().unwrap_or(&list), &options)?;
-        Ok(Self { table, kind, list, options, edits })
-    }
-}
-
 impl Link {
     /// A value for each parameter. `earlier` gives, by name, those of the filter that it replaces.
     pub(super) fn bind<'a>(
         &self,
         ports: &[Port],
         measure: MeasureType,
-        earlier: &dyn Fn(&str) -> Option<&'a Arc<Bound>>,
-    ) -> Result<Vec<Arc<Bound>>> {
+        earlier: &dyn Fn(&str) -> Option<&'a BoundValue>,
+    ) -> Result<Vec<BoundValue>> {
         let known = || self.definition.arguments().map(|parameter| &parameter.name);
         if let Some(stray) = self.settings.args.iter().find(|arg| !known().any(|name| *name == arg.name)) {
             let (filter, name, remedy) = (printable(&self.name), quote(&stray.name), suggest(&stray.name, known()));
@@ -83,6 +45,11 @@ impl Link {
         (arg.map(|arg| &arg.value).or(parameter.default.as_ref()), place)
     }
 
+    /// The first argument that needs a value and has none.
+    pub fn missing_argument(&self) -> Option<&Parameter> {
+        self.definition.arguments().find(|ours| ours.is_required() && self.given(ours).0.is_none())
+    }
+
     /// The first of these parameters that does not have its wanted value.
     pub(super) fn unmet<'a>(&'a self, conditions: &'a [(usize, Value)]) -> Option<(&'a Parameter, &'a Value)> {
         let mut conditions = conditions.iter().map(|(index, wanted)| (&self.definition.parameters[*index], wanted));
@@ -94,8 +61,8 @@ impl Link {
         parameter: &Parameter,
         ports: &[Port],
         measure: MeasureType,
-        earlier: Option<&Arc<Bound>>,
-    ) -> Result<Arc<Bound>> {
+        earlier: Option<&BoundValue>,
+    ) -> Result<BoundValue> {
         let (value, place) = self.given(parameter);
         let size = |element: &Element| element.size().map_or_else(|| measure(&self.definition, &element.spelling), Ok);
         let zeroes = |element| {
@@ -131,7 +98,7 @@ impl Link {
                 buffer.bind(value, &self.settings.folder, &place)
             }
         };
-        bound.map(Arc::new)
+        bound.map(BoundValue::new)
     }
 
     /// The rate that gives a burst its unit.
@@ -189,8 +156,8 @@ impl Link {
         kind: &'static table::Kind,
         value: &Value,
         place: &Place,
-        earlier: Option<&Arc<Bound>>,
-    ) -> Result<Arc<Bound>> {
+        earlier: Option<&BoundValue>,
+    ) -> Result<BoundValue> {
         let refusal = || place.invalid(format!("give a file's name, or a list of {} in quotes", kind.entries));
         let list = match value {
             Value::String(path) => List::read(&self.settings.folder.join(path), place)?,
@@ -206,7 +173,7 @@ impl Link {
         let edits = match earlier.map(|earlier| (earlier, &**earlier)) {
             Some((_, Bound::Table(old))) if old.kind.type_name != kind.type_name => Edits::default(),
             Some((same, Bound::Table(old))) if old.options.nocase == nocase && old.list.has_lines_of(&list) => {
-                return Ok(Arc::clone(same));
+                return Ok(same.clone());
             }
             Some((_, Bound::Table(old))) => old.edits.clone(),
             _ => Edits::default(),
@@ -215,7 +182,7 @@ impl Link {
         if bound.table.lines.is_empty() {
             log::warn!("{place}: the list has no {}, so nothing will match it", kind.entries);
         }
-        Ok(Arc::new(Bound::Table(bound)))
+        Ok(BoundValue::new(Bound::Table(bound)))
     }
 }
 

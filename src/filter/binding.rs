@@ -1,14 +1,13 @@
 //! A chain's values over time: what a reload keeps, and what can be changed while packets flow.
-//!
-//! A value's `Arc` is its identity. A device keeps the buffer behind any value that is the same `Arc` as before.
 
 use std::sync::Arc;
 
 use toml::Value;
 
-use super::arguments::{Bound, BoundTable, MeasureType};
+use super::arguments::MeasureType;
 use super::parameter::Length;
-use super::{Chain, Link, Role, Scalar};
+use super::value::{Bound, BoundTable, BoundValue};
+use super::{Chain, Link, Parameter, Role, Scalar, Slot};
 use crate::config::{Argument, Port};
 use crate::error::{Error, Place, Result};
 use crate::table::{Edited, List, Options};
@@ -18,14 +17,20 @@ use crate::text::quote;
 #[derive(Clone)]
 pub struct Binding {
     /// By parameter.
-    pub values: Vec<Arc<Bound>>,
+    pub values: Vec<BoundValue>,
     /// Scalars that were set since the config was read.
     overrides: Vec<Argument>,
 }
 
 /// By filter.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Bindings(pub Vec<Binding>);
+
+impl Bindings {
+    pub fn at(&self, slot: Slot) -> &BoundValue {
+        &self.0[slot.filter].values[slot.parameter]
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum ListChange {
@@ -73,6 +78,26 @@ impl Chain {
         Ok(Bindings(bindings))
     }
 
+    /// Values for filters that are only compiled, and whose arguments a config may yet give. What has no value is
+    /// taken as 1, the least that a size can be, and so is every argument without `measure`.
+    pub fn bind_defaults(&self, measure: Option<MeasureType>) -> Result<Bindings> {
+        let bind = |link: &Link| {
+            let is_complete = link.missing_argument().is_none();
+            let one = || BoundValue::new(Bound::Scalar(1u64.to_le_bytes().into()));
+            let value = |parameter: &Parameter| match (measure, &parameter.role) {
+                (None, _) | (_, Role::Scalar(Scalar::Ports) | Role::Table(_) | Role::Input(_)) => Ok(one()),
+                (Some(measure), _) if is_complete => link.bind_one(parameter, &[], measure, None),
+                (Some(measure), Role::Scalar(_) | Role::Local(_)) => {
+                    link.bind_one(parameter, &[], measure, None).or_else(|_| Ok(one()))
+                }
+                _ => Ok(one()),
+            };
+            let values = link.definition.parameters.iter().map(value).collect::<Result<_>>()?;
+            Ok(Binding { values, overrides: Vec::new() })
+        };
+        self.links.iter().map(bind).collect::<Result<_>>().map(Bindings)
+    }
+
     /// For each filter, its index in an earlier chain. A name that the config gives decides alone. Numbered names
     /// shift when a filter is put in, so there equal settings count for more.
     fn forerunners(&self, earlier: &Self) -> Vec<Option<usize>> {
@@ -106,10 +131,10 @@ impl Chain {
 }
 
 /// Files may have changed under equal arguments.
-fn have_same_contents((ours, theirs): (&Arc<Bound>, &Arc<Bound>)) -> bool {
+fn have_same_contents((ours, theirs): (&BoundValue, &BoundValue)) -> bool {
     match (&**ours, &**theirs) {
         (Bound::Buffer { initial, .. }, Bound::Buffer { initial: earlier, .. }) => initial == earlier,
-        (Bound::Table(_), _) => Arc::ptr_eq(ours, theirs),
+        (Bound::Table(_), _) => ours == theirs,
         _ => true,
     }
 }
@@ -194,7 +219,7 @@ impl Binding {
         };
         if !edited.changed.is_empty() {
             let compiled = BoundTable::compile(table.kind, Arc::clone(&table.list), quiet, edits)?;
-            self.values[parameter] = Arc::new(Bound::Table(BoundTable { options: table.options, ..compiled }));
+            self.values[parameter] = BoundValue::new(Bound::Table(BoundTable { options: table.options, ..compiled }));
         }
         Ok(edited)
     }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use toml::Value;
 
-use super::arguments::Bound;
 use super::number::Numeric;
+use super::value::Bound;
 use crate::error::{Place, Result};
 use crate::table::List;
 use crate::text;

@@ -187,7 +187,6 @@ impl Chain {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use super::*;
     use crate::config::Config;
@@ -212,7 +211,7 @@ mod tests {
             let (chain, Bindings(new)) = bind(&config.concat(), Some(&earlier));
             let is_kept = |(link, binding): (&Link, &Binding)| {
                 let indices = [Implied::Notes, Implied::Streams].map(|buffer| link.definition.implied(buffer));
-                indices.map(|index| index.is_some_and(|at| old.iter().any(|old| Arc::ptr_eq(old, &binding.values[at]))))
+                indices.map(|index| index.is_some_and(|at| old.iter().any(|old| **old == binding.values[at])))
             };
             chain.links.iter().zip(&new).map(is_kept).collect::<Vec<_>>()
         };

@@ -20,6 +20,7 @@ mod sharing;
 mod source;
 mod traffic;
 mod types;
+mod value;
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -27,7 +28,6 @@ use std::path::PathBuf;
 
 use toml::Value;
 
-pub use arguments::Bound;
 pub use binding::{Binding, Bindings, ListChange};
 pub use definition::{Definition, Function};
 pub use division::Division;
@@ -37,6 +37,7 @@ pub use parameter::Parameter;
 pub use raw::{Amount, RawKernel};
 pub use traffic::Rate;
 pub use types::{Element, Role, Scalar};
+pub use value::{Bound, BoundValue};
 
 use crate::config::{self, BalanceBy, Config, Fallback};
 use crate::error::{Place, Result};
@@ -49,6 +50,28 @@ pub struct Link {
     pub settings: config::Filter,
     pub definition: Definition,
     pub flows: FlowUse,
+}
+
+/// A parameter of a filter in a chain, by their indices.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Slot {
+    pub filter: usize,
+    pub parameter: usize,
+}
+
+/// A parameter, with its place in the chain.
+#[derive(Clone, Copy)]
+pub struct ChainParameter<'a> {
+    pub slot: Slot,
+    pub link: &'a Link,
+    pub parameter: &'a Parameter,
+}
+
+impl ChainParameter<'_> {
+    /// `FILTER.PARAMETER`
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.link.name, self.parameter.name)
+    }
 }
 
 /// One of a filter's tcpdump expressions.
@@ -126,6 +149,18 @@ impl Chain {
             balance_by: config.has_groups().then_some(config.balance_by),
             flows: config.flows,
             link_types: Vec::new(),
+        })
+    }
+
+    /// Those of every filter, in order.
+    pub fn parameters(&self) -> impl Iterator<Item = ChainParameter<'_>> {
+        self.links.iter().enumerate().flat_map(|(filter, link)| {
+            let parameters = link.definition.parameters.iter().enumerate();
+            parameters.map(move |(at, parameter)| ChainParameter {
+                slot: Slot { filter, parameter: at },
+                link,
+                parameter,
+            })
         })
     }
 

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::lexer::{Kind, Token, split_list};
 use super::number::{as_integer, without_suffix};
 use super::parameter::Parameter;
-use super::{Bound, Role, Scalar};
+use super::{Bound, BoundValue, Role, Scalar};
 use crate::config::parse_value;
 use crate::text::quote;
 
@@ -122,7 +121,7 @@ impl Amount {
     }
 
     /// The same with the arguments' values in place.
-    pub fn bound(&self, parameters: &[Parameter], values: &[Arc<Bound>]) -> Result<Self, String> {
+    pub fn bound(&self, parameters: &[Parameter], values: &[BoundValue]) -> Result<Self, String> {
         let bind = |&(divides, term): &(bool, Term)| {
             let Term::Argument(index) = term else { return Ok((divides, term)) };
             let number = match (&parameters[index].role, &*values[index]) {

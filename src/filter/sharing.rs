@@ -1,9 +1,8 @@
-//! Buffers that several filters reach by one name. All of a buffer's users are bound to the same `Arc`.
+//! Buffers that several filters reach by one name. All of a buffer's users are bound to the same value.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::{Binding, Bound, Chain, Link, Parameter, Role};
+use super::{Binding, Bound, BoundValue, Chain, Link, Parameter, Role};
 use crate::error::{Error, Result};
 use crate::text::{quote, suggest};
 
@@ -17,7 +16,7 @@ struct User<'a> {
 }
 
 impl User<'_> {
-    fn value<'b>(&self, bindings: &'b [Binding]) -> &'b Arc<Bound> {
+    fn value<'b>(&self, bindings: &'b [Binding]) -> &'b BoundValue {
         &bindings[self.filter].values[self.index]
     }
 
@@ -106,10 +105,10 @@ impl Chain {
     pub(super) fn share(&self, fresh: &[Binding], unchanged: &[bool], bindings: &mut [Binding]) -> Result<()> {
         for users in self.shared_buffers().into_values() {
             let (new, old) = (agree(&users, fresh)?, users[0].value(bindings));
-            let keeps = |user: &User| unchanged[user.filter] && Arc::ptr_eq(user.value(bindings), old);
+            let keeps = |user: &User| unchanged[user.filter] && user.value(bindings) == old;
             let is_kept = users.iter().all(keeps) && shape(old) == shape(new);
-            let value = Arc::clone(if is_kept { old } else { new });
-            users.iter().for_each(|user| bindings[user.filter].values[user.index] = Arc::clone(&value));
+            let value = if is_kept { old } else { new }.clone();
+            users.iter().for_each(|user| bindings[user.filter].values[user.index] = value.clone());
         }
         Ok(())
     }
@@ -125,7 +124,7 @@ fn shape(value: &Bound) -> (usize, u64, &[u8]) {
 }
 
 /// The value of the user that gives the buffer its contents or else its length, if that suits the others.
-fn agree<'b>(users: &[User], bindings: &'b [Binding]) -> Result<&'b Arc<Bound>> {
+fn agree<'b>(users: &[User], bindings: &'b [Binding]) -> Result<&'b BoundValue> {
     let has_size = |user: &&User| user.parameter.length.is_some() || user.parameter.is_transient();
     let owner = users.iter().find(|user| user.gives_contents()).or(users.iter().find(has_size));
     let owner = owner.ok_or_else(|| users[0].link.missing(users[0].parameter))?;
@@ -174,10 +173,9 @@ mod tests {
         // For each filter, whether its shared and its own buffer are kept; and whether all have the same shared one.
         let reload = |source: &str, filters: &[&str]| {
             let (_, Bindings(new)) = bind(source, filters, Some((&chain, &old)));
-            let is_kept =
-                |ours: &Binding, at: usize| old.0.iter().any(|old| Arc::ptr_eq(&old.values[at], &ours.values[at]));
+            let is_kept = |ours: &Binding, at: usize| old.0.iter().any(|old| old.values[at] == ours.values[at]);
             let kept: Vec<[bool; 2]> = new.iter().map(|ours| [is_kept(ours, 0), is_kept(ours, 1)]).collect();
-            (kept, new.iter().all(|ours| Arc::ptr_eq(&ours.values[0], &new[0].values[0])))
+            (kept, new.iter().all(|ours| ours.values[0] == new[0].values[0]))
         };
         let (all, own, none) = ([true; 2], [false, true], [false; 2]);
         assert_eq!(reload(SOURCE, &[A, B]), (vec![all, all], true));

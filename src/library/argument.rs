@@ -1,13 +1,13 @@
 //! Rust values as filters' static arguments.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use toml::Value;
 
 use super::Buffer;
-use crate::filter::{Bound, Numeric, Parameter, Role, Scalar};
+use crate::filter::{Numeric, Parameter, Role, Scalar};
 
 /// Which of a filter's arguments: a name, or an index among those that a caller can give, from 0.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +49,7 @@ pub struct Arg(Form);
 enum Form {
     Value(Value),
     Bytes(Vec<u8>),
-    Buffer(Arc<Bound>),
+    Buffer(crate::filter::BoundValue),
     Unfit(&'static str),
 }
 
@@ -60,7 +60,10 @@ impl Arg {
     }
 
     /// What a config would say, and the buffer that takes the place of the one that this describes.
-    pub(super) fn for_parameter(self, parameter: &Parameter) -> Result<(Value, Option<Arc<Bound>>), String> {
+    pub(super) fn for_parameter(
+        self,
+        parameter: &Parameter,
+    ) -> Result<(Value, Option<crate::filter::BoundValue>), String> {
         let contents = |form: &str, text: String| Value::Table([(form.to_owned(), text.into())].into_iter().collect());
         match (self.0, &parameter.role) {
             (Form::Value(value), _) => Ok((value, None)),
@@ -142,7 +145,7 @@ impl From<&PathBuf> for Arg {
 
 impl<T> From<&Buffer<T>> for Arg {
     fn from(buffer: &Buffer<T>) -> Self {
-        Self(Form::Buffer(Arc::clone(&buffer.value)))
+        Self(Form::Buffer(buffer.value.clone()))
     }
 }
 

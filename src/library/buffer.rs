@@ -3,7 +3,6 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{self, Range, RangeBounds};
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -17,7 +16,7 @@ use crate::filter::Bound;
 /// the same buffer, which is freed once no clone and no filter has it.
 #[derive(Clone)]
 pub struct Buffer<T> {
-    pub(super) value: Arc<Bound>,
+    pub(super) value: crate::filter::BoundValue,
     element: PhantomData<fn() -> T>,
 }
 
@@ -55,7 +54,7 @@ pub(super) fn shape(value: &Bound) -> (usize, usize) {
 }
 
 struct Stored {
-    value: Arc<Bound>,
+    value: crate::filter::BoundValue,
     /// `None` while the device has the contents.
     host: Option<Vec<u8>>,
 }
@@ -73,19 +72,24 @@ impl Store {
                 "cannot allocate {len} elements of {element_size} bytes; use 1 to {most}"
             )));
         }
-        self.0.retain(|stored| Arc::strong_count(&stored.value) > 1);
-        let value = Arc::new(Bound::Buffer { initial: Vec::new(), elements: len as u64, element_size });
-        self.0.push(Stored { value: Arc::clone(&value), host: Some(vec![0; len * element_size]) });
+        self.0.retain(|stored| stored.value.has_clones());
+        let value =
+            crate::filter::BoundValue::new(Bound::Buffer { initial: Vec::new(), elements: len as u64, element_size });
+        self.0.push(Stored { value: value.clone(), host: Some(vec![0; len * element_size]) });
         Ok(Buffer { value, element: PhantomData })
     }
 
-    pub fn position(&self, value: &Arc<Bound>) -> Result<usize> {
-        let found = self.0.iter().position(|stored| Arc::ptr_eq(&stored.value, value));
+    pub fn position(&self, value: &crate::filter::BoundValue) -> Result<usize> {
+        let found = self.0.iter().position(|stored| stored.value == *value);
         found.ok_or_else(|| Error::invalid("the buffer is another processor's; allocate one from this"))
     }
 
     /// Where some elements are in the store, and in bytes.
-    fn locate(&self, value: &Arc<Bound>, Range { start, end }: Range<usize>) -> Result<(usize, Range<usize>)> {
+    fn locate(
+        &self,
+        value: &crate::filter::BoundValue,
+        Range { start, end }: Range<usize>,
+    ) -> Result<(usize, Range<usize>)> {
         let (len, size) = shape(value);
         if start > end || end > len {
             return Err(Error::invalid(format!(
@@ -95,7 +99,12 @@ impl Store {
         Ok((self.position(value)?, start * size..end * size))
     }
 
-    pub fn read(&self, value: &Arc<Bound>, elements: Range<usize>, running: Option<&Running>) -> Result<Vec<u8>> {
+    pub fn read(
+        &self,
+        value: &crate::filter::BoundValue,
+        elements: Range<usize>,
+        running: Option<&Running>,
+    ) -> Result<Vec<u8>> {
         let (index, bytes) = self.locate(value, elements.clone())?;
         match &self.0[index].host {
             Some(host) => Ok(host[bytes].to_vec()),
@@ -103,7 +112,13 @@ impl Store {
         }
     }
 
-    pub fn write(&mut self, value: &Arc<Bound>, first: usize, bytes: &[u8], running: Option<&Running>) -> Result<()> {
+    pub fn write(
+        &mut self,
+        value: &crate::filter::BoundValue,
+        first: usize,
+        bytes: &[u8],
+        running: Option<&Running>,
+    ) -> Result<()> {
         let (index, part) = self.locate(value, first..first.saturating_add(bytes.len() / shape(value).1))?;
         let Some(host) = &mut self.0[index].host else {
             return Running::reach(running, value, |contents, slot| contents.write(slot, first, bytes));
@@ -112,7 +127,7 @@ impl Store {
         Ok(())
     }
 
-    pub fn clear(&mut self, value: &Arc<Bound>, running: Option<&Running>) -> Result<()> {
+    pub fn clear(&mut self, value: &crate::filter::BoundValue, running: Option<&Running>) -> Result<()> {
         let index = self.position(value)?;
         let Some(host) = &mut self.0[index].host else {
             return Running::reach(running, value, |contents, slot| contents.clear(slot));

@@ -15,7 +15,7 @@ use crate::pipeline::Sizing;
 pub(super) struct Draft {
     pub chain: Chain,
     /// The caller's buffers, each in place of the value that its argument describes.
-    buffers: Vec<(Slot, Arc<Bound>)>,
+    buffers: Vec<(Slot, crate::filter::BoundValue)>,
     /// The arguments that were set since the last binding.
     fresh: Vec<Slot>,
 }
@@ -33,7 +33,7 @@ impl Draft {
         Self { chain, buffers: Vec::new(), fresh: Vec::new() }
     }
 
-    pub fn set(&mut self, slot: Slot, argument: Argument, buffer: Option<Arc<Bound>>) {
+    pub fn set(&mut self, slot: Slot, argument: Argument, buffer: Option<crate::filter::BoundValue>) {
         self.chain.set_argument(slot.filter, argument);
         self.buffers.retain(|(other, _)| *other != slot);
         self.buffers.extend(buffer.map(|buffer| (slot, buffer)));
@@ -73,14 +73,14 @@ impl Draft {
         for (filter, (link, old)) in self.chain.links.iter().zip(&earlier.0).enumerate() {
             for (parameter, old) in old.values.iter().enumerate().filter(|(index, _)| is_memory(link, *index)) {
                 let slot = Slot { filter, parameter };
-                let new = Arc::clone(at(bindings, slot));
-                let is_set = self.fresh.iter().any(|fresh| Arc::ptr_eq(at(bindings, *fresh), &new));
+                let new = at(bindings, slot).clone();
+                let is_set = self.fresh.iter().any(|fresh| *at(bindings, *fresh) == new);
                 match *new {
                     _ if !is_set && shape(old) == shape(&new) => replace(bindings, slot, old),
                     // Binding keeps state whose argument was set to what it was.
-                    Bound::Buffer { ref initial, elements, element_size } if is_set && Arc::ptr_eq(old, &new) => {
+                    Bound::Buffer { ref initial, elements, element_size } if is_set && *old == new => {
                         let afresh = Bound::Buffer { initial: initial.clone(), elements, element_size };
-                        replace(bindings, slot, &Arc::new(afresh));
+                        replace(bindings, slot, &crate::filter::BoundValue::new(afresh));
                     }
                     _ => {}
                 }
@@ -94,15 +94,15 @@ fn is_memory(link: &Link, parameter: usize) -> bool {
     matches!(link.definition.parameters[parameter].role, Role::State(_) | Role::Scalar(Scalar::Secret))
 }
 
-fn at(bindings: &Bindings, slot: Slot) -> &Arc<Bound> {
+fn at(bindings: &Bindings, slot: Slot) -> &crate::filter::BoundValue {
     &bindings.0[slot.filter].values[slot.parameter]
 }
 
 /// Replaces a value, for every filter that shares it.
-fn replace(bindings: &mut Bindings, slot: Slot, new: &Arc<Bound>) {
-    let old = Arc::clone(at(bindings, slot));
+fn replace(bindings: &mut Bindings, slot: Slot, new: &crate::filter::BoundValue) {
+    let old = at(bindings, slot).clone();
     let values = bindings.0.iter_mut().flat_map(|binding| &mut binding.values);
-    values.filter(|value| Arc::ptr_eq(value, &old)).for_each(|value| *value = Arc::clone(new));
+    values.filter(|value| **value == old).for_each(|value| *value = new.clone());
 }
 
 /// A chain on the device.
@@ -123,9 +123,9 @@ impl Running {
         Ok(Self { processor, pool, batches_in_flight: shape.batches_in_flight, ready: Arc::clone(ready) })
     }
 
-    pub fn slot_of(&self, value: &Arc<Bound>) -> Option<Slot> {
+    pub fn slot_of(&self, value: &crate::filter::BoundValue) -> Option<Slot> {
         self.ready.bindings.0.iter().enumerate().find_map(|(filter, binding)| {
-            let parameter = binding.values.iter().position(|ours| Arc::ptr_eq(ours, value))?;
+            let parameter = binding.values.iter().position(|ours| ours == value)?;
             Some(Slot { filter, parameter })
         })
     }
@@ -133,7 +133,7 @@ impl Running {
     /// Works on a value's buffer on the device.
     pub fn reach<T>(
         running: Option<&Self>,
-        value: &Arc<Bound>,
+        value: &crate::filter::BoundValue,
         work: impl FnOnce(&Contents, Slot) -> Result<T>,
     ) -> Result<T> {
         let found = running.and_then(|running| Some((running, running.slot_of(value)?)));

@@ -1,0 +1,78 @@
+//! The values of filters' parameters, as a device needs them.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::error::Result;
+use crate::table::{self, Edits, List};
+
+pub enum Bound {
+    Scalar(Vec<u8>),
+    /// `initial` is followed by zeroes.
+    Buffer {
+        initial: Vec<u8>,
+        elements: u64,
+        element_size: usize,
+    },
+    Table(BoundTable),
+    Scratch {
+        element_size: usize,
+    },
+    Local {
+        bytes: usize,
+    },
+}
+
+/// A value with an id, which clones share. A device keeps one buffer for each id, from one chain to the next.
+#[derive(Clone)]
+pub struct BoundValue {
+    pub id: u64,
+    bound: Arc<Bound>,
+}
+
+impl BoundValue {
+    pub fn new(bound: Bound) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { id: MADE.fetch_add(1, Ordering::Relaxed), bound: Arc::new(bound) }
+    }
+
+    pub fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.bound) > 1
+    }
+}
+
+impl PartialEq for BoundValue {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Deref for BoundValue {
+    type Target = Bound;
+
+    fn deref(&self) -> &Bound {
+        &self.bound
+    }
+}
+
+/// A table, and what it is compiled from.
+pub struct BoundTable {
+    pub table: table::Table,
+    pub(super) kind: &'static table::Kind,
+    pub(super) list: Arc<List>,
+    pub(super) options: table::Options,
+    pub(super) edits: Edits,
+}
+
+impl BoundTable {
+    pub(super) fn compile(
+        kind: &'static table::Kind,
+        list: Arc<List>,
+        options: table::Options,
+        edits: Edits,
+    ) -> Result<Self> {
+        let table = (kind.compile)(edits.apply(kind, &list).as_ref().unwrap_or(&list), &options)?;
+        Ok(Self { table, kind, list, options, edits })
+    }
+}
