@@ -1,7 +1,7 @@
 //! The one error type: a message that names the cause and the remedy, and an exit status.
 
-use std::fmt;
 use std::path::Path;
+use std::{fmt, io};
 
 /// A result whose error is ready to show to the user.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -12,17 +12,18 @@ pub struct Error {
     message: String,
     details: Vec<String>,
     invalid_input: bool,
+    io_kind: Option<io::ErrorKind>,
 }
 
 impl Error {
     /// Bad usage, config, filter or list: exit status 2.
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self { message: message.into(), details: Vec::new(), invalid_input: true }
+        Self { invalid_input: true, ..Self::failed(message) }
     }
 
     /// A failure while running: exit status 1.
     pub fn failed(message: impl Into<String>) -> Self {
-        Self { message: message.into(), details: Vec::new(), invalid_input: false }
+        Self { message: message.into(), details: Vec::new(), invalid_input: false, io_kind: None }
     }
 
     /// Puts `context: ` in front of the message.
@@ -34,6 +35,24 @@ impl Error {
     /// Adds lines to show below the message, such as a compiler's.
     pub fn with_details(self, details: Vec<String>) -> Self {
         Self { details, ..self }
+    }
+
+    /// Notes the system's error that it stands for.
+    pub fn caused_by(self, error: &io::Error) -> Self {
+        Self { io_kind: Some(error.kind()), ..self }
+    }
+
+    /// A panic, on a thread that the run needs.
+    pub fn internal() -> Self {
+        Self::failed("an internal error ended the run")
+    }
+
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.io_kind
+    }
+
+    pub fn is_invalid_input(&self) -> bool {
+        self.invalid_input
     }
 
     pub fn details(&self) -> &[String] {

@@ -20,20 +20,23 @@
 
 mod batch;
 mod cli;
-mod compute;
 mod config;
 mod daemon;
+mod device;
+mod engine;
 mod error;
 mod expression;
 mod filter;
 #[cfg(feature = "hot-loops")]
 #[path = "../benches/hot_loops/loops.rs"]
 pub mod hot_loops;
+mod kernel;
 mod library;
-mod pipeline;
 mod port;
+mod process;
 mod table;
 mod text;
+mod tools;
 
 #[doc(hidden)]
 pub use cli::main;

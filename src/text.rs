@@ -1,4 +1,4 @@
-//! Reading users' text files, and quoting users' text in messages.
+//! Reading users' text files, and putting users' text and numbers into messages.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -80,4 +80,10 @@ pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -
         Some(name) if distance(&name) <= 1 + name.len() / 5 => format!("did you mean {}?", quote(name)),
         Some(_) => format!("use one of: {}", printable(&known.join(", "))),
     }
+}
+
+pub fn per_second(rate: f64, unit: &str) -> String {
+    let (scale, prefix) =
+        [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(scale, _)| rate >= *scale).unwrap_or((1.0, ""));
+    format!("{:.1} {prefix}{unit}", rate / scale)
 }

@@ -1,21 +1,17 @@
 //! The loops are private, so the feature `hot-loops` compiles this file into the library.
 
-#[allow(clippy::duplicate_mod, reason = "it is private to `compute`")]
-#[path = "../../src/compute/headers.rs"]
-mod headers;
-
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
-use crossbeam_channel::{Sender, bounded};
 
 use crate::batch::{Batch, Capacity, Descriptor, LINK_ETHERNET};
 use crate::config::Config;
+use crate::device::pack_headers;
+use crate::engine::{Engine, NO_PORT, Plan, Ports, Purpose};
 use crate::error::{Place, Result};
-use crate::pipeline::{LivePipeline, NO_PORT, Output, Shape};
 use crate::port::file::{CaptureSource, Inputs};
-use crate::port::{Feed, Losses, Source, Stop};
+use crate::port::{Feed, Source, Stop};
 use crate::table::{Kind, List, Options};
 
 const CAPACITY: Capacity = Capacity { bytes: 2 << 20, packets: 32 << 10 };
@@ -65,7 +61,7 @@ fn walk_and_pack(criterion: &mut Criterion, name: &str, capture: &Path) {
     group.throughput(Throughput::Elements(feed.packets)).bench_function("walk", |timer| timer.iter(|| walk(&mut feed)));
     let (batch, mut packed) = (feed.first.unwrap(), new_batch());
     group.throughput(Throughput::Elements(batch.len() as u64));
-    group.bench_function("pack", |timer| timer.iter(|| headers::pack(&batch, &mut packed)));
+    group.bench_function("pack", |timer| timer.iter(|| pack_headers(&batch, &mut packed)));
 }
 
 /// Keeps the first batch, and gives the others out again.
@@ -89,43 +85,30 @@ impl Feed for Recycler {
             self.empty.push(batch);
         }
     }
-
-    fn device_is_free(&self) -> bool {
-        true
-    }
-
-    fn count_lost(&mut self, _: u8, _: Losses) {}
-
-    fn count_passed(&mut self, _: u8, _: u64) {}
 }
 
-/// A live pipeline with no device forwards every packet, so that only the output stage works.
+/// A live pipeline with no device forwards every packet, so that only the output stage works, beside a thread that fills batches.
 fn route(batches: u64) -> Duration {
     let config = Config::parse(Path::new("bridge.toml"), BRIDGE).unwrap();
-    let shape = Shape { capacity: CAPACITY, in_thread: true, ..Shape::for_any_device(&config.processor) };
-    let (pipeline, (spent, answer)) = (LivePipeline::new(&config, shape, 1).unwrap(), bounded(1));
-    pipeline.run(vec![Box::new(FullBatches { batches, spent })], Output::new(&config.ports), &Stop::default()).unwrap();
+    let ports = Ports { capacity: Some(CAPACITY), ..Ports::default() };
+    let pipeline =
+        Engine::default().start(Plan::new(config).unwrap(), Purpose::Live { waits_for_device: false }, ports).unwrap();
+    let (elapsed, outcome) = pipeline.run(vec![Box::new(FullBatches(batches))], pipeline.output(), &Stop::default());
+    outcome.unwrap();
     assert_eq!(pipeline.counters().ports[1].sent, batches * CAPACITY.packets as u64);
-    answer.recv().unwrap()
+    elapsed
 }
 
-struct FullBatches {
-    batches: u64,
-    /// In sending them, and not in filling them.
-    spent: Sender<Duration>,
-}
+struct FullBatches(u64);
 
 impl Source for FullBatches {
     fn run(&mut self, feed: &mut dyn Feed, _: &Stop) -> Result<()> {
         let packet = Descriptor { cap_len: 64, wire_len: 64, link_type: LINK_ETHERNET, ..Descriptor::default() };
-        let send_one = |_| {
+        for _ in 0..self.0 {
             let mut batch = feed.take().unwrap();
             while batch.filler().describe(packet) {}
-            let started = Instant::now();
             feed.send(batch);
-            started.elapsed()
-        };
-        self.spent.send((0..self.batches).map(send_one).sum()).unwrap();
+        }
         Ok(())
     }
 }

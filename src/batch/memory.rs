@@ -46,12 +46,11 @@ impl Anchor {
         self.0.len()
     }
 
-    /// New memory with the same bytes, for when the owner is stuck in a device and will never come back.
-    pub fn salvage(&self) -> io::Result<Memory> {
-        let copy = Memory::new(self.size())?;
-        // SAFETY: both mappings are live and this long. The owner only waits for the device, and a kernel that
-        // still writes can tear some bytes of the copy, all of whose values are valid.
-        unsafe { std::ptr::copy_nonoverlapping(self.address(), copy.0.as_mut_ptr(), self.size()) };
-        Ok(copy)
+    /// Fills `to` from this offset on, for when the owner is stuck in a device. It is only for the parts that a
+    /// device reads and never writes: descriptors, and the packets of a chain that rewrites none.
+    pub(super) fn copy_to(&self, offset: usize, to: &mut [u8]) {
+        assert!(offset + to.len() <= self.size());
+        // SAFETY: the range lies within the live mapping. The owner only waits, and no kernel writes there.
+        unsafe { std::ptr::copy_nonoverlapping(self.address().add(offset), to.as_mut_ptr(), to.len()) };
     }
 }

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Batch;
-
 /// One output of a chain.
 #[derive(Debug, Clone)]
 pub struct OutputLabel {
@@ -41,31 +39,31 @@ impl Outputs {
     pub fn clear(&mut self) {
         self.labels = None;
     }
-}
 
-impl Batch {
-    /// Each output of the chain that judged it, as little-endian elements. There are none if no device did.
-    pub fn outputs(&self) -> impl Iterator<Item = (&OutputLabel, &[u8])> {
-        let labels = self.outputs.labels.as_deref().unwrap_or_default();
-        OutputLabel::lay_out(labels, self.len).map(|(label, part)| (label, &self.outputs.bytes[part]))
+    pub fn each(&self, packets: usize) -> impl Iterator<Item = (&OutputLabel, &[u8])> {
+        OutputLabel::lay_out(self.labels.as_deref().unwrap_or_default(), packets)
+            .map(|(label, part)| (label, &self.bytes[part]))
     }
 
-    /// The room for all outputs. It is allocated once, for a full batch.
-    pub fn make_outputs(&mut self, labels: &Arc<[OutputLabel]>) -> &mut [u8] {
-        let most = OutputLabel::total(labels, self.capacity.packets);
-        if self.outputs.bytes.len() < most {
-            self.outputs.bytes = vec![0; most];
+    pub fn make(&mut self, labels: &Arc<[OutputLabel]>, most_packets: usize) -> &mut [u8] {
+        let most = OutputLabel::total(labels, most_packets);
+        if self.bytes.len() < most {
+            self.bytes = vec![0; most];
         }
-        self.outputs.labels = Some(Arc::clone(labels));
-        &mut self.outputs.bytes[..OutputLabel::total(labels, self.len)]
+        self.labels = Some(Arc::clone(labels));
+        &mut self.bytes
     }
 
-    /// Takes these packets' elements from a copy that the same chain has judged.
-    pub(super) fn merge_outputs(&mut self, copy: &Self, packets: impl Iterator<Item = usize> + Clone) {
-        let labels = self.outputs.labels.as_deref().unwrap_or_default();
-        for (label, part) in OutputLabel::lay_out(labels, self.len).filter(|(label, _)| label.is_per_packet) {
-            for start in packets.clone().map(|index| part.start + index * label.size) {
-                self.outputs.bytes[start..][..label.size].copy_from_slice(&copy.outputs.bytes[start..][..label.size]);
+    /// Takes the `chosen` packets' elements from a copy that the same chain has judged, or all if there are none yet.
+    pub fn merge(&mut self, copy: &Self, packets: usize, chosen: impl Iterator<Item = usize> + Clone) {
+        let Some(labels) = &copy.labels else { return };
+        if self.labels.is_none() {
+            let len = OutputLabel::total(labels, packets);
+            return self.make(labels, packets)[..len].copy_from_slice(&copy.bytes[..len]);
+        }
+        for (label, part) in OutputLabel::lay_out(labels, packets).filter(|(label, _)| label.is_per_packet) {
+            for start in chosen.clone().map(|index| part.start + index * label.size) {
+                self.bytes[start..][..label.size].copy_from_slice(&copy.bytes[start..][..label.size]);
             }
         }
     }

@@ -99,6 +99,9 @@ pub struct Event {
 
 impl Event {
     pub const NO_RULE: u32 = (1 << 29) - 1;
+    /// The `filter` of an event which says that tagged packets have passed an expression that cannot see behind the
+    /// tag. Its `packet` is the expression's index, and its `rule` the tags.
+    pub const NO_FILTER: u16 = u16::MAX;
 
     pub fn rule(&self) -> Option<u32> {
         (self.rule != Self::NO_RULE).then_some(self.rule)

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::check::build_flags::BuildFlags;
-use crate::config::{Argument, Config, Decision, Fallback, Filter, find_ingress, parse_value};
+use super::build_flags::BuildFlags;
+use crate::config::{Argument, Config, Decision, Fallback, Filter, parse_value};
 use crate::error::{Error, Place, Result};
-use crate::pipeline::NO_PORT;
+
 use crate::text::quote;
 
 #[derive(clap::Args)]
@@ -82,19 +82,4 @@ impl ChainOptions {
         }
         Ok(arguments)
     }
-}
-
-/// The port that packets from a file count as coming in by, given `--as-port`.
-pub fn ingress(config: &Config, as_port: Option<&str>) -> Result<u8> {
-    if let Some(name) = as_port {
-        return find_ingress(&config.ports, name).map_err(|why| Place::flag("--as-port").invalid(why));
-    }
-    let remedy = "this filter has `on`; say where the packets came in with --as-port NAME";
-    config.filters.iter().find(|filter| filter.on.is_some()).map_or(Ok(NO_PORT), |ours| Err(ours.place.invalid(remedy)))
-}
-
-/// Has the device report every filter's matches, with their rules.
-pub fn record_all_matches(config: &mut Config) {
-    config.filters.iter_mut().for_each(|filter| filter.action.event = true);
-    config.choose_events(true, false);
 }

@@ -1,20 +1,17 @@
 //! `pktsieve check`
 
-pub mod build_flags;
-
 use std::path::{Path, PathBuf};
 
+use super::build_flags::BuildFlags;
 use super::device_option::DeviceOption;
-use super::outputs::Claims;
 use super::terminal;
-use super::test::ENDING;
-use crate::compute::{self, Engines};
 use crate::config::{Config, Filter};
+use crate::engine::ports::{Claims, expected_ports};
+use crate::engine::{Engine, Plan, Purpose};
 use crate::error::{Error, Place, Result};
 use crate::filter::{Chain, Link, Parameter, Role};
-use crate::pipeline::{Pipeline, Sizing, Workload};
 use crate::text::printable;
-use build_flags::BuildFlags;
+use crate::tools::test::ENDING;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
@@ -33,24 +30,25 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     options.refuse_mix_ups()?;
-    let mut config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-    if let Some(file) = &options.filter {
-        let build = options.build.resolve()?;
-        config.filters.push(Filter { build, ..Filter::new(file, Path::new(""), Place::flag("check")) });
-    }
-    // A lone filter lacks those that it shares buffers with.
-    let chain = if options.config.is_some() { Chain::load(&config)? } else { Chain::read(&config)? };
-    let engines = Engines::open(options.device.or(&config.processor), false)?;
-    let verdict = if let Some(path) = &options.config {
+    let mut config = options.device.apply(options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default());
+    let (verdict, filters): (_, String) = if let Some(path) = &options.config {
+        let plan = Plan::for_daemon(config)?;
+        let (Plan { config, chain, .. }, ports) = (&plan, expected_ports(&plan.config));
         // The daemon may run as another user, or on another machine.
-        Claims::new(Some(path), &chain).add_file_ports(&config).unwrap_or_else(|error| log::warn!("{error}"));
-        Pipeline::new(&engines, &chain, &config, &Sizing::new(&engines, &config.processor, Workload::Live), 0)?;
-        format!("{}: ok (ports: {}, filters: {})", path.display(), config.ports.len(), chain.links.len())
+        Claims::new(Some(path), chain).add_file_ports(config).unwrap_or_else(|error| log::warn!("{error}"));
+        let verdict = format!("{}: ok (ports: {}, filters: {})", path.display(), config.ports.len(), chain.links.len());
+        let filters = chain.links.iter().map(describe).collect();
+        Engine::default().start(plan, Purpose::Check, ports)?;
+        (verdict, filters)
     } else {
-        compute::check(engines.first(), &chain)?;
-        format!("{}: ok", chain.links[0].definition.source.files[0].display())
+        let (file, build) = (options.filter.as_deref().unwrap_or_default(), options.build.resolve()?);
+        config.filters.push(Filter { build, ..Filter::new(file, Path::new(""), Place::flag("check")) });
+        // A lone filter lacks those that it shares buffers with.
+        let plan = Chain::read(&config).map(|chain| Plan::with_chain(config, chain))?;
+        Engine::default().compile(&plan, true)?;
+        let link = &plan.chain.links[0];
+        (format!("{}: ok", link.definition.source.files[0].display()), describe(link))
     };
-    let filters: String = chain.links.iter().map(describe).collect();
     terminal::to_stdout(&format!("{}\n{filters}", printable(&verdict)))
 }
 

@@ -1,17 +1,19 @@
 //! The `--device` flag.
 
-use crate::config::{Processor, Selector};
+use crate::config::{Config, Selector};
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args)]
 pub struct DeviceOption {
     /// auto, gpu, cpu, an index or part of a name; or several, with commas. It overrides the config
     #[arg(long, value_name = "SELECTOR", value_delimiter = ',')]
-    device: Vec<Selector>,
+    pub device: Vec<Selector>,
 }
 
 impl DeviceOption {
-    /// The flag's devices, or else the config's.
-    pub fn or<'a>(&'a self, configured: &'a Processor) -> &'a [Selector] {
-        if self.device.is_empty() { &configured.devices } else { &self.device }
+    pub fn apply(&self, mut config: Config) -> Config {
+        if !self.device.is_empty() {
+            config.processor.devices.clone_from(&self.device);
+        }
+        config
     }
 }

@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::terminal;
-use crate::compute::{Device, hidden_gpu_advice, list_devices};
+use crate::device::{DeviceInfo, hidden_gpu_advice, list_devices};
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub fn run(options: &Options) -> Result<()> {
     let devices = list_devices()?;
     hidden_gpu_advice(&devices).inspect(|advice| log::warn!("{advice}"));
     if options.json {
-        let describe = |device: &Device| {
+        let describe = |device: &DeviceInfo| {
             json!({
                 "index": device.index,
                 "name": device.name,
@@ -31,7 +31,7 @@ pub fn run(options: &Options) -> Result<()> {
         };
         return terminal::print_json(&json!({ "devices": devices.iter().map(describe).collect::<Vec<_>>() }));
     }
-    let row = |device: &Device| {
+    let row = |device: &DeviceInfo| {
         let texts = [device.kind.name(), &device.name, &device.platform, &device.driver].map(str::to_owned);
         let sizes = [device.compute_units.to_string(), HumanBytes(device.memory).to_string()];
         [&[device.index.to_string()][..], &texts, &sizes].concat()

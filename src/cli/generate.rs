@@ -4,18 +4,18 @@ use std::path::PathBuf;
 
 use indicatif::HumanCount;
 
-use super::outputs::Claims;
-use super::report::per_second;
 use super::traffic_options::{TrafficOptions, parse_rate, pattern_count_parser};
 use crate::batch::LINK_ETHERNET;
 use crate::config::parse_size;
-use crate::daemon::Control;
+use crate::engine::ports::Claims;
 use crate::error::{Error, Place, Result};
 use crate::port::file::CaptureWriter;
 use crate::port::generator::{Amount, Generator, Patterns};
 use crate::port::live::{Interface, packet};
 use crate::port::{Losses, Pace, Paced, Sink};
+use crate::process::Interrupt;
 use crate::table::{List, read_patterns};
+use crate::text::per_second;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -48,7 +48,7 @@ pub struct Options {
     patterns: u32,
 }
 
-pub fn run(options: &Options, control: &Control) -> Result<()> {
+pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let mut claims = Claims::of_inputs(options.plant_from.clone());
     for (flag, path) in [("-w", &options.write), ("--write-patterns", &options.write_patterns)] {
         path.iter().try_for_each(|path| claims.add(flag, path))?;
@@ -63,7 +63,7 @@ pub fn run(options: &Options, control: &Control) -> Result<()> {
         (Some(path), _) => Box::new(CaptureWriter::plan_for_generator(path)?.create()?),
         (_, name) => {
             let pace = options.rate.unwrap_or(Pace::Recorded(f64::INFINITY));
-            open_interface(name.as_deref().unwrap_or_default(), &[LINK_ETHERNET], pace, control)?
+            open_interface(name.as_deref().unwrap_or_default(), &[LINK_ETHERNET], pace, interrupt)?
         }
     };
     if let Some(path) = &options.write_patterns {
@@ -71,10 +71,10 @@ pub fn run(options: &Options, control: &Control) -> Result<()> {
             .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
     }
 
-    control.begin_work();
+    interrupt.begin_work();
     let started = std::time::Instant::now();
     let amount = options.bytes.map_or(Amount::Packets(options.count), Amount::Bytes);
-    let lost = generator.run(amount, sink.as_mut(), &control.stop)?;
+    let lost = generator.run(amount, sink.as_mut(), &interrupt.stop)?;
     let (packets, planted) = (generator.packets() - lost.total(), generator.planted());
     if options.send.is_some() {
         let rate = per_second(packets as f64 / started.elapsed().as_secs_f64(), "pps");
@@ -82,7 +82,7 @@ pub fn run(options: &Options, control: &Control) -> Result<()> {
     } else {
         log::info!("wrote {} packets, {} of them with a pattern", HumanCount(packets), HumanCount(planted));
     }
-    control.unless_cut_short()?;
+    interrupt.unless_cut_short()?;
     unless_lost(lost)
 }
 
@@ -91,7 +91,7 @@ pub fn unless_lost(lost: Losses) -> Result<()> {
 }
 
 /// The sink behind `--send`, for packets of these link types.
-pub fn open_interface(name: &str, link_types: &[u16], pace: Pace, control: &Control) -> Result<Box<dyn Sink>> {
+pub fn open_interface(name: &str, link_types: &[u16], pace: Pace, interrupt: &Interrupt) -> Result<Box<dyn Sink>> {
     let interface = Interface::find(name)?;
     let carried = interface.link_type;
     if let Some(other) = link_types.iter().find(|&&link_type| link_type != carried) {
@@ -100,9 +100,9 @@ pub fn open_interface(name: &str, link_types: &[u16], pace: Pace, control: &Cont
         )));
     }
     Ok(Box::new(Paced::new(
-        packet::open_patient_sink(&interface, control.stop.clone())?,
+        packet::open_patient_sink(&interface, interrupt.stop.clone())?,
         carried,
         pace,
-        control.stop.clone(),
+        interrupt.stop.clone(),
     )))
 }

@@ -1,21 +1,21 @@
 //! The command line: one file a command, and what several of them share.
 
 mod bench;
+mod build_flags;
 mod chain_options;
 mod check;
 mod ctl;
 mod device_option;
 mod devices;
 mod doctor;
-mod dump;
-mod events;
+
 mod explain;
 mod extcap;
 mod filters;
 mod generate;
 mod manual;
 mod new;
-mod outputs;
+
 mod progress;
 mod replay;
 mod report;
@@ -30,7 +30,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::{Job, exit_at_once, supervise};
+use crate::process::{exit_at_once, run_task};
 
 /// Filters packets with OpenCL, on a GPU or any CPU.
 #[derive(Parser)]
@@ -78,38 +78,34 @@ enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Options),
+    /// Compile a program from standard input, for the daemon that is about to load it
+    #[command(hide = true)]
+    WarmCache,
 }
 
 /// Runs the `pktsieve` command with the process's arguments. Call it before starting any thread.
 pub fn main() -> ExitCode {
-    let environment = std::env::vars_os().collect();
-    crate::compute::prepare_environment();
+    crate::device::prepare_environment();
     let cli = Cli::parse();
     terminal::start_logging();
     let outcome = match cli.command {
-        Command::Run(options) => {
-            exit_at_once(conclude(supervise(Job::Service, move |control| run::run(&options, environment, control))))
-        }
+        Command::Run(options) => exit_at_once(terminal::conclude(run::run(options))),
+        Command::WarmCache => crate::device::warm_cache(),
         Command::Ctl(options) => ctl::run(options),
         Command::Top(options) => top::run(&options),
-        Command::Replay(options) => supervise(Job::Task, move |control| replay::run(&options, control)),
-        Command::Check(options) => supervise(Job::Task, move |_| check::run(&options)),
+        Command::Replay(options) => run_task(move |interrupt| replay::run(&options, interrupt)),
+        Command::Check(options) => run_task(move |_| check::run(&options)),
         Command::Devices(options) => devices::run(&options),
         Command::Filters(options) => filters::run(&options),
-        Command::Doctor(options) => supervise(Job::Task, move |_| doctor::run(&options)),
+        Command::Doctor(options) => run_task(move |_| doctor::run(&options)),
         Command::New(options) => new::run(&options),
-        Command::Test(options) => supervise(Job::Task, move |_| test::run(&options)),
-        Command::Explain(options) => supervise(Job::Task, move |control| explain::run(&options, control)),
-        Command::Extcap(options) => supervise(Job::Task, move |control| extcap::run(&options, control)),
+        Command::Test(options) => run_task(move |_| test::run(&options)),
+        Command::Explain(options) => run_task(move |_| explain::run(&options)),
+        Command::Extcap(options) => run_task(move |interrupt| extcap::run(&options, interrupt)),
         Command::Manual(options) => manual::run(&options, <Cli as clap::CommandFactory>::command()),
-        Command::Tune(options) => supervise(Job::Task, move |control| tune::run(&options, control)),
-        Command::Gen(options) => supervise(Job::Task, move |control| generate::run(&options, control)),
-        Command::Bench(options) => supervise(Job::Task, move |control| bench::run(&options, control)),
+        Command::Tune(options) => run_task(move |interrupt| tune::run(&options, interrupt)),
+        Command::Gen(options) => run_task(move |interrupt| generate::run(&options, interrupt)),
+        Command::Bench(options) => run_task(move |interrupt| bench::run(&options, interrupt)),
     };
-    conclude(outcome).into()
-}
-
-/// Shows what went wrong, and returns the exit status.
-fn conclude(outcome: crate::error::Result<()>) -> u8 {
-    outcome.inspect_err(terminal::show_error).map_or_else(|error| error.exit_status(), |()| 0)
+    terminal::conclude(outcome).into()
 }

@@ -3,24 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::chain_options::{ChainOptions, ingress};
+use super::chain_options::ChainOptions;
 use super::device_option::DeviceOption;
-use super::dump::Dump;
-use super::events::EventLog;
 use super::generate::{open_interface, unless_lost};
-use super::outputs::{Claims, labels, rotation};
 use super::progress::Progress;
 use super::report::Report;
-use super::terminal;
 use super::traffic_options::parse_rate;
-use crate::compute::Engines;
-use crate::config::{Config, Port, PortKind};
-use crate::daemon::Control;
+use crate::config::Config;
+use crate::engine::ports::{Claims, file_ports, labels};
+use crate::engine::{Engine, Plan, Purpose, Tap, ingress};
 use crate::error::{Error, Result};
 use crate::filter::Chain;
-use crate::pipeline::{Output, Pipeline, Sizing, Tap};
 use crate::port::file::{CaptureSource, CaptureWriter, FilePort, Inputs, LoopedSource, Rotation, rotated_files};
 use crate::port::{Pace, Source};
+use crate::process::{Interrupt, with_stdout_diverted};
+use crate::tools::dump::Dump;
+use crate::tools::event_log::EventLog;
 
 type FileOutput = (usize, PathBuf, Rotation);
 
@@ -71,21 +69,20 @@ pub struct Options {
     json: bool,
 }
 
-pub fn run(options: &Options, control: &Control) -> Result<()> {
+pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let started = Instant::now();
-    let mut config = options.chain.load()?;
+    let mut config = options.device.apply(options.chain.load()?);
     let port = ingress(&config, options.as_port.as_deref())?;
-    let file_ports = options.file_ports(&config);
-    if file_ports.is_empty() && config.ports.iter().any(|port| matches!(port.kind, PortKind::File { .. })) {
+    let files = options.file_ports(&config);
+    if files.is_empty() && file_ports(&config).next().is_some() {
         log::info!("the config's file ports are counted, but written only with --output-dir DIR");
     }
-    config.choose_events(options.events.is_some(), !file_ports.is_empty());
-    let mut chain = Chain::load(&config)?;
+    config.choose_events(options.events.is_some(), !files.is_empty());
+    let mut plan = Plan::new(config)?;
     let inputs = Inputs::open(&options.captures, options.keep_going)?;
     let dumps: Vec<Dump> =
-        options.dumps.iter().map(|request| Dump::plan(request, &mut chain)).collect::<Result<_>>()?;
-    options.check_outputs(&chain, &inputs, &file_ports, &dumps)?;
-    chain.expect_link_types(inputs.link_types());
+        options.dumps.iter().map(|request| Dump::plan(request, &mut plan.chain)).collect::<Result<_>>()?;
+    options.check_outputs(&plan.chain, &inputs, &files, &dumps)?;
     let mut writers = Vec::new();
     for (tap, path) in [(Tap::Forwarded, &options.write), (Tap::Dropped, &options.write_dropped)] {
         writers.extend(
@@ -98,29 +95,27 @@ pub fn run(options: &Options, control: &Control) -> Result<()> {
     }
     let pace = options.speed.or(options.rate).unwrap_or(Pace::Recorded(1.0));
     let wire =
-        options.send.as_deref().map(|name| open_interface(name, &inputs.link_types(), pace, control)).transpose()?;
+        options.send.as_deref().map(|name| open_interface(name, &inputs.link_types(), pace, interrupt)).transpose()?;
 
-    let engines = Engines::open(options.device.or(&config.processor), false)?;
+    let pipeline = Engine::default().start(plan, Purpose::Replay, (&inputs).into())?;
     let total_bytes = inputs.total_bytes();
-    let sizing = Sizing::for_replay(&engines, &config.processor, &chain, total_bytes);
-    let source = CaptureSource::new(inputs, port, sizing.readers);
+    let source = CaptureSource::new(inputs, port, pipeline.sizing().readers);
     let source: Box<dyn Source> = match options.rounds {
         1 => Box::new(source),
         rounds => Box::new(LoopedSource::new(source, &options.captures, rounds)),
     };
-    let pipeline = Pipeline::new(&engines, &chain, &config, &sizing, source.batches_held())?;
 
     // Nothing can be refused from here on, so existing files may be replaced.
-    control.begin_work();
-    let mut output = Output::new(&config.ports);
+    interrupt.begin_work();
+    let mut output = pipeline.output();
     for (tap, plan) in writers {
         output.tap(tap, Box::new(plan.create()?));
     }
     if let Some(wire) = wire {
         output.tap(Tap::Forwarded, wire);
     }
-    for (port, path, rotation) in file_ports {
-        output.connect(port, Box::new(FilePort::create(&path, labels(&config), rotation)?));
+    for (port, path, rotation) in files {
+        output.connect(port, Box::new(FilePort::create(&path, labels(&pipeline.plan().config), rotation)?));
     }
     if let Some(path) = &options.events {
         output.tap(Tap::Batches, Box::new(EventLog::create(path, &options.captures)?));
@@ -132,25 +127,22 @@ pub fn run(options: &Options, control: &Control) -> Result<()> {
     output.tap(Tap::Batches, Box::new(Progress::new(total_bytes.and_then(|bytes| bytes.checked_mul(options.rounds)))));
 
     let startup = started.elapsed();
-    let (elapsed, outcome) = terminal::with_stdout_diverted(|| pipeline.run(vec![source], output, &control.stop));
+    let (elapsed, outcome) = with_stdout_diverted(|| Ok(pipeline.run(vec![source], output, &interrupt.stop)))?;
     // One that fails does not cost the others.
-    let saved = lasting.iter().map(|dump| dump.save(&pipeline.processor())).fold(Ok(()), Result::and);
-    let shown = Report::new(&pipeline, &engines, &config, &chain, startup, elapsed).show(options.json);
+    let saved = lasting.iter().map(|dump| dump.save(&pipeline)).fold(Ok(()), Result::and);
+    let shown = Report(pipeline.summary(usize::MAX, startup, elapsed)).show(options.json);
     outcome.and(saved).and(shown)?;
-    control.unless_cut_short()?;
+    interrupt.unless_cut_short()?;
     unless_lost(pipeline.counters().total().lost)
 }
 
 impl Options {
     /// Each file port's index, and its file under --output-dir.
     fn file_ports(&self, config: &Config) -> Vec<FileOutput> {
-        let file = |(index, port): (usize, &Port)| match &port.kind {
-            PortKind::File { path, limits } => {
-                Some((index, self.output_dir.as_ref()?.join(path.file_name()?), rotation(limits)))
-            }
-            _ => None,
+        let file = |(index, path, rotation): (_, &Path, _)| {
+            Some((index, self.output_dir.as_ref()?.join(path.file_name()?), rotation))
         };
-        config.ports.iter().enumerate().filter_map(file).collect()
+        file_ports(config).filter_map(file).collect()
     }
 
     fn check_outputs(&self, chain: &Chain, inputs: &Inputs, file_ports: &[FileOutput], dumps: &[Dump]) -> Result<()> {

@@ -6,13 +6,9 @@ use indexmap::IndexMap;
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::terminal::{self, table};
-use crate::compute::Engines;
-use crate::config::Config;
+use crate::engine::summary::{DaemonSummary, State, Summary};
 use crate::error::Result;
-use crate::filter::Chain;
-use crate::pipeline::Pipeline;
-use crate::pipeline::summary::{DaemonSummary, DeviceSummary, Facts, State, Summary};
-use crate::text::printable;
+use crate::text::{per_second, printable};
 
 const BUSIEST_RULES: usize = 5;
 const TALKERS: usize = 10;
@@ -20,28 +16,6 @@ const TALKERS: usize = 10;
 pub struct Report(pub Summary);
 
 impl Report {
-    pub fn new(
-        pipeline: &Pipeline,
-        engines: &Engines,
-        config: &Config,
-        chain: &Chain,
-        startup: Duration,
-        elapsed: Duration,
-    ) -> Self {
-        let processor = pipeline.processor();
-        let devices = engines.names().into_iter().zip(processor.contents().judged());
-        Self(Summary::from(Facts {
-            counters: &pipeline.counters(),
-            ports: &config.ports,
-            chain,
-            contents: processor.between_batches().inspect_err(|error| log::warn!("{error}")).ok(),
-            most_rules: usize::MAX,
-            devices: devices.map(|(name, judged)| DeviceSummary { name, judged }).collect(),
-            startup,
-            elapsed,
-        }))
-    }
-
     /// JSON goes to stdout. Text goes to stderr, as packets may be on stdout.
     pub fn show(&self, as_json: bool) -> Result<()> {
         if as_json {
@@ -151,10 +125,4 @@ fn row(name: &str, counts: &[u64]) -> Vec<String> {
 fn with_causes(total: u64, causes: &IndexMap<String, u64>) -> String {
     let causes = causes.iter().filter(|(_, count)| **count > 0).map(|(cause, count)| format!("{cause} {count}"));
     if total == 0 { "0".to_owned() } else { format!("{total} ({})", causes.collect::<Vec<_>>().join(", ")) }
-}
-
-pub fn per_second(rate: f64, unit: &str) -> String {
-    let (scale, prefix) =
-        [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(scale, _)| rate >= *scale).unwrap_or((1.0, ""));
-    format!("{:.1} {prefix}{unit}", rate / scale)
 }

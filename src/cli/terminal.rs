@@ -1,11 +1,10 @@
 //! Everything that goes to stdout and stderr. A closed pipe is an error, never a panic.
 
 use std::io::{self, Write};
-use std::os::fd::AsFd;
+
 use std::sync::LazyLock;
 
 use log::{Level, LevelFilter};
-use nix::unistd::dup2_stdout;
 
 use crate::daemon::systemd;
 use crate::error::{Error, Result};
@@ -71,10 +70,7 @@ pub fn table(headings: &[&str], text_columns: usize, rows: impl IntoIterator<Ite
     rows.iter().map(line).collect()
 }
 
-/// Runs `work` with descriptor 1 on stderr. A filter's `printf` writes there, and would spoil packets or JSON.
-pub fn with_stdout_diverted<T>(work: impl FnOnce() -> T) -> T {
-    let saved = io::stdout().as_fd().try_clone_to_owned().ok().filter(|_| dup2_stdout(io::stderr()).is_ok());
-    let result = work();
-    let _ = saved.map(dup2_stdout);
-    result
+/// Shows what went wrong, and returns the exit status.
+pub fn conclude(outcome: Result<()>) -> u8 {
+    outcome.inspect_err(show_error).map_or_else(|error| error.exit_status(), |()| 0)
 }

@@ -1,55 +1,42 @@
 //! Finds a running filter's argument by name, and reads or changes it.
 
-use super::keeper::Keeper;
+use super::loader::Loader;
 use super::protocol::{BufferInfo, Data, Elements};
 use super::status::Status;
-use crate::compute::{Contents, Slot};
+
 use crate::config::parse_value;
+use crate::engine::Plan;
 use crate::error::{Error, Place, Result};
-use crate::filter::{Binding, Chain, Element, Link, ListChange, Parameter, Role, Scalar};
+use crate::filter::{Binding, Chain, ChainParameter, Element, ListChange, Role, Scalar, Slot};
 use crate::table::Edited;
 use crate::text::{quote, suggest};
 
 /// How many of a change's entries its answer and the log show.
 const ENTRIES_NAMED: usize = 5;
 
-/// One parameter of one filter.
-struct Found<'a> {
-    slot: Slot,
-    link: &'a Link,
-    parameter: &'a Parameter,
+fn element<'a>(found: &ChainParameter<'a>) -> Option<&'a Element> {
+    if let Role::Input(element) | Role::State(element) = &found.parameter.role { Some(element) } else { None }
 }
 
-impl Found<'_> {
-    fn name(&self) -> String {
-        format!("{}.{}", self.link.name, self.parameter.name)
-    }
-
-    fn element(&self) -> Option<&Element> {
-        if let Role::Input(element) | Role::State(element) = &self.parameter.role { Some(element) } else { None }
-    }
-
-    fn info(&self, contents: &Contents) -> BufferInfo {
-        let (elements, element_size) = contents.shape(self.slot);
-        let kind = if matches!(self.parameter.role, Role::State(_)) { "state" } else { "input" };
-        let spelling = self.element().map(|element| element.spelling.clone()).unwrap_or_default();
-        BufferInfo { name: self.name(), r#type: spelling, kind: kind.to_owned(), elements, element_size }
-    }
-}
-
-fn all(chain: &Chain) -> impl Iterator<Item = Found<'_>> {
-    chain.links.iter().enumerate().flat_map(|(filter, link)| {
-        let parameters = link.definition.parameters.iter().enumerate();
-        parameters.map(move |(index, parameter)| Found { slot: Slot { filter, parameter: index }, link, parameter })
-    })
+fn info(found: &ChainParameter, plan: &Plan) -> BufferInfo {
+    let (elements, element_size) = plan.bindings.as_ref().map_or((0, 0), |values| values.at(found.slot).shape());
+    let kind = if matches!(found.parameter.role, Role::State(_)) { "state" } else { "input" };
+    let spelling = element(found).map(|element| element.spelling.clone()).unwrap_or_default();
+    BufferInfo { name: found.full_name(), r#type: spelling, kind: kind.to_owned(), elements, element_size }
 }
 
 /// `FILTER.ARGUMENT`, or either half where only one parameter that `is_wanted` has it.
-fn find<'a>(chain: &'a Chain, name: &str, kind: &str, is_wanted: fn(&Found) -> bool) -> Result<Found<'a>> {
-    let names = |all: &[Found]| all.iter().map(Found::name).collect::<Vec<_>>();
-    let (mut found, others): (Vec<_>, Vec<_>) = all(chain)
+fn find<'a>(
+    chain: &'a Chain,
+    name: &str,
+    kind: &str,
+    is_wanted: fn(&ChainParameter) -> bool,
+) -> Result<ChainParameter<'a>> {
+    let names = |all: &[ChainParameter]| all.iter().map(ChainParameter::full_name).collect::<Vec<_>>();
+    let (mut found, others): (Vec<_>, Vec<_>) = chain
+        .parameters()
         .filter(is_wanted)
-        .partition(|ours| ours.name() == name || ours.link.name == name || ours.parameter.name == name);
+        .partition(|ours| ours.full_name() == name || ours.link.name == name || ours.parameter.name == name);
     if found.len() > 1 {
         let (name, all) = (quote(name), names(&found).join(", "));
         return Err(Error::invalid(format!("{name} fits more than one {kind}; use one of: {all}")));
@@ -59,43 +46,36 @@ fn find<'a>(chain: &'a Chain, name: &str, kind: &str, is_wanted: fn(&Found) -> b
         .ok_or_else(|| Error::invalid(format!("{} is no {kind}; {}", quote(name), suggest(name, names(&others)))))
 }
 
-fn find_buffer<'a>(chain: &'a Chain, name: &str) -> Result<Found<'a>> {
-    find(chain, name, "buffer", |found| found.element().is_some())
+fn find_buffer<'a>(chain: &'a Chain, name: &str) -> Result<ChainParameter<'a>> {
+    find(chain, name, "buffer", |found| element(found).is_some())
 }
 
-fn find_list<'a>(chain: &'a Chain, name: &str) -> Result<Found<'a>> {
+fn find_list<'a>(chain: &'a Chain, name: &str) -> Result<ChainParameter<'a>> {
     find(chain, name, "list", |found| matches!(found.parameter.role, Role::Table(_)))
-}
-
-fn no_device() -> Error {
-    Error::failed("the device has failed; try again once it is rebuilt")
 }
 
 pub fn list_buffers(status: &Status) -> Result<Vec<BufferInfo>> {
     status.check_judging()?;
-    let current = status.current().clone();
-    let contents = current.contents.ok_or_else(no_device)?;
-    Ok(all(&current.plan.chain).filter(|found| found.element().is_some()).map(|found| found.info(&contents)).collect())
+    let plan = status.pipeline.plan();
+    Ok(plan.chain.parameters().filter(|found| element(found).is_some()).map(|found| info(&found, &plan)).collect())
 }
 
-impl Keeper {
+impl Loader {
     pub(super) fn read(&self, name: &str, offset: usize, length: Option<usize>) -> Result<Elements> {
-        let plan = self.plan();
+        let plan = self.status.pipeline.plan();
         let found = find_buffer(&plan.chain, name)?;
-        let (info, bytes) = self.pipeline().with_contents(|contents| {
-            let info = found.info(contents);
-            let end = length.map_or(info.elements, |length| offset.saturating_add(length));
-            Ok((info, contents.read_elements(found.slot, offset..end)?))
-        })?;
-        let numeric = found.element().and_then(|element| Some(element.numeric?.c_name()));
+        let info = info(&found, &plan);
+        let end = length.map_or(info.elements, |length| offset.saturating_add(length));
+        let bytes = self.status.pipeline.with_buffers(|buffers| buffers.read_elements(found.slot, offset..end))?;
+        let numeric = element(&found).and_then(|element| Some(element.numeric?.c_name()));
         Ok(Elements { info, numeric, hex: hex::encode(bytes) })
     }
 
     pub(super) fn write(&self, name: &str, offset: usize, data: Data) -> Result<String> {
-        let plan = self.plan();
+        let plan = self.status.pipeline.plan();
         let found = find_buffer(&plan.chain, name)?;
-        let place = Place::flag(found.name());
-        let bytes = match (data, found.element().and_then(|element| element.numeric)) {
+        let place = Place::flag(found.full_name());
+        let bytes = match (data, element(&found).and_then(|element| element.numeric)) {
             (Data::Hex(digits), _) => {
                 hex::decode(digits).map_err(|_| place.invalid("write two hex digits for each byte"))?
             }
@@ -107,50 +87,55 @@ impl Keeper {
                 bytes
             }
         };
-        let written = self.pipeline().with_contents(|contents| contents.write(found.slot, offset, &bytes));
+        let written = self.status.pipeline.with_buffers(|buffers| buffers.write(found.slot, offset, &bytes));
         written.map_err(|error| error.within(&place))?;
         Ok(logged(format!("wrote {} bytes to {place}", bytes.len())))
     }
 
     pub(super) fn clear(&self, name: &str) -> Result<String> {
-        let plan = self.plan();
+        let plan = self.status.pipeline.plan();
         let found = find_buffer(&plan.chain, name)?;
-        self.pipeline().with_contents(|contents| contents.clear(found.slot))?;
-        Ok(logged(format!("cleared {}", found.name())))
+        self.status.pipeline.with_buffers(|buffers| buffers.clear(found.slot))?;
+        Ok(logged(format!("cleared {}", found.full_name())))
     }
 
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<String> {
-        let plan = self.plan();
+        let plan = self.status.pipeline.plan();
         let found =
             find(&plan.chain, name, "scalar argument", |found| matches!(found.parameter.role, Role::Scalar(_)))?;
         let (parameter, place) = (found.slot.parameter, Place::flag("ctl set"));
         self.change(&found, |binding| binding.set(found.link, parameter, parse_value(value), place).map(|()| true))?;
         let is_secret = matches!(found.parameter.role, Role::Scalar(Scalar::Secret));
-        Ok(logged(format!("set {} to {}", found.name(), if is_secret { "a new secret".into() } else { quote(value) })))
+        Ok(logged(format!(
+            "set {} to {}",
+            found.full_name(),
+            if is_secret { "a new secret".into() } else { quote(value) }
+        )))
     }
 
     pub(super) fn edits(&self, name: &str) -> Result<Vec<String>> {
-        let plan = self.plan();
+        let plan = self.status.pipeline.plan();
         let Slot { filter, parameter } = find_list(&plan.chain, name)?.slot;
-        Ok(self.bindings.iter().flat_map(|bindings| bindings.0[filter].edits(parameter)).collect())
+        Ok(plan.bindings.iter().flat_map(|bindings| bindings.0[filter].edits(parameter)).collect())
     }
 
     pub(super) fn edit(&mut self, name: &str, change: ListChange, entries: Vec<String>) -> Result<String> {
-        let plan = self.plan();
+        let plan = self.status.pipeline.plan();
         let (found, mut answer) = (find_list(&plan.chain, name)?, String::new());
         self.change(&found, |binding| {
-            let edited = binding.edit(found.slot.parameter, change, entries, Place::flag(found.name()))?;
+            let edited = binding.edit(found.slot.parameter, change, entries, Place::flag(found.full_name()))?;
             answer = describe(change, &edited);
             Ok(!edited.changed.is_empty())
         })?;
-        Ok(logged(format!("{}: {answer}", found.name())))
+        Ok(logged(format!("{}: {answer}", found.full_name())))
     }
 
     /// Swaps in the chain with one filter's values changed, if `change` says that they are.
-    fn change(&mut self, found: &Found, change: impl FnOnce(&mut Binding) -> Result<bool>) -> Result<()> {
+    fn change(&mut self, found: &ChainParameter, change: impl FnOnce(&mut Binding) -> Result<bool>) -> Result<()> {
         self.status.check_judging()?;
-        let mut bindings = self.bindings.clone().ok_or_else(no_device)?;
-        if change(&mut bindings.0[found.slot.filter])? { self.install(self.plan(), Some(bindings)) } else { Ok(()) }
+        let mut plan = Plan::clone(&self.status.pipeline.plan());
+        let is_changed = plan.bindings.as_mut().map_or(Ok(false), |values| change(&mut values.0[found.slot.filter]))?;
+        if is_changed { self.install(plan) } else { Ok(()) }
     }
 }
 

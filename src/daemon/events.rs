@@ -1,107 +1,83 @@
-//! Matches as JSON lines, and their way to the clients that follow them.
+//! The way from the output stage to the clients that follow events.
 
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, UNIX_EPOCH};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Sender, bounded};
+use mio::Waker;
 use serde::Serialize;
 
+use super::clients::Answer;
+use super::protocol::{add_line, reply};
 use crate::batch::{Batch, Event, FilterLabel};
-use crate::error::Result;
-use crate::pipeline::lock;
+use crate::config::Config;
+use crate::engine::events::{Match, logged};
+use crate::error::{Error, Result};
 use crate::port::{Losses, Sink};
+use crate::process::lock;
 
 /// How many events may wait for one client. Later ones are counted as missed.
 const BACKLOG: usize = 16_384;
 
-/// What every event's line says.
-#[derive(Serialize)]
-pub struct Match<'a> {
-    time: String,
-    src: Option<IpAddr>,
-    dst: Option<IpAddr>,
-    protocol: Option<u8>,
-    src_port: u16,
-    dst_port: u16,
-    filter: &'a str,
-    rule: Option<u32>,
-    line: Option<u32>,
-}
-
-impl<'a> Match<'a> {
-    pub fn new(event: &Event, timestamp: u64, filter: &'a FilterLabel) -> Self {
-        let (src, dst) = event.addresses().unzip();
-        Self {
-            time: humantime::format_rfc3339_nanos(UNIX_EPOCH + Duration::from_nanos(timestamp)).to_string(),
-            src,
-            dst,
-            protocol: src.map(|_| event.protocol),
-            src_port: event.src_port,
-            dst_port: event.dst_port,
-            filter: &filter.name,
-            rule: event.rule(),
-            line: event.rule().and_then(|rule| filter.lines.get(rule as usize).copied()),
-        }
-    }
-}
-
-/// The events of a batch that are for the log, each with its packet's time.
-pub fn logged(batch: &Batch) -> impl Iterator<Item = (&Event, u64)> {
-    let events = batch.events.iter().filter(|event| batch.filters[usize::from(event.filter)].is_logged);
-    events.map(|event| (event, batch.descriptors()[event.packet as usize].timestamp))
-}
-
-/// An event on its way to a client, whose own thread puts it into words.
-pub struct Notice {
+/// An event on its way to the main loop, which puts it into words.
+struct Notice {
     event: Event,
     timestamp: u64,
-    pub port: u8,
+    port: u8,
     filters: Arc<[FilterLabel]>,
 }
 
-impl Notice {
-    pub fn describe(&self) -> Match<'_> {
-        Match::new(&self.event, self.timestamp, &self.filters[usize::from(self.event.filter)])
-    }
+#[derive(Serialize)]
+struct Line<'a> {
+    port: &'a str,
+    #[serde(flatten)]
+    found: Match<'a>,
 }
 
-/// One client's events.
-pub struct Subscription {
-    pub notices: Receiver<Notice>,
-    missed: Arc<AtomicU64>,
-}
-
-impl Subscription {
-    /// How many did not fit since the last call.
-    pub fn take_missed(&self) -> u64 {
-        self.missed.swap(0, Ordering::Relaxed)
-    }
-}
-
-struct Subscriber {
+struct Follower {
     notices: Sender<Notice>,
     missed: Arc<AtomicU64>,
 }
 
-/// A sink for every batch, which never waits for a client. Clones share the clients.
-#[derive(Clone, Default)]
-pub struct Broadcast(Arc<Mutex<Vec<Subscriber>>>);
-
-impl Broadcast {
-    pub fn subscribe(&self) -> Subscription {
-        let ((sender, notices), missed) = (bounded(BACKLOG), Arc::<AtomicU64>::default());
-        let mut subscribers = lock(&self.0);
-        subscribers.retain(Subscriber::is_there);
-        subscribers.push(Subscriber { notices: sender, missed: Arc::clone(&missed) });
-        Subscription { notices, missed }
+impl Follower {
+    fn is_there(&self) -> bool {
+        Arc::strong_count(&self.missed) > 1
     }
 }
 
-impl Subscriber {
-    fn is_there(&self) -> bool {
-        Arc::strong_count(&self.missed) > 1
+/// A sink for every batch, which never waits for a client. Clones share the clients.
+#[derive(Clone)]
+pub struct Broadcast {
+    followers: Arc<Mutex<Vec<Follower>>>,
+    main_loop: Arc<Waker>,
+}
+
+impl Broadcast {
+    pub fn new(main_loop: Arc<Waker>) -> Self {
+        Self { followers: Arc::default(), main_loop }
+    }
+
+    pub fn follow(&self, config: &Config) -> Answer {
+        if !config.filters.iter().any(|filter| filter.action.event) {
+            let why = "no filter has the action \"event\"; write action = [\"event\", \"drop\"] for one, and reload";
+            return Answer::Now(reply::<()>(Err(Error::invalid(why))));
+        }
+        let ports: Vec<String> = config.ports.iter().map(|port| port.name.clone()).collect();
+        let ((sender, notices), missed) = (bounded::<Notice>(BACKLOG), Arc::<AtomicU64>::default());
+        let mut followers = lock(&self.followers);
+        followers.retain(Follower::is_there);
+        followers.push(Follower { notices: sender, missed: Arc::clone(&missed) });
+        let mut lines = reply(Ok(()));
+        Answer::Endless(Box::new(move || {
+            for Notice { event, timestamp, port, filters } in notices.try_iter().take(notices.len()) {
+                let found = Match::new(&event, timestamp, &filters[usize::from(event.filter)]);
+                add_line(&mut lines, &Line { port: &ports[usize::from(port)], found });
+            }
+            if let missed @ 1.. = missed.swap(0, Ordering::Relaxed) {
+                add_line(&mut lines, &serde_json::json!({ "missed": missed }));
+            }
+            std::mem::take(&mut lines)
+        }))
     }
 }
 
@@ -110,15 +86,16 @@ impl Sink for Broadcast {
         if batch.events.is_empty() {
             return Ok(Losses::default());
         }
-        let mut subscribers = lock(&self.0);
-        subscribers.retain(Subscriber::is_there);
-        for Subscriber { notices, missed } in subscribers.iter() {
-            let mut events = logged(batch);
-            for (&event, timestamp) in events.by_ref().take(BACKLOG - notices.len()) {
+        let mut followers = lock(&self.followers);
+        followers.retain(Follower::is_there);
+        for Follower { notices, missed } in followers.iter() {
+            let (mut events, room) = (logged(batch), BACKLOG - notices.len());
+            for (&event, timestamp) in events.by_ref().take(room) {
                 let filters = Arc::clone(&batch.filters);
                 let _ = notices.try_send(Notice { event, timestamp, port: batch.origin.port, filters });
             }
             missed.fetch_add(events.count() as u64, Ordering::Relaxed);
+            let _ = (room > 0).then(|| self.main_loop.wake());
         }
         Ok(Losses::default())
     }

@@ -1,33 +1,49 @@
 //! As much HTTP as a Prometheus scrape needs.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 
-use super::listener::{self, CLIENT_PATIENCE, Impatient};
+use mio::net::TcpListener;
+
+use super::clients::{Protocol, Stream};
 use crate::error::{Error, Place, Result};
 
-const LONGEST_REQUEST: u64 = 16 << 10;
+pub struct Http(TcpListener);
 
-pub fn bind(address: SocketAddr, place: &Place) -> Result<TcpListener> {
-    TcpListener::bind(address).map_err(|error| {
-        Error::failed(format!(
-            "{place}: metrics: cannot listen on {address}: {error}; use a free port above 1023, on an address of this machine"
-        ))
-    })
+impl Http {
+    pub fn bind(address: SocketAddr, place: &Place) -> Result<Self> {
+        let socket = TcpListener::bind(address).map_err(|error| {
+            Error::failed(format!(
+                "{place}: metrics: cannot listen on {address}: {error}; use a free port above 1023, on an address of this machine"
+            ))
+        })?;
+        log::info!("metrics: http://{}/metrics", socket.local_addr().unwrap_or(address));
+        Ok(Self(socket))
+    }
+}
+
+impl Protocol for Http {
+    const LONGEST_REQUEST: usize = 16 << 10;
+
+    fn listener(&self) -> &dyn AsRawFd {
+        &self.0
+    }
+
+    fn accept(&self) -> io::Result<Box<dyn Stream>> {
+        Ok(Box::new(self.0.accept()?.0))
+    }
+
+    /// Unread headers would turn the close into a reset.
+    fn ends_request(bytes: &[u8]) -> bool {
+        [&b"\n\n"[..], b"\n\r\n"].iter().any(|end| memchr::memmem::find(bytes, end).is_some())
+    }
 }
 
 /// Answers `GET /metrics` with what `page` gives.
-pub fn serve(socket: TcpListener, page: impl Fn() -> String + Send + Sync + 'static) -> Result<()> {
-    listener::serve("metrics", move || Ok(socket.accept()?.0), move |client| answer(&client, &page), drop)
-}
-
-fn answer(mut client: &TcpStream, page: &dyn Fn() -> String) -> io::Result<()> {
-    client.set_write_timeout(Some(CLIENT_PATIENCE))?;
-    let mut lines = BufReader::new(Impatient::new(client).take(LONGEST_REQUEST)).lines();
-    let request = lines.next().transpose()?.unwrap_or_default();
-    // Unread headers would turn the close into a reset.
-    while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
-    let mut words = request.split([' ', '?']);
+pub fn respond(request: &[u8], page: impl FnOnce() -> String) -> Vec<u8> {
+    let request = String::from_utf8_lossy(request);
+    let mut words = request.lines().next().unwrap_or_default().split([' ', '?']);
     let method = words.next().unwrap_or_default();
     let (status, body) = match (method, words.next()) {
         ("GET" | "HEAD", Some("/metrics")) => ("200 OK", page()),
@@ -39,5 +55,5 @@ fn answer(mut client: &TcpStream, page: &dyn Fn() -> String) -> io::Result<()> {
          Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
         body.len()
     );
-    client.write_all((headers + if method == "HEAD" { "" } else { &body }).as_bytes())
+    (headers + if method == "HEAD" { "" } else { &body }).into_bytes()
 }

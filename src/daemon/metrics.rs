@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use crate::pipeline::Histogram;
-use crate::pipeline::summary::{DaemonSummary, FilterSummary, PortSummary, State, Summary};
+use crate::engine::Histogram;
+use crate::engine::summary::{DaemonSummary, FilterSummary, PortSummary, State, Summary};
 
 /// A metric's name, its help, and how to get it.
 type Count<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);

@@ -1,23 +1,25 @@
-//! What makes a pipeline a service: signals, reloads, recovery, the control socket, metrics and systemd.
+//! What makes a pipeline a service: reloads, recovery, the control socket, metrics and systemd.
+//!
+//! `service` has the main loop. It owns the timers and the sockets, and never waits for the device or a compiler.
 
 mod arguments;
 pub mod client;
+mod clients;
 mod control_socket;
-mod crash;
-pub mod events;
+mod events;
 mod fault_note;
 mod http;
-mod keeper;
-mod listener;
+mod loader;
 mod metrics;
 pub mod protocol;
+mod recovery;
+mod requests;
 mod service;
-mod signals;
 mod status;
 pub mod systemd;
+#[cfg(test)]
+mod tests;
+mod work_queue;
 
-pub use crash::exit_at_once;
-pub use fault_note::FaultNote;
-pub use keeper::{Keeper, Loader, Plan};
-pub use service::{Endpoints, Service};
-pub use signals::{Control, Job, supervise};
+pub use loader::ConfigFile;
+pub use service::run;

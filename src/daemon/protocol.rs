@@ -86,15 +86,22 @@ pub enum Reply<T> {
     Refused { message: String, details: Vec<String>, status: u8 },
 }
 
-impl<T> From<Result<T>> for Reply<T> {
-    fn from(result: Result<T>) -> Self {
-        let refused = |error: Error| Self::Refused {
-            message: error.to_string(),
-            details: error.details().to_vec(),
-            status: error.exit_status(),
-        };
-        result.map_or_else(refused, Self::Done)
-    }
+/// The line that answers with this.
+pub(super) fn reply<T: Serialize>(result: Result<T>) -> Vec<u8> {
+    let refused = |error: Error| Reply::Refused {
+        message: error.to_string(),
+        details: error.details().to_vec(),
+        status: error.exit_status(),
+    };
+    let mut line = Vec::new();
+    add_line(&mut line, &result.map_or_else(refused, Reply::Done));
+    line
+}
+
+pub(super) fn add_line(lines: &mut Vec<u8>, value: &impl Serialize) {
+    // Memory takes any bytes, and every key is a string.
+    let _ = serde_json::to_writer(&mut *lines, value);
+    lines.push(b'\n');
 }
 
 impl<T> From<Reply<T>> for Result<T> {

@@ -1,154 +1,196 @@
-//! Runs the pipeline until it is stopped, or until only a restart can bring its device back.
+//! Starts the pipeline, and attends to it until it is stopped, or until only a restart can bring its device back.
 
-use std::net::TcpListener;
-use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, unbounded};
+use crossbeam_channel::{Receiver, TryRecvError};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::control_socket::{self, SocketFile};
+use super::clients::Server;
+use super::control_socket::ControlSocket;
+use super::events::Broadcast;
 use super::fault_note::FaultNote;
-use super::keeper::Keeper;
-use super::listener::start_thread;
-use super::signals::Control;
+use super::http::Http;
+use super::loader::{ConfigFile, Loader};
+use super::recovery::{Recovery, Step};
+use super::requests::Responder;
 use super::status::Status;
-use super::{http, metrics, systemd};
-use crate::config::{Config, Fallback};
+use super::systemd;
+use super::work_queue::WorkQueue;
+use crate::config::Fallback;
+use crate::engine::ports::{LivePorts, describe_routes, expected_ports};
+use crate::engine::summary::Summary;
+use crate::engine::{Engine, Health, LOOKS_PER_DEADLINE, Output, Purpose, Tap, Watchdog};
 use crate::error::{Error, Result};
-use crate::pipeline::summary::Summary;
-use crate::pipeline::{Health, Output, Tap};
 use crate::port::Source;
+use crate::process::{Interrupt, MainLoop, Worker, lock, with_stdout_diverted};
 
+/// The longest between two turns, which also keep systemd's watchdog fed.
 const TICK: Duration = Duration::from_millis(250);
-/// After this much judging, an earlier run's fault is forgotten.
-const PROBATION: Duration = Duration::from_secs(600);
-/// A rebuild that has neither succeeded nor failed by then is stuck in the driver.
-const LONGEST_REBUILD: Duration = Duration::from_secs(60);
+/// How long a stop waits for a request that has begun.
+const LAST_REQUEST: Duration = Duration::from_secs(1);
 
-/// The sockets of `[control]`, bound and not yet served.
-pub struct Endpoints {
-    control: Option<(UnixListener, SocketFile)>,
-    metrics: Option<TcpListener>,
-}
-
-impl Endpoints {
-    /// The config's control socket, or else one in systemd's runtime folder, for `systemctl reload`.
-    pub fn socket_path(config: &Config) -> Option<PathBuf> {
-        let configured = config.control.socket.as_ref().map(|(path, _)| path.clone());
-        configured.or_else(|| Some(systemd::runtime_folder()?.join("control.sock")))
+/// Runs the daemon on the main thread. `show` gets the summary, however a run that has begun ends. The process must
+/// exit afterwards, since a thread may be stuck in a driver.
+pub fn run(file: ConfigFile, show: impl FnOnce(Summary) -> Result<()> + Send + 'static) -> Result<()> {
+    // Each capture thread may open sockets on each port, which soon passes the usual soft limit.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let mut main_loop = MainLoop::new(true)?;
+    let Some(Started { loader, note, control, metrics, sources, mut output }) =
+        main_loop.attend(|interrupt| start(file, interrupt))?
+    else {
+        return Ok(());
+    };
+    let (status, events) = (Arc::clone(&loader.status), Broadcast::new(Arc::clone(&main_loop.waker)));
+    if control.is_some() {
+        output.tap(Tap::Batches, Box::new(events.clone()));
     }
-
-    pub fn open(config: &Config) -> Result<Self> {
-        let control = Self::socket_path(config).map(|path| control_socket::open(&path)).transpose()?;
-        let metrics =
-            config.control.metrics.as_ref().map(|(address, place)| http::bind(*address, place)).transpose()?;
-        if let Some(Ok(address)) = metrics.as_ref().map(TcpListener::local_addr) {
-            log::info!("metrics: http://{address}/metrics");
-        }
-        Ok(Self { control, metrics })
-    }
+    let (plan, waker) = (status.pipeline.plan(), Arc::clone(&main_loop.waker));
+    status.pipeline.watchdog().map(|watchdog| watchdog.on_fault.set(Box::new(move || _ = waker.wake())));
+    let mut service = Service {
+        control: control.map(|socket| Server::new(socket, &main_loop)).transpose()?,
+        metrics: metrics.map(|socket| Server::new(socket, &main_loop)).transpose()?,
+        responder: Responder {
+            status: Arc::clone(&status),
+            events,
+            loader: WorkQueue::start(&main_loop, "loader", loader)?,
+            reader: WorkQueue::start(&main_loop, "reader", Arc::clone(&status))?,
+        },
+        recovery: Recovery::new(&plan.config.processor, note, systemd::is_supervising(), Instant::now()),
+        look_interval: plan.config.processor.deadline / LOOKS_PER_DEADLINE,
+        routes: describe_routes(&plan.config),
+    };
+    drop(plan);
+    status.startup();
+    let stop = main_loop.interrupt.stop.clone();
+    let pipeline = main_loop.spawn("pipeline", move || {
+        let ran = with_stdout_diverted(|| status.pipeline.run(sources, output, &stop).1);
+        ran.and(show(status.summary(usize::MAX)))
+    })?;
+    log::info!("ready: {}", service.routes);
+    systemd::ready();
+    let outcome = service.attend(&mut main_loop, pipeline);
+    let (Service { responder: Responder { loader, reader, .. }, recovery, .. }, deadline) =
+        (service, Instant::now() + LAST_REQUEST);
+    recovery.end();
+    loader.finish(&mut main_loop, deadline);
+    reader.finish(&mut main_loop, deadline);
+    outcome
 }
 
 /// Everything that is ready to serve.
-pub struct Service {
-    pub keeper: Keeper,
-    pub endpoints: Endpoints,
-    pub note: FaultNote,
+struct Started {
+    loader: Loader,
+    note: FaultNote,
+    control: Option<ControlSocket>,
+    metrics: Option<Http>,
+    sources: Vec<Box<dyn Source>>,
+    output: Output,
+}
+
+fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
+    let (started, plan) = (Instant::now(), file.read()?);
+    let (ports, settings) = (LivePorts::check(&file.path, &plan)?, plan.config.control.clone());
+    // `systemctl reload` needs a socket, whether the config names one or not.
+    let socket =
+        settings.socket.map(|(path, _)| path).or_else(|| Some(systemd::runtime_folder()?.join("control.sock")));
+    let note = FaultNote::read(socket.as_deref());
+    let waits_for_device = !(plan.config.processor.on_failure == Fallback::Forward && note.follows_fault());
+    if !waits_for_device {
+        log::warn!("the last run ended over its device; packets are forwarded unjudged until the device is rebuilt");
+    }
+    let (mut engine, expected) = (Engine::default(), expected_ports(&plan.config));
+    let pipeline = engine.start(plan, Purpose::Live { waits_for_device }, expected)?;
+
+    // Ports open last, so that no packet waits in a ring while filters compile.
+    ports.check_files()?;
+    let control = socket.as_deref().map(ControlSocket::open).transpose()?;
+    let metrics = settings.metrics.map(|(address, place)| Http::bind(address, &place)).transpose()?;
+    let mut output = pipeline.output();
+    let sources = ports.open(pipeline.sizing(), &mut output)?;
+    interrupt.begin_work();
+    ports.open_files(&mut output)?;
+    let loader = Loader { status: Arc::new(Status::new(pipeline, started)), engine, file, ports };
+    Ok(Started { loader, note, control, metrics, sources, output })
+}
+
+struct Service {
+    control: Option<Server<ControlSocket>>,
+    metrics: Option<Server<Http>>,
+    responder: Responder,
+    recovery: Recovery,
+    look_interval: Duration,
     /// The ports' routes, in words.
-    pub routes: String,
+    routes: String,
 }
 
 impl Service {
-    /// The summary is there however the run ends.
-    pub fn run(
-        self,
-        sources: Vec<Box<dyn Source>>,
-        mut output: Output,
-        control: &Control,
-    ) -> Result<(Summary, Result<()>)> {
-        let Self { keeper, endpoints, mut note, routes } = self;
-        let status = Arc::clone(&keeper.status);
-        let ((orders, to_do), hangups) = (unbounded(), control.hangups());
-        start_thread("keeper", move || keeper.serve(&to_do, &hangups))?;
-        let (socket, _file) = endpoints.control.unzip();
-        if let Some(socket) = socket {
-            output.tap(Tap::Batches, Box::new(status.events.clone()));
-            control_socket::serve(socket, Arc::clone(&status), orders.clone())?;
+    fn attend(&mut self, main_loop: &mut MainLoop, pipeline: Worker<()>) -> Result<()> {
+        let (mut next_look, mut next_tick) = (Instant::now() + self.look_interval, Instant::now());
+        let (mut reload, mut rebuild, mut given_up, mut shown) = (None, None, None, String::new());
+        loop {
+            let (now, has_ended, status) = (Instant::now(), pipeline.has_ended(), &self.responder.status);
+            self.control
+                .iter_mut()
+                .for_each(|server| server.serve(main_loop, now, |line| self.responder.control(line)));
+            self.metrics
+                .iter_mut()
+                .for_each(|server| server.serve(main_loop, now, |line| self.responder.metrics(line)));
+            if has_ended {
+                return given_up.map_or(Ok(()), Err).and(pipeline.join());
+            }
+            if now >= next_look {
+                status.pipeline.watchdog().inspect(|watchdog| watchdog.look());
+                next_look = now + self.look_interval;
+            }
+            // Any number of SIGHUPs during a reload make one more.
+            take_result(&mut reload);
+            if reload.is_none() && std::mem::take(&mut main_loop.wants_reload) {
+                reload = Some(self.responder.loader.add(|loader| loader.reload().is_ok()));
+            }
+            take_result(&mut rebuild).inspect(|has_succeeded| self.recovery.end_rebuild(now, *has_succeeded));
+            let (health, obstacle) = (status.pipeline.health(), lock(&status.loads).obstacle.clone());
+            let is_stopping = main_loop.interrupt.stop.is_requested();
+            match (!is_stopping).then(|| self.recovery.step(now, health, obstacle.is_some())).flatten() {
+                Some(Step::Rebuild) => rebuild = Some(self.responder.loader.add(Loader::rebuild)),
+                Some(Step::Exit(reason)) => {
+                    given_up = Some(Error::failed(reason));
+                    main_loop.stop();
+                }
+                None => {}
+            }
+            if now >= next_tick {
+                let state = self.describe(health, obstacle);
+                if state != shown {
+                    systemd::status(&state);
+                }
+                systemd::still_alive();
+                (shown, next_tick) = (state, now + TICK);
+            }
+            let next_rebuild = self.recovery.next_rebuild().filter(|_| !main_loop.interrupt.stop.is_requested());
+            let was_signalled = main_loop.interrupt.is_signalled();
+            main_loop.turn(next_rebuild.into_iter().chain([next_look, next_tick]).min())?;
+            if main_loop.interrupt.is_signalled() && !was_signalled {
+                systemd::stopping();
+            }
         }
-        if let Some(socket) = endpoints.metrics {
-            let status = Arc::clone(&status);
-            http::serve(socket, move || metrics::render(&status.summary(0)))?;
-        }
+    }
 
-        status.end_startup();
-        let ((ended, ending), theirs, stop) = (bounded(1), Arc::clone(&status), control.stop.clone());
-        start_thread("watch", move || _ = ended.send(theirs.pipeline.run(sources, output, &stop)))?;
-        log::info!("ready: {routes}");
-        systemd::ready();
-        let outcome = attend(&status, &ending, &mut note, &routes, control);
-        Ok((status.summary(usize::MAX), outcome))
+    /// For `systemctl status`.
+    fn describe(&self, health: Health, obstacle: Option<Error>) -> String {
+        let pipeline = &self.responder.status.pipeline;
+        let (fate, obstacle) = (pipeline.watchdog().map_or("", Watchdog::fate), obstacle.map(|why| format!(": {why}")));
+        match health {
+            Health::Judging => format!("{}; on {}", self.routes, pipeline.device_names().join(" + ")),
+            Health::Down => format!("packets are {fate} until the device is rebuilt{}", obstacle.unwrap_or_default()),
+            Health::Hung => format!("the device has hung; packets are {fate} until a restart"),
+        }
     }
 }
 
-/// Keeps systemd informed until the pipeline ends, and ends it if the device is past saving.
-fn attend(
-    status: &Status,
-    ending: &Receiver<Result<()>>,
-    note: &mut FaultNote,
-    routes: &str,
-    control: &Control,
-) -> Result<()> {
-    let settings = status.current().plan.config.processor.clone();
-    let fate = if settings.on_failure == Fallback::Forward { "forwarded unjudged" } else { "lost" };
-    let (mut shown, mut judging_since, mut given_up) = (None, Instant::now(), None);
-    loop {
-        let health = status.pipeline.health();
-        let obstacle = status.current().obstacle.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
-        if shown.replace((health, obstacle.clone())).is_none_or(|shown| shown != (health, obstacle.clone())) {
-            judging_since = Instant::now();
-            systemd::status(&match health {
-                Health::Judging => {
-                    let names: Vec<String> = status.current().devices.iter().map(|ours| ours.name.clone()).collect();
-                    format!("{routes}; on {}", names.join(" + "))
-                }
-                Health::Down { .. } => format!("packets are {fate} until the device is rebuilt{obstacle}"),
-                Health::Hung { .. } => format!("the device has hung; packets are {fate} until a restart"),
-            });
-        }
-        // With "drop" the link is down already, and a restart is the quickest way back.
-        let fails_open = settings.on_failure == Fallback::Forward;
-        let patience = if fails_open { note.patience(settings.restart_after) } else { Duration::ZERO };
-        let is_stuck =
-            !obstacle.is_empty() || matches!(health, Health::Down { since } if since.elapsed() > LONGEST_REBUILD);
-        let reason = match health {
-            Health::Judging if judging_since.elapsed() > PROBATION => {
-                note.clear();
-                None
-            }
-            Health::Hung { since } if since.elapsed() >= patience => Some(
-                "the device has hung, so pktsieve exits to be restarted; mend the filter that loops, or raise deadline",
-            ),
-            // NVIDIA's driver gives no new context to a process whose kernel has made a bad access.
-            Health::Down { since } if is_stuck && systemd::is_supervising() && since.elapsed() >= patience => {
-                Some("the device cannot be rebuilt, so pktsieve exits to be restarted; run `pktsieve doctor`")
-            }
-            _ => None,
-        };
-        if let Some(reason) = reason.filter(|_| !control.stop.is_requested()) {
-            note.add_fault();
-            given_up = Some(Error::failed(reason));
-            control.stop_within_limit();
-        }
-        systemd::still_alive();
-        let ran = match ending.recv_timeout(TICK) {
-            Err(RecvTimeoutError::Timeout) => continue,
-            ran => ran.unwrap_or_else(|_| Err(Error::failed("an internal error ended the run"))),
-        };
-        if given_up.is_none() {
-            note.clear();
-        }
-        return given_up.map_or(ran, Err);
-    }
+/// Whether some queued work has succeeded, once it has ended.
+fn take_result(work: &mut Option<Receiver<bool>>) -> Option<bool> {
+    let result = Some(work.as_ref()?.try_recv()).filter(|result| *result != Err(TryRecvError::Empty))?;
+    *work = None;
+    Some(result == Ok(true))
 }

@@ -24,6 +24,17 @@ pub enum Bound {
     },
 }
 
+impl Bound {
+    /// A buffer's number of elements and the size of one, or zeroes for any other value.
+    pub fn shape(&self) -> (usize, usize) {
+        if let Self::Buffer { elements, element_size, .. } = self {
+            (*elements as usize, *element_size)
+        } else {
+            (0, 0)
+        }
+    }
+}
+
 /// A value with an id, which clones share. A device keeps one buffer for each id, from one chain to the next.
 #[derive(Clone)]
 pub struct BoundValue {
@@ -60,7 +71,7 @@ impl Deref for BoundValue {
 pub struct BoundTable {
     pub table: table::Table,
     pub(super) kind: &'static table::Kind,
-    pub(super) list: Arc<List>,
+    pub list: Arc<List>,
     pub(super) options: table::Options,
     pub(super) edits: Edits,
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use toml::Value;
 
-use super::Buffer;
-use crate::filter::{Numeric, Parameter, Role, Scalar};
+use super::buffer::Buffer;
+use crate::filter::{BoundValue, Numeric, Parameter, Role, Scalar};
 
 /// Which of a filter's arguments: a name, or an index among those that a caller can give, from 0.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +49,7 @@ pub struct Arg(Form);
 enum Form {
     Value(Value),
     Bytes(Vec<u8>),
-    Buffer(crate::filter::BoundValue),
+    Buffer(BoundValue),
     Unfit(&'static str),
 }
 
@@ -60,10 +60,7 @@ impl Arg {
     }
 
     /// What a config would say, and the buffer that takes the place of the one that this describes.
-    pub(super) fn for_parameter(
-        self,
-        parameter: &Parameter,
-    ) -> Result<(Value, Option<crate::filter::BoundValue>), String> {
+    pub(super) fn for_parameter(self, parameter: &Parameter) -> Result<(Value, Option<BoundValue>), String> {
         let contents = |form: &str, text: String| Value::Table([(form.to_owned(), text.into())].into_iter().collect());
         match (self.0, &parameter.role) {
             (Form::Value(value), _) => Ok((value, None)),
@@ -71,7 +68,7 @@ impl Arg {
             (Form::Bytes(bytes), Role::Scalar(Scalar::Number(numeric))) => Ok((decode(*numeric, &bytes)?, None)),
             (Form::Bytes(_), _) => Err(format!("a {} takes no raw bytes; give its value", parameter.spelling)),
             (Form::Buffer(buffer), role @ (Role::Input(_) | Role::State(_))) => {
-                let (elements, size) = super::buffer::shape(&buffer);
+                let (elements, size) = buffer.shape();
                 let stand_in = match role {
                     Role::State(_) => Value::Integer(elements as i64),
                     _ => contents("text", "\0".repeat(elements * size)),

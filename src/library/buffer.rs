@@ -6,9 +6,9 @@ use std::ops::{self, Range, RangeBounds};
 
 use bytemuck::Pod;
 
-use super::chain::Running;
+use crate::engine::{Buffers, Pipeline};
 use crate::error::{Error, Result};
-use crate::filter::Bound;
+use crate::filter::{Bound, BoundValue, Slot};
 
 /// Elements that filters take as a `global T *` or a `global const T *`, and that last across batches and chains.
 ///
@@ -16,7 +16,7 @@ use crate::filter::Bound;
 /// the same buffer, which is freed once no clone and no filter has it.
 #[derive(Clone)]
 pub struct Buffer<T> {
-    pub(super) value: crate::filter::BoundValue,
+    pub(super) value: BoundValue,
     element: PhantomData<fn() -> T>,
 }
 
@@ -24,7 +24,7 @@ impl<T> Buffer<T> {
     /// Its number of elements.
     #[expect(clippy::len_without_is_empty, reason = "no buffer is empty")]
     pub fn len(&self) -> usize {
-        shape(&self.value).0
+        self.value.shape().0
     }
 
     pub(super) fn range(&self, elements: impl RangeBounds<usize>) -> Range<usize> {
@@ -48,13 +48,8 @@ impl<T> fmt::Debug for Buffer<T> {
     }
 }
 
-/// The number of elements and the size of one, or zeroes for a value that is no buffer.
-pub(super) fn shape(value: &Bound) -> (usize, usize) {
-    if let Bound::Buffer { elements, element_size, .. } = value { (*elements as usize, *element_size) } else { (0, 0) }
-}
-
 struct Stored {
-    value: crate::filter::BoundValue,
+    value: BoundValue,
     /// `None` while the device has the contents.
     host: Option<Vec<u8>>,
 }
@@ -73,24 +68,19 @@ impl Store {
             )));
         }
         self.0.retain(|stored| stored.value.has_clones());
-        let value =
-            crate::filter::BoundValue::new(Bound::Buffer { initial: Vec::new(), elements: len as u64, element_size });
+        let value = BoundValue::new(Bound::Buffer { initial: Vec::new(), elements: len as u64, element_size });
         self.0.push(Stored { value: value.clone(), host: Some(vec![0; len * element_size]) });
         Ok(Buffer { value, element: PhantomData })
     }
 
-    pub fn position(&self, value: &crate::filter::BoundValue) -> Result<usize> {
+    pub fn position(&self, value: &BoundValue) -> Result<usize> {
         let found = self.0.iter().position(|stored| stored.value == *value);
         found.ok_or_else(|| Error::invalid("the buffer is another processor's; allocate one from this"))
     }
 
     /// Where some elements are in the store, and in bytes.
-    fn locate(
-        &self,
-        value: &crate::filter::BoundValue,
-        Range { start, end }: Range<usize>,
-    ) -> Result<(usize, Range<usize>)> {
-        let (len, size) = shape(value);
+    fn locate(&self, value: &BoundValue, Range { start, end }: Range<usize>) -> Result<(usize, Range<usize>)> {
+        let (len, size) = value.shape();
         if start > end || end > len {
             return Err(Error::invalid(format!(
                 "{start}..{end} is outside the buffer; stay within its {len} elements"
@@ -99,56 +89,60 @@ impl Store {
         Ok((self.position(value)?, start * size..end * size))
     }
 
-    pub fn read(
-        &self,
-        value: &crate::filter::BoundValue,
-        elements: Range<usize>,
-        running: Option<&Running>,
-    ) -> Result<Vec<u8>> {
+    pub fn read(&self, value: &BoundValue, elements: Range<usize>, running: Option<&Pipeline>) -> Result<Vec<u8>> {
         let (index, bytes) = self.locate(value, elements.clone())?;
         match &self.0[index].host {
             Some(host) => Ok(host[bytes].to_vec()),
-            None => Running::reach(running, value, |contents, slot| contents.read_elements(slot, elements)),
+            None => on_device(running, value, |buffers, slot| buffers.read_elements(slot, elements)),
         }
     }
 
-    pub fn write(
-        &mut self,
-        value: &crate::filter::BoundValue,
-        first: usize,
-        bytes: &[u8],
-        running: Option<&Running>,
-    ) -> Result<()> {
-        let (index, part) = self.locate(value, first..first.saturating_add(bytes.len() / shape(value).1))?;
+    pub fn write(&mut self, value: &BoundValue, first: usize, bytes: &[u8], running: Option<&Pipeline>) -> Result<()> {
+        let (index, part) = self.locate(value, first..first.saturating_add(bytes.len() / value.shape().1))?;
         let Some(host) = &mut self.0[index].host else {
-            return Running::reach(running, value, |contents, slot| contents.write(slot, first, bytes));
+            return on_device(running, value, |buffers, slot| buffers.write(slot, first, bytes));
         };
         host[part].copy_from_slice(bytes);
         Ok(())
     }
 
-    pub fn clear(&mut self, value: &crate::filter::BoundValue, running: Option<&Running>) -> Result<()> {
+    pub fn clear(&mut self, value: &BoundValue, running: Option<&Pipeline>) -> Result<()> {
         let index = self.position(value)?;
         let Some(host) = &mut self.0[index].host else {
-            return Running::reach(running, value, |contents, slot| contents.clear(slot));
+            return on_device(running, value, |buffers, slot| buffers.clear(slot));
         };
         host.fill(0);
         Ok(())
     }
 
-    /// Brings each buffer to the new chain, or to the host if that does not use it. `is_shared` says whether the two
-    /// chains have the same device buffers for the same values.
-    pub fn hand_over(&mut self, old: Option<&Running>, new: &Running, is_shared: bool) -> Result<()> {
-        for Stored { value, host } in &mut self.0 {
-            let is_used = new.slot_of(value).is_some();
-            if host.is_none() && !(is_used && is_shared) {
-                *host = Some(Running::reach(old, value, |contents, slot| contents.read(slot))?);
-            }
-            if let Some(bytes) = host.as_ref().filter(|_| is_used) {
-                Running::reach(Some(new), value, |contents, slot| contents.write(slot, 0, bytes))?;
-            }
+    /// Brings to the host each buffer that the next chain will not find on the device.
+    pub fn fetch(&mut self, old: &Pipeline, is_kept: impl Fn(&BoundValue) -> bool) -> Result<()> {
+        for Stored { value, host } in
+            self.0.iter_mut().filter(|stored| stored.host.is_none() && !is_kept(&stored.value))
+        {
+            *host = Some(on_device(Some(old), value, Buffers::read)?);
         }
-        self.0.iter_mut().filter(|stored| new.slot_of(&stored.value).is_some()).for_each(|stored| stored.host = None);
         Ok(())
     }
+
+    /// Brings to the device each buffer that its chain uses.
+    pub fn send(&mut self, new: &Pipeline) -> Result<()> {
+        for Stored { value, host } in self.0.iter_mut().filter(|stored| new.plan().slot_of(&stored.value).is_some()) {
+            host.iter()
+                .try_for_each(|bytes| on_device(Some(new), value, |buffers, slot| buffers.write(slot, 0, bytes)))?;
+            *host = None;
+        }
+        Ok(())
+    }
+}
+
+fn on_device<T>(
+    pipeline: Option<&Pipeline>,
+    value: &BoundValue,
+    work: impl FnOnce(&Buffers, Slot) -> Result<T>,
+) -> Result<T> {
+    let found = pipeline.and_then(|pipeline| Some((pipeline, pipeline.plan().slot_of(value)?)));
+    let (pipeline, slot) =
+        found.ok_or_else(|| Error::failed("a buffer is not on the device; please report this bug"))?;
+    pipeline.with_buffers(|buffers| work(buffers, slot))
 }

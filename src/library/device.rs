@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use super::{Error, Result, Verdict};
-use crate::compute::{self, Device, Engines};
-use crate::config::{self, Fallback};
-use crate::pipeline::{Sizing, Workload};
+use super::error::{Error, Result};
+use super::packet::Verdict;
+use crate::config::{self, Fallback, Selector};
+use crate::device;
+use crate::engine::Sizing;
 
 /// Every OpenCL device. It is an error if there is none.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
-    Ok(compute::list_devices().map_err(Error::ours)?.iter().map(DeviceInfo::of).collect())
+    Ok(device::list_devices().map_err(Error::ours)?.iter().map(DeviceInfo::of).collect())
 }
 
 /// What a device is.
@@ -45,12 +46,12 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    pub(super) fn of(device: &Device) -> Self {
-        let Device { index, name, platform, driver, compute_units, memory, .. } = device.clone();
+    pub(super) fn of(device: &device::DeviceInfo) -> Self {
+        let device::DeviceInfo { index, name, platform, driver, compute_units, memory, .. } = device.clone();
         let kind = match device.kind {
-            compute::DeviceKind::Gpu => DeviceKind::Gpu,
-            compute::DeviceKind::Cpu => DeviceKind::Cpu,
-            compute::DeviceKind::Other => DeviceKind::Other,
+            device::DeviceKind::Gpu => DeviceKind::Gpu,
+            device::DeviceKind::Cpu => DeviceKind::Cpu,
+            device::DeviceKind::Other => DeviceKind::Other,
         };
         Self { index, name, kind, platform, driver, compute_units, memory }
     }
@@ -80,9 +81,8 @@ pub struct Config {
 }
 
 impl Config {
-    pub(super) fn usual(engines: &Engines) -> Self {
-        let sizing = Sizing::new(engines, &config::Processor::default(), Workload::Replay { bytes: None });
-        let compute::Tuning { batches_in_flight, work_group, .. } = sizing.tunings[0];
+    pub(super) fn usual(sizing: &Sizing) -> Self {
+        let device::Tuning { batches_in_flight, work_group, .. } = sizing.tunings[0];
         Self { default: Verdict::Forward, tunnels: false, batch_size: sizing.batch_size, batches_in_flight, work_group }
     }
 
@@ -100,15 +100,16 @@ impl Config {
         })
     }
 
-    /// As a config file with these filters would give it.
-    pub(super) fn with_filters(&self, filters: Vec<config::Filter>) -> config::Config {
+    /// As a config file for this device would give it.
+    pub(super) fn as_file(&self, devices: Vec<Selector>) -> config::Config {
         let processor = config::Processor {
+            devices,
             batch_size: Some(self.batch_size),
             batches_in_flight: Some(self.batches_in_flight),
             work_group: Some(self.work_group),
             ..Default::default()
         };
         let default = if self.default == Verdict::Drop { Fallback::Drop } else { Fallback::Forward };
-        config::Config { default, tunnels: self.tunnels, processor, filters, ..Default::default() }
+        config::Config { default, tunnels: self.tunnels, processor, ..Default::default() }
     }
 }

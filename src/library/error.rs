@@ -22,7 +22,7 @@ enum Cause {
 impl Error {
     /// True where a filter, a list, an argument or a setting is at fault, and not the device, a source or a sink.
     pub fn is_invalid_input(&self) -> bool {
-        matches!(&self.0, Cause::Ours(error) if error.exit_status() == 2)
+        matches!(&self.0, Cause::Ours(error) if error.is_invalid_input())
     }
 
     /// What a [`Source`](super::Source) or a [`Sink`](super::Sink) returned, if that ended a run.

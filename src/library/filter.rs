@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Error, Result};
+use super::error::{Error, Result};
 use crate::config::{self, Decision, FilterFile};
 use crate::error::Place;
 

@@ -1,17 +1,16 @@
-//! Moves the caller's packets through a loaded chain, with several batches in flight.
+//! The caller's code as a pipeline's source and sink.
 
-use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::unbounded;
 
-use super::chain::Running;
-use super::{Error, Packet, Packets, Result, Verdict};
+use super::error::{Error, Result};
+use super::packet::{Packet, Packets, Verdict};
 use crate::batch::{Batch, Pool};
-use crate::compute::Flight;
-use crate::pipeline::NO_PORT;
+use crate::engine::{NO_PORT, Pipeline};
+use crate::port::Stop;
 
 /// Where [`Processor::run`](super::Processor::run) gets its packets. It runs on a thread of its own.
 pub trait Source: Send {
@@ -34,40 +33,32 @@ pub trait Sink {
 /// Gets each judged batch.
 pub(super) type Deliver<'a> = &'a mut dyn FnMut(&Batch) -> Result<()>;
 
-/// Fills batches and starts them, one for each call of `next`.
-struct Departures<'a, F> {
-    running: &'a mut Running,
+/// Has the caller fill batches, until that ends or fails.
+struct Filling<'a, F> {
+    pool: &'a Pool,
     fill: F,
     sent: u64,
-    has_ended: bool,
+    has_more: Result<bool>,
 }
 
-impl<F: FnMut(&mut Packets) -> io::Result<bool>> Iterator for Departures<'_, F> {
-    /// `None` for a fill that gave no packet.
-    type Item = Result<Option<Flight>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.has_ended {
-            return None;
-        }
-        // The pool has more batches than can be under way.
-        let mut batch = self.running.pool.take(Duration::MAX)?;
-        (batch.origin.port, batch.origin.packets_before) = (NO_PORT, self.sent);
-        let mut packets = Packets { batch: &mut batch, refused: None };
-        let has_more = guarded(|| (self.fill)(&mut packets).map_err(Error::callers));
-        let has_more = match packets.refused.filter(|_| batch.is_empty()) {
-            Some(len) => {
-                has_more.and(Err(Error::invalid(format!("packet {} is {len} bytes long; raise batch_size", self.sent))))
+impl<F: FnMut(&mut Packets) -> io::Result<bool>> Filling<'_, F> {
+    fn next(&mut self) -> Option<Batch> {
+        while matches!(self.has_more, Ok(true)) {
+            let mut batch = self.pool.take(Duration::MAX)?;
+            (batch.origin.port, batch.origin.packets_before) = (NO_PORT, self.sent);
+            let mut packets = Packets { batch: &mut batch, refused: None };
+            self.has_more = guarded(|| (self.fill)(&mut packets).map_err(Error::callers));
+            if let Some(len) = packets.refused.filter(|_| batch.is_empty() && self.has_more.is_ok()) {
+                self.has_more =
+                    Err(Error::invalid(format!("packet {} is {len} bytes long; raise batch_size", self.sent)));
             }
-            None => has_more,
-        };
-        self.has_ended = !matches!(has_more, Ok(true));
-        self.sent += batch.len() as u64;
-        if has_more.is_err() || batch.is_empty() {
-            self.running.pool.put(batch);
-            return Some(has_more.map(|_| None));
+            self.sent += batch.len() as u64;
+            if self.has_more.is_ok() && !batch.is_empty() {
+                return Some(batch);
+            }
+            self.pool.put(batch);
         }
-        Some(Ok(Some(self.running.processor.submit(batch))))
+        None
     }
 }
 
@@ -76,54 +67,35 @@ fn guarded<T>(callers: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(callers)).unwrap_or_else(|panic| Err(Error::panicked(panic)))
 }
 
-/// Waits for a batch and delivers it, unless the run has failed already.
-fn land(flight: Flight, pool: &Pool, deliver: Deliver, so_far: Result<()>) -> Result<()> {
-    let (batch, judged) = flight.land();
-    let outcome = so_far.and(judged.map_err(Error::ours)).and_then(|()| guarded(|| deliver(&batch)));
-    pool.put(batch);
-    outcome
+/// Does it all on this thread, for packets that are at hand.
+pub(super) fn judge(
+    pipeline: &Pipeline,
+    fill: impl FnMut(&mut Packets) -> io::Result<bool>,
+    deliver: Deliver,
+) -> Result<()> {
+    let mut filling = Filling { pool: pipeline.pool(), fill, sent: 0, has_more: Ok(true) };
+    pipeline
+        .judge(|_| filling.next(), |batch| guarded(|| deliver(batch.map_err(Error::ours)?)))
+        .and(filling.has_more.map(drop))
 }
 
-impl Running {
-    /// Does it all on this thread, for packets that are at hand.
-    pub fn judge(&mut self, fill: impl FnMut(&mut Packets) -> io::Result<bool>, deliver: Deliver) -> Result<()> {
-        let (pool, most) = (self.pool.clone(), self.batches_in_flight);
-        let (mut flights, mut filled, mut landed) = (VecDeque::new(), Ok(()), Ok(()));
-        for flight in (Departures { running: self, fill, sent: 0, has_ended: false }) {
-            filled = flight.map(|flight| flights.extend(flight));
-            if let Some(oldest) = (flights.len() == most).then(|| flights.pop_front()).flatten() {
-                landed = land(oldest, &pool, deliver, landed);
-            }
-            if landed.is_err() {
-                break;
-            }
-        }
-        flights.into_iter().fold(landed, |so_far, flight| land(flight, &pool, deliver, so_far)).and(filled)
-    }
-
-    /// Fills on another thread, so that a source which waits holds up no verdict.
-    pub fn run(&mut self, source: &mut dyn Source, deliver: Deliver) -> Result<()> {
-        let (pool, has_failed) = (self.pool.clone(), &std::sync::atomic::AtomicBool::new(false));
-        let order = std::sync::atomic::Ordering::Relaxed;
-        std::thread::scope(|scope| {
-            let (flights, to_land) = bounded(self.batches_in_flight);
-            let capture = move || {
-                let fill = |packets: &mut Packets| Ok(!has_failed.load(order) && source.fill(packets)?);
-                for flight in (Departures { running: self, fill, sent: 0, has_ended: false }) {
-                    if flight?.is_some_and(|flight| flights.send(flight).is_err()) {
-                        break;
-                    }
-                }
-                Ok(())
-            };
-            let capture = std::thread::Builder::new().name("capture".into()).spawn_scoped(scope, capture);
-            let capture = capture
-                .map_err(|error| Error::ours(crate::error::Error::failed(format!("cannot start a thread: {error}"))))?;
-            let mut landed = Ok(());
-            for flight in to_land {
-                landed = land(flight, &pool, deliver, landed).inspect_err(|_| has_failed.store(true, order));
-            }
-            landed.and(capture.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
-    }
+/// Fills on another thread, so that a source which waits holds up no verdict.
+pub(super) fn run(pipeline: &Pipeline, source: &mut dyn Source, deliver: Deliver) -> Result<()> {
+    let (pool, stop, (full, to_judge)) = (pipeline.pool(), &Stop::default(), unbounded());
+    let capture = move || {
+        let fill = |packets: &mut Packets| Ok(!stop.is_requested() && source.fill(packets)?);
+        let mut filling = Filling { pool, fill, sent: 0, has_more: Ok(true) };
+        std::iter::from_fn(|| filling.next()).for_each(|batch| _ = full.send(batch));
+        filling.has_more.map(drop)
+    };
+    std::thread::scope(|scope| {
+        let capture = std::thread::Builder::new().name("capture".into()).spawn_scoped(scope, capture);
+        let capture = capture
+            .map_err(|error| Error::ours(crate::error::Error::failed(format!("cannot start a thread: {error}"))))?;
+        let next = |may_wait| if may_wait { to_judge.recv().ok() } else { to_judge.try_recv().ok() };
+        let judged = pipeline.judge(next, |batch| guarded(|| deliver(batch.map_err(Error::ours)?)));
+        stop.request();
+        to_judge.iter().for_each(|batch| pool.put(batch));
+        judged.and(capture.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::FilterId;
+use super::filter::FilterId;
 use crate::batch::{self, Batch, Descriptor, LINK_ETHERNET, Outcome};
 use crate::port::memory::add_packet;
 

@@ -8,16 +8,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 
-use super::buffer::Store;
-use super::chain::{Draft, Ready, Running};
-use super::{Arg, ArgKey, Buffer, Config, DeviceInfo, Error, Event, Filter, FilterId, Packet, Packets, Result};
-use super::{Sink, Source, Verdict};
+use super::argument::{Arg, ArgKey};
+use super::buffer::{Buffer, Store};
+use super::chain::{Draft, Ready};
+use super::device::{Config, DeviceInfo};
+use super::error::{Error, Result};
+use super::filter::{Filter, FilterId};
+use super::flow::{self, Deliver, Sink, Source};
+use super::packet::{Event, Packet, Packets, Verdict};
 use crate::batch::{Batch, MAX_FILTERS};
-use crate::compute::{self, Engines, Slot};
-use crate::config::Argument;
+use crate::config::{self, Argument};
+use crate::device::Device;
+use crate::engine::{Engine, Pipeline, Plan, Ports, Purpose, Sizing};
 use crate::error::Place;
-use crate::filter::{Chain, Link, Parameter};
-use crate::pipeline::{Sizing, Workload};
+use crate::filter::{Chain, Link, Parameter, Slot};
 use crate::text::{quote, suggest};
 
 type Callback<T> = Box<dyn FnMut(&T) + Send>;
@@ -33,16 +37,19 @@ struct Callbacks {
 /// Changes take effect at the next [`judge`](Self::judge) or [`run`](Self::run). A call that is refused changes nothing.
 pub struct Processor {
     id: u64,
-    engines: Engines,
+    engine: Engine,
+    device: Arc<dyn Device>,
     info: DeviceInfo,
     config: Config,
     draft: Draft,
     /// The latest chain that had all its arguments.
-    ready: Option<Arc<Ready>>,
+    ready: Option<Ready>,
     /// Whether that is the draft as it stands.
     is_bound: bool,
-    /// With the config that it was loaded for.
-    running: Option<(Running, Config)>,
+    /// With the config that it was started for.
+    running: Option<(Pipeline, Config)>,
+    /// Whether it has the ready chain.
+    is_loaded: bool,
     buffers: Store,
     callbacks: Callbacks,
 }
@@ -57,17 +64,23 @@ impl Processor {
     /// Opens "auto" (a GPU if there is one), "gpu", "cpu", an index from [`devices`](super::devices) or part of a name.
     pub fn open(selector: &str) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        let engines = Engines::open(&[selector.into()], false).map_err(Error::ours)?;
-        let (info, config) = (DeviceInfo::of(&engines.first().device), Config::usual(&engines));
+        let mut plan = Plan::new(config::Config::default()).map_err(Error::ours)?;
+        plan.config.processor.devices.push(selector.into());
+        let mut engine = Engine::default();
+        let device = engine.devices(&plan, Purpose::Replay).map_err(Error::ours)?.remove(0);
+        let config = Config::usual(&Sizing::new(&[device.info()], &plan, Purpose::Replay, &Ports::default()));
+        plan.config = config.as_file(plan.config.processor.devices);
         Ok(Self {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
-            draft: Draft::new(Chain::read(&config.with_filters(Vec::new())).map_err(Error::ours)?),
-            engines,
-            info,
+            draft: Draft::new(plan),
+            engine,
+            info: DeviceInfo::of(device.info()),
+            device,
             config,
             ready: None,
             is_bound: false,
             running: None,
+            is_loaded: false,
             buffers: Store::default(),
             callbacks: Callbacks::default(),
         })
@@ -86,32 +99,35 @@ impl Processor {
     /// Changes its settings. A [`Buffer`] keeps its contents, and state that filters declare themselves starts afresh.
     pub fn set_config(&mut self, config: Config) -> Result<()> {
         config.check()?;
-        (self.draft.chain.default_drop, self.draft.chain.tunnels) = (config.default == Verdict::Drop, config.tunnels);
+        let plan = &mut self.draft.plan;
+        plan.config = config.as_file(plan.config.processor.devices.clone());
+        (plan.chain.default_drop, plan.chain.tunnels) = (config.default == Verdict::Drop, config.tunnels);
         (self.config, self.is_bound) = (config, false);
         Ok(())
     }
 
     /// Its `cl_context`, valid while the processor lives. Retain it to keep it for longer.
     pub fn cl_context(&self) -> *mut c_void {
-        self.engines.first().handles().0
+        self.device.opencl_handles().0
     }
 
     /// Its `cl_device_id`.
     pub fn cl_device(&self) -> *mut c_void {
-        self.engines.first().handles().1
+        self.device.opencl_handles().1
     }
 
     /// Compiles a filter, and adds it to the end of the chain. The first final verdict in the chain wins.
     pub fn compile(&mut self, filter: Filter) -> Result<FilterId> {
-        let index = self.draft.chain.links.len();
+        let index = self.draft.plan.chain.links.len();
         if index == MAX_FILTERS {
             return Err(Error::invalid(format!("a chain has at most {MAX_FILTERS} filters; merge their lists")));
         }
         let mut settings = filter.into_settings(Place::flag(format!("filter {index}")))?;
         settings.records_matches = self.callbacks.event.is_some();
-        let alone = Chain::read(&self.config.with_filters(vec![settings])).map_err(Error::ours)?;
-        compute::check(self.engines.first(), &alone).map_err(Error::ours)?;
-        self.draft.chain.links.extend(alone.links);
+        let config = config::Config { filters: vec![settings], ..self.draft.plan.config.clone() };
+        let alone = Chain::read(&config).map(|chain| Plan::with_chain(config, chain)).map_err(Error::ours)?;
+        self.engine.compile(&alone, false).map_err(Error::ours)?;
+        self.draft.plan.chain.links.extend(alone.chain.links);
         self.is_bound = false;
         Ok(FilterId { processor: self.id, index })
     }
@@ -122,22 +138,22 @@ impl Processor {
     /// the last one can be refused for an earlier value, which the error names: set that again, and repeat the call.
     pub fn set_arg<'a>(&mut self, filter: FilterId, key: impl Into<ArgKey<'a>>, value: impl Into<Arg>) -> Result<()> {
         let (slot, parameter) = self.find(filter, key.into(), "argument", Parameter::is_argument)?;
-        let (name, place) = (parameter.name.clone(), Place::flag(&self.draft.chain.links[slot.filter].name));
+        let (name, place) = (parameter.name.clone(), Place::flag(&self.draft.plan.chain.links[slot.filter].name));
         let refusal = |why| Error::ours(place.invalid(format!("{name}: {why}")));
         let (value, buffer) = value.into().for_parameter(parameter).map_err(refusal)?;
         buffer.iter().try_for_each(|buffer| self.buffers.position(buffer).map(drop)).map_err(Error::ours)?;
         let mut draft = self.draft.clone();
         draft.set(slot, Argument { name, value, place }, buffer);
-        let ready = draft.missing().is_none().then(|| draft.bind(&self.engines, self.ready.as_deref()));
-        let ready = ready.transpose().map_err(Error::ours)?.map(Arc::new);
-        (self.draft, self.is_bound) = (draft, ready.is_some());
+        let ready = draft.missing().is_none().then(|| draft.bind(&mut self.engine, self.ready.as_ref()));
+        let ready = ready.transpose().map_err(Error::ours)?;
+        (self.draft, self.is_bound, self.is_loaded) = (draft, ready.is_some(), false);
         self.ready = ready.or(self.ready.take());
         Ok(())
     }
 
     /// A buffer of `len` zeroed elements, for [`set_arg`](Self::set_arg). `T` must be laid out as the filter's type is.
     pub fn allocate<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
-        self.buffers.allocate(len, self.engines.first().device.largest_buffer).map_err(Error::ours)
+        self.buffers.allocate(len, self.device.info().largest_buffer).map_err(Error::ours)
     }
 
     /// Some of a buffer's elements, or with `..` all.
@@ -160,7 +176,7 @@ impl Processor {
 
     /// Calls back for every match of every filter, in order, before the packet is delivered. It replaces an earlier one.
     pub fn on_event(&mut self, callback: impl FnMut(&Event) + Send + 'static) {
-        self.draft.chain.links.iter_mut().for_each(|link| link.settings.records_matches = true);
+        self.draft.plan.chain.links.iter_mut().for_each(|link| link.settings.records_matches = true);
         self.is_bound &= self.callbacks.event.replace(Box::new(callback)).is_some();
     }
 
@@ -200,7 +216,7 @@ impl Processor {
             verdicts.extend(batch.outcomes().iter().map(Verdict::of));
             Ok(())
         };
-        self.with_chain(&mut collect, |running, deliver| running.judge(fill, deliver))?;
+        self.with_chain(&mut collect, |pipeline, deliver| flow::judge(pipeline, fill, deliver))?;
         Ok(verdicts)
     }
 
@@ -212,17 +228,13 @@ impl Processor {
                 judged.try_for_each(|(packet, fate)| sink.accept(Packet::of(batch, packet), Verdict::of(fate)));
             accepted.and_then(|()| sink.flush()).map_err(Error::callers)
         };
-        self.with_chain(&mut accept, |running, deliver| running.run(source, deliver))
+        self.with_chain(&mut accept, |pipeline, deliver| flow::run(pipeline, source, deliver))
     }
 
     /// Brings the device up to date, and has `work` deliver batches to the callbacks and then to `deliver`.
-    fn with_chain(
-        &mut self,
-        deliver: super::flow::Deliver,
-        work: impl FnOnce(&mut Running, super::flow::Deliver) -> Result<()>,
-    ) -> Result<()> {
+    fn with_chain(&mut self, deliver: Deliver, work: impl FnOnce(&Pipeline, Deliver) -> Result<()>) -> Result<()> {
         self.load().map_err(Error::ours)?;
-        let (id, callbacks, running) = (self.id, &mut self.callbacks, &mut self.running);
+        let (id, callbacks, running) = (self.id, &mut self.callbacks, &self.running);
         let Some((running, _)) = running else { return Ok(()) };
         work(running, &mut |batch| {
             if let Some(callback) = &mut callbacks.event {
@@ -242,23 +254,25 @@ impl Processor {
     }
 
     fn load(&mut self) -> crate::error::Result<()> {
-        let ready = match self.ready.clone().filter(|_| self.is_bound) {
-            Some(ready) => ready,
-            None => {
-                self.draft.missing().map_or(Ok(()), |missing| Err(crate::error::Error::invalid(missing)))?;
-                Arc::new(self.draft.bind(&self.engines, self.ready.as_deref())?)
-            }
-        };
-        (self.ready, self.is_bound) = (Some(Arc::clone(&ready)), true);
-        let alike = self.running.as_ref().filter(|(_, config)| *config == self.config).map(|(running, _)| running);
-        if alike.is_some_and(|running| Arc::ptr_eq(&running.ready, &ready)) {
-            return Ok(());
+        if !self.is_bound {
+            self.draft.missing().map_or(Ok(()), |missing| Err(crate::error::Error::invalid(missing)))?;
+            self.ready = Some(self.draft.bind(&mut self.engine, self.ready.as_ref())?);
+            (self.is_bound, self.is_loaded) = (true, false);
         }
-        let settings = self.config.with_filters(Vec::new()).processor;
-        let sizing = Sizing::new(&self.engines, &settings, Workload::Replay { bytes: None });
-        let new = Running::load(&self.engines, &ready, &sizing, alike)?;
-        self.buffers.hand_over(loaded(&self.running), &new, alike.is_some())?;
-        self.running = Some((new, self.config.clone()));
+        let Some(Ready { plan, .. }) = self.ready.as_ref().filter(|_| !self.is_loaded) else { return Ok(()) };
+        let alike = self.running.as_ref().filter(|(_, config)| *config == self.config).map(|(pipeline, _)| pipeline);
+        loaded(&self.running)
+            .map(|old| self.buffers.fetch(old, |value| alike.and(plan.slot_of(value)).is_some()))
+            .transpose()?;
+        match alike {
+            Some(pipeline) => self.engine.replace(pipeline, plan.clone())?,
+            None => {
+                self.running =
+                    Some((self.engine.start(plan.clone(), Purpose::Replay, Ports::default())?, self.config.clone()))
+            }
+        }
+        loaded(&self.running).map(|new| self.buffers.send(new)).transpose()?;
+        self.is_loaded = true;
         Ok(())
     }
 
@@ -271,6 +285,7 @@ impl Processor {
     ) -> Result<(Slot, &Parameter)> {
         let link: &Link = self
             .draft
+            .plan
             .chain
             .links
             .get(filter.index)
@@ -289,6 +304,6 @@ impl Processor {
     }
 }
 
-fn loaded(running: &Option<(Running, Config)>) -> Option<&Running> {
+fn loaded(running: &Option<(Pipeline, Config)>) -> Option<&Pipeline> {
     running.as_ref().map(|(running, _)| running)
 }

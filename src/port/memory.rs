@@ -1,8 +1,6 @@
-//! Packets in ordinary memory, and a source that feeds them to a pipeline.
+//! Packets in ordinary memory.
 
-use super::{Feed, Source, Stop};
 use crate::batch::{Batch, Descriptor};
-use crate::error::{Error, Result};
 
 /// Packets in order, with their bytes side by side.
 #[derive(Debug, Default, Clone)]
@@ -38,36 +36,6 @@ impl<'a> FromIterator<(Descriptor, &'a [u8])> for Packets {
         let mut packets = Self::default();
         all.into_iter().for_each(|(descriptor, bytes)| packets.push(descriptor, bytes));
         packets
-    }
-}
-
-pub struct MemorySource {
-    packets: Packets,
-    port: u8,
-}
-
-impl MemorySource {
-    /// The packets count as arriving on `port`, and fill each batch.
-    pub fn new(packets: Packets, port: u8) -> Self {
-        Self { packets, port }
-    }
-}
-
-impl Source for MemorySource {
-    fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
-        let (mut rest, mut sent) = (self.packets.iter().peekable(), 0);
-        while rest.peek().is_some() && !stop.is_requested() {
-            let Some(mut batch) = feed.take() else { break };
-            (batch.origin.port, batch.origin.packets_before) = (self.port, sent);
-            while rest.next_if(|packet| add_packet(&mut batch, packet)).is_some() {}
-            let (added, room) = (batch.len() as u64, batch.capacity().bytes);
-            feed.send(batch);
-            if added == 0 {
-                return Err(Error::invalid(format!("packet {} is larger than a batch's {room} bytes", sent + 1)));
-            }
-            sent += added;
-        }
-        Ok(())
     }
 }
 

@@ -1,28 +1,22 @@
 //! `pktsieve bench`: measures a chain on a capture, or standard workloads, on each device.
 
 mod chart;
-mod figures;
-mod latency;
-mod process;
 mod results;
-mod trial;
-mod workloads;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::chain_options::{ChainOptions, ingress};
-use super::outputs::Claims;
+use super::chain_options::ChainOptions;
 use super::terminal;
-use crate::compute::{Engines, list_devices};
-use crate::config::{Selector, parse_size};
-use crate::daemon::Control;
+use crate::config::{Config, Selector, parse_size};
+use crate::device::{self, list_devices};
+use crate::engine::ingress;
+use crate::engine::ports::Claims;
 use crate::error::{Error, Result};
 use crate::filter::Chain;
 use crate::port::file::Inputs;
-use figures::Measure;
-use results::{Case, Results};
-use trial::Trial;
-use workloads::{Expected, Folder, Workload};
+use crate::process::{Interrupt, with_stdout_diverted};
+use crate::tools::bench::{Bench, Folder, Measure, Trial, USUAL, Workload};
+use results::Results;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,7 +30,7 @@ pub struct Options {
     as_port: Option<String>,
     /// Standard workloads, with commas: names from --list, parts of them such as 100k, or all
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',', conflicts_with = "captures")]
-    #[arg(default_value = workloads::USUAL)]
+    #[arg(default_value = USUAL)]
     workloads: Vec<String>,
     /// List the standard workloads, or those that --workload names
     #[arg(long, conflicts_with = "captures")]
@@ -76,28 +70,41 @@ pub struct Options {
     trial: Option<Trial>,
 }
 
-pub fn run(options: &Options, control: &Control) -> Result<()> {
+pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     if let Some(trial) = &options.trial {
-        let figures = terminal::with_stdout_diverted(|| trial.run(options, control))?;
+        let (config, captures) = match &trial.files {
+            Some(files) => (Config::load(&files.config)?, std::slice::from_ref(&files.capture)),
+            None => (options.chain.load()?, options.captures.as_slice()),
+        };
+        let port = ingress(&config, options.as_port.as_deref())?;
+        let figures = with_stdout_diverted(|| trial.run(config, captures, port, options.runs, &interrupt.stop))?;
         return terminal::print_json(&serde_json::json!(figures));
     }
     if options.list {
-        let is_usual = options.workloads.join(",") == workloads::USUAL;
+        let is_usual = options.workloads.join(",") == USUAL;
         let chosen = if is_usual { Workload::all() } else { Workload::choose(&options.workloads)? };
         return results::list(&chosen, options.json);
     }
     options.check()?;
-    let mut session = Session { options, control, devices: options.devices.clone(), results: Results::default() };
-    if session.devices.is_empty() && !options.files_only {
-        session.devices = list_devices()?.iter().map(|device| device.index.to_string()).collect();
-    }
-    control.begin_work();
+    let devices = match (options.files_only, options.devices.is_empty()) {
+        (true, _) => Vec::new(),
+        (_, true) => list_devices()?.iter().map(|device| device.index.to_string()).collect(),
+        _ => options.devices.clone(),
+    };
+    let mut results = Results::default();
+    let report = &mut |case| results.add(case);
+    let mut bench = Bench { devices, measures: &options.measures, runs: options.runs, interrupt, report };
+    interrupt.begin_work();
     if options.captures.is_empty() {
-        session.measure_workloads()?;
+        let chosen = Workload::choose(&options.workloads)?;
+        bench.measure_workloads(
+            &chosen,
+            Folder::new(options.folder.as_deref(), options.seed, options.bytes, options.shrink.into())?,
+        )?;
     } else {
-        session.measure_on_each_device(None, &Measure::ALL, None)?;
+        bench.measure_captures()?;
     }
-    session.results.show(options.json, options.chart.as_deref())
+    results.show(options.json, options.chart.as_deref())
 }
 
 impl Options {
@@ -121,62 +128,8 @@ impl Options {
         {
             return Err(Error::invalid("--chart writes SVG; end the file's name in .svg"));
         }
-        let open = |devices: &String| Engines::open(&devices.split(',').map(Selector::from).collect::<Vec<_>>(), false);
+        let open = |devices: &String| device::open(&devices.split(',').map(Selector::from).collect::<Vec<_>>(), false);
         self.devices.iter().try_for_each(|devices| open(devices).map(drop))
-    }
-}
-
-struct Session<'a> {
-    options: &'a Options,
-    control: &'a Control,
-    /// Each as `--device` takes it.
-    devices: Vec<String>,
-    results: Results,
-}
-
-impl Session<'_> {
-    fn measure_workloads(&mut self) -> Result<()> {
-        let options = self.options;
-        let chosen = Workload::choose(&options.workloads)?;
-        let mut folder = Folder::new(options.folder.as_deref(), options.seed, options.bytes, options.shrink.into())?;
-        for workload in &chosen {
-            let files = folder.prepare(workload, &self.control.stop)?;
-            self.control.unless_cut_short()?;
-            if !options.files_only {
-                let standard = (workload.name.as_str(), files.config.as_path(), files.capture.as_path());
-                self.measure_on_each_device(Some(standard), workload.measures, Some(&files.expected))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// `standard` is a workload's name, config and capture. A device that fails does not hold up the others.
-    fn measure_on_each_device(
-        &mut self,
-        standard: Option<(&str, &Path, &Path)>,
-        usual: &[Measure],
-        expected: Option<&Expected>,
-    ) -> Result<()> {
-        let options = self.options;
-        let measures = if options.measures.is_empty() { usual } else { &options.measures };
-        let workload = standard.map_or("your capture", |(name, ..)| name);
-        let files =
-            standard.map(|(_, config, capture)| trial::Files { config: config.into(), capture: capture.into() });
-        for device in &self.devices {
-            let trial = Trial { files: files.clone(), device: device.clone(), measures: measures.to_vec() };
-            let measured = process::measure(&trial, options.runs, self.control)
-                .and_then(|figures| expected.map_or(Ok(()), |expected| expected.check(&figures)).map(|()| figures));
-            self.control.unless_cut_short()?;
-            match measured.map_err(|error| error.within(format!("{workload} on device {device}"))) {
-                Ok(figures) => {
-                    let files = trial.files.filter(|_| options.folder.is_some());
-                    self.results.add(Case { workload: workload.into(), selector: trial.device, files, figures });
-                }
-                Err(error) if error.exit_status() == 2 => return Err(error),
-                Err(error) => self.results.add_failure(&error),
-            }
-        }
-        Ok(())
     }
 }
 

@@ -2,29 +2,13 @@
 
 use std::path::Path;
 
-use serde::Serialize;
 use serde_json::json;
 
 use super::chart::{self, Bar};
-use super::figures::{Figures, Measure, Rate};
-use super::trial::Files;
-use super::workloads::Workload;
-use crate::cli::report::per_second;
 use crate::cli::terminal;
 use crate::error::{Error, Result};
-
-/// One workload on one device.
-#[derive(Serialize)]
-pub struct Case {
-    pub workload: String,
-    /// What `--device` takes to choose this case's device.
-    pub selector: String,
-    /// Where they are kept.
-    #[serde(flatten)]
-    pub files: Option<Files>,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
+use crate::text::per_second;
+use crate::tools::bench::{Case, Measure, Rate, Workload};
 
 #[derive(Default)]
 pub struct Results {
@@ -33,7 +17,8 @@ pub struct Results {
 }
 
 impl Results {
-    pub fn add(&mut self, case: Case) {
+    pub fn add(&mut self, case: Result<Case>) {
+        let Ok(case) = case.inspect_err(terminal::show_error) else { return self.failures += 1 };
         for cells in Measure::ALL.into_iter().filter_map(|measure| case.figures.cells(measure)) {
             let cells: Vec<String> = cells.iter().map(|(heading, cell)| format!("{heading} {cell}")).collect();
             log::info!("{} on {}: {}", case.workload, case.figures.device, cells.join(", "));
@@ -44,11 +29,6 @@ impl Results {
             log::warn!("the devices drop different packets; a filter may depend on the order within a batch");
         }
         self.cases.push(case);
-    }
-
-    pub fn add_failure(&mut self, error: &Error) {
-        terminal::show_error(error);
-        self.failures += 1;
     }
 
     fn rates(&self, workload: &str) -> impl Iterator<Item = &Rate> {

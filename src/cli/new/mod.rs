@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::terminal;
-use super::test::ENDING;
 use crate::error::{Error, Result};
 use crate::filter::{Numeric, bundled};
 use crate::text::{printable, quote};
+use crate::tools::test::ENDING;
 
 /// The filter's own files, by their endings.
 const OWN_FILES: [(&str, &str); 3] = [

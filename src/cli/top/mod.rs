@@ -1,8 +1,6 @@
 //! `pktsieve top`
 
-mod layout;
 mod screen;
-mod view;
 
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -16,12 +14,10 @@ use super::terminal;
 use crate::config::parse_duration;
 use crate::daemon::client::ask;
 use crate::daemon::protocol::{Request, USUAL_SOCKET};
+use crate::engine::summary::Summary;
 use crate::error::{Error, Result};
-use crate::pipeline::summary::Summary;
-use crate::text::printable;
-use layout::{Size, alarm, fit};
+use crate::tools::top::{Size, page, waiting};
 use screen::Screen;
-use view::View;
 
 /// For a pipe or a file.
 const PAGE: Size = Size { rows: 200, columns: 200 };
@@ -82,18 +78,6 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn stats(socket: &Path) -> Result<Box<Summary>> {
     ask(socket, &Request::Stats)
-}
-
-fn page(now: &Summary, before: Option<&Summary>, size: Size) -> Vec<String> {
-    let view = View::new(now, before);
-    fit(view.headlines(), &view.tables(), size)
-}
-
-fn waiting(error: &Error, size: Size) -> Vec<String> {
-    let message = printable(&error.to_string());
-    let cause: Vec<char> = message.split("; ").next().unwrap_or_default().chars().collect();
-    let lines = [alarm("waiting for the daemon; q quits".into(), true)].into_iter();
-    fit(lines.chain(cause.chunks(size.columns.max(1)).map(String::from_iter)).collect(), &[], size)
 }
 
 /// Each source has a thread, so that a daemon that does not answer cannot keep the terminal.

@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 
 use console::Term;
 
-use super::layout::Size;
 use crate::cli::terminal::to_stdout;
 use crate::error::Result;
+use crate::tools::top::Size;
 
 /// The alternate screen, no cursor and no wrapping; and the reverse.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";

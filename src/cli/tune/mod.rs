@@ -1,40 +1,21 @@
 //! `pktsieve tune`
 
-mod config_text;
-mod findings;
-mod knobs;
 mod report;
-mod rig;
-mod search;
-mod timing;
-mod verdicts;
 
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressFinish};
 
-use super::chain_options::{ChainOptions, ingress};
+use super::chain_options::ChainOptions;
 use super::device_option::DeviceOption;
 use super::terminal;
-use crate::config::{Config, parse_duration};
-use crate::daemon::{Control, exit_at_once};
+use crate::config::parse_duration;
+use crate::engine::ingress;
 use crate::error::{Error, Result};
-use crate::filter::Chain;
-use crate::pipeline::lock;
-use crate::port::file::Inputs;
-use crate::text::printable;
-use config_text::ConfigText;
-use findings::Findings;
-use rig::Course;
-use search::Plan;
+use crate::process::{Interrupt, exit_at_once, lock};
+use crate::tools::tune::{self, ConfigText, Request};
 
-/// How long past its end the search may take to come back from a compiler or a kernel.
-const GRACE: Duration = Duration::from_secs(2);
-const TICK: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(86_400);
 
 #[derive(clap::Args)]
@@ -63,115 +44,35 @@ pub struct Options {
     json: bool,
 }
 
-pub fn run(options: &Options, control: &Control) -> Result<()> {
-    let started = Instant::now();
-    let (plan, text) = options.plan(started, control)?;
-    let findings = Arc::new(Mutex::new(Findings::new(options.max_latency)));
-    control.begin_work();
-
-    // Neither a compiler nor a kernel can be interrupted, so this thread stays free to report.
-    let (ended, ending) = bounded(1);
-    let theirs = Arc::clone(&findings);
-    let search = move || _ = ended.send(search::run(plan, &theirs));
-    let outcome = terminal::with_stdout_diverted(|| {
-        let thread = std::thread::Builder::new().name("search".into()).stack_size(8 << 20).spawn(search);
-        thread.map_err(|error| Error::failed(format!("cannot start the search's thread: {error}")))?;
-        await_search(&ending, started + options.budget, &findings, control).transpose()
-    });
-    let is_stuck = outcome?.is_none();
+pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
+    let (started, &Options { budget, max_latency, .. }) = (Instant::now(), options);
+    tune::refuse_pipes(options.captures.iter().chain(&options.chain.config))?;
+    let config = options.chain.load()?;
+    let port = ingress(&config, options.as_port.as_deref())?;
+    let text = ConfigText::new(options.chain.config.as_deref(), &config, &options.device.device)?;
+    let request = Request::new(
+        options.device.apply(config),
+        &options.captures,
+        port,
+        &options.only,
+        started,
+        budget,
+        &interrupt.stop,
+    )?;
+    interrupt.begin_work();
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    let (findings, is_stuck) = tune::search(request, max_latency, move |progress| spinner.set_message(progress))?;
     let mut findings = lock(&findings);
-    if is_stuck {
-        findings.warnings.push("gave up waiting for the last trial; it compiles slowly, or a filter loops".into());
-    }
     let outcome = match findings.conclude() {
-        true => report::show(&findings, text, started.elapsed(), options.json).and(control.unless_cut_short()),
-        false => control.unless_cut_short().and(Err(Error::failed(format!(
-            "the budget of {:?} ended before the starting settings were measured; give a longer --budget",
-            options.budget
+        true => report::show(&findings, text, started.elapsed(), options.json).and(interrupt.unless_cut_short()),
+        false => interrupt.unless_cut_short().and(Err(Error::failed(format!(
+            "the budget of {budget:?} ended before the starting settings were measured; give a longer --budget"
         )))),
     };
     if is_stuck {
-        exit_at_once(super::conclude(outcome));
+        exit_at_once(terminal::conclude(outcome));
     }
     outcome
-}
-
-/// `None` if the search does not come back in time.
-fn await_search(
-    ending: &Receiver<Result<()>>,
-    mut end: Instant,
-    findings: &Mutex<Findings>,
-    control: &Control,
-) -> Option<Result<()>> {
-    let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
-    while Instant::now() < end + GRACE {
-        match ending.recv_timeout(TICK) {
-            Ok(outcome) => return Some(outcome),
-            Err(RecvTimeoutError::Disconnected) => return Some(Err(Error::failed("an internal error ended the run"))),
-            Err(RecvTimeoutError::Timeout) if control.stop.is_requested() => end = end.min(Instant::now()),
-            Err(RecvTimeoutError::Timeout) => {}
-        }
-        let findings = lock(findings);
-        if let Some(trial) = findings.trials.last() {
-            let (left, name) = (end.saturating_duration_since(Instant::now()), findings.name(trial));
-            spinner.set_message(format!("at most {} s left; trying {}", left.as_secs(), printable(&name)));
-        }
-    }
-    None
-}
-
-impl Options {
-    fn plan(&self, started: Instant, control: &Control) -> Result<(Plan, ConfigText)> {
-        refuse_pipes(self.captures.iter().chain(&self.chain.config))?;
-        if self.captures.iter().any(|path| path == Path::new("-")) {
-            return Err(not_repeatable("standard input"));
-        }
-        let mut config = self.chain.load()?;
-        let port = ingress(&config, self.as_port.as_deref())?;
-        let text = self.starting_text(&config)?;
-        config.processor.devices = self.device.or(&config.processor).to_vec();
-        config.choose_events(false, false);
-        let chain = Chain::load(&config)?;
-        refuse_pipes(&chain.files())?;
-        knobs::check_names(&chain, &self.only)?;
-        knobs::fix_secrets(&mut config, &chain);
-        let inputs = Inputs::open(&self.captures, false)?;
-        let course = Course {
-            captures: self.captures.clone(),
-            port,
-            link_types: inputs.link_types(),
-            bytes: inputs.total_bytes().ok_or_else(|| not_repeatable("a capture that is no plain file"))?,
-            stop: control.stop.clone(),
-        };
-        Ok((Plan { config, chain, course, only: self.only.clone(), started, budget: self.budget }, text))
-    }
-
-    /// A config that says what the flags say.
-    fn starting_text(&self, config: &Config) -> Result<ConfigText> {
-        let mut text = match &self.chain.config {
-            Some(path) => ConfigText::read(path)?,
-            None => ConfigText::of_flags(config),
-        };
-        if config.tunnels {
-            text.set(&["tunnels"], &true.into())?;
-        }
-        let devices = self.device.or(&config.processor);
-        if devices != config.processor.devices {
-            let names: Vec<String> = devices.iter().map(ToString::to_string).collect();
-            let value = if let [name] = &names[..] { name.as_str().into() } else { names.into() };
-            text.set(&["processor", "device"], &value)?;
-        }
-        Ok(text)
-    }
-}
-
-fn refuse_pipes<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let pipe = paths.into_iter().find(|path| path.metadata().is_ok_and(|found| found.file_type().is_fifo()));
-    pipe.map_or(Ok(()), |path| Err(not_repeatable(&format!("the pipe {}", path.display()))))
-}
-
-fn not_repeatable(what: &str) -> Error {
-    Error::invalid(format!("tune cannot read {what} twice; save it to a file first"))
 }
 
 fn parse_limit(text: &str) -> std::result::Result<Duration, String> {

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::config_text::ConfigText;
-use super::findings::{Findings, START, Status, Trial};
-use crate::cli::report::per_second;
 use crate::cli::terminal;
 use crate::error::{Error, Result};
+use crate::text::per_second;
 use crate::text::printable;
+use crate::tools::tune::{ConfigText, Findings, START, Status, Trial};
 
 /// Fails, after showing all, if no setting meets the latency bound.
 pub fn show(findings: &Findings, mut text: ConfigText, elapsed: Duration, as_json: bool) -> Result<()> {
@@ -18,7 +17,7 @@ pub fn show(findings: &Findings, mut text: ConfigText, elapsed: Duration, as_jso
     terminal::to_stderr(&[table(findings), reasons(findings), conclusion(findings)].concat());
     if as_json {
         terminal::print_json(&json!({
-            "config": text.0,
+            "config": text.0.to_string(),
             "changes": changes(findings, best),
             "speedup": findings.speedup,
             "complete": findings.is_complete,
@@ -29,7 +28,7 @@ pub fn show(findings: &Findings, mut text: ConfigText, elapsed: Duration, as_jso
             "trials": (0..findings.trials.len()).map(|index| trial_json(findings, index)).collect::<Vec<_>>(),
         }))?;
     } else {
-        terminal::to_stdout(&text.0)?;
+        terminal::to_stdout(&text.0.to_string())?;
     }
     match findings.max_latency.filter(|_| findings.is_late(best)) {
         None => Ok(()),

@@ -10,7 +10,7 @@ mod write;
 use std::path::Path;
 
 pub use format::MAX_RECORD;
-pub use read::{CaptureSource, Inputs, LoopedSource};
+pub use read::{CaptureSource, Inputs, LoopedSource, batches_held};
 pub use write::{
     CaptureWriter, FilePort, Labels, Rotation, SpooledFilePort, check_writable, refuse_if_in_use, rotated_files,
 };

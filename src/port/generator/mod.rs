@@ -14,7 +14,7 @@ use pnet::util::MacAddr;
 use super::paced::Schedule;
 use super::{Losses, Pace, Sink, Stop};
 use crate::batch::{Batch, Capacity, Descriptor, Filler, LINK_ETHERNET};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use frame::{Transport, write_headers};
 use prose::Prose;
 
@@ -116,8 +116,7 @@ impl Generator {
 
     /// Fills the sink and finishes it. Returns what it lost.
     pub fn run(&mut self, amount: Amount, sink: &mut dyn Sink, stop: &Stop) -> Result<Losses> {
-        let mut batch =
-            Batch::new(0, BATCH).map_err(|error| Error::failed(format!("cannot allocate a batch: {error}")))?;
+        let mut batch = Batch::new(0, BATCH)?;
         let all: Vec<u32> = (0..BATCH.packets as u32).collect();
         let mut lost = Losses::default();
         while self.wants_more(amount) && !stop.is_requested() {

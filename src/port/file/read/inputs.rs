@@ -97,7 +97,8 @@ impl Inputs {
         &self.summary
     }
 
-    pub(in crate::port::file) fn any_plain_file(&self) -> bool {
+    /// Only such a file can be read by several threads.
+    pub fn any_plain_file(&self) -> bool {
         self.list.iter().any(|input| input.plain)
     }
 

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::{CaptureSource, Inputs};
+use super::inputs::Inputs;
+use super::source::CaptureSource;
 use crate::batch::{Batch, Framing};
 use crate::error::Result;
-use crate::port::{Feed, Losses, Source, Stop};
+use crate::port::{Feed, Source, Stop};
 
 /// The least time between the last packet of one round and the first of the next, in nanoseconds.
 const LEAST_GAP: u64 = 1000;
@@ -24,10 +25,6 @@ impl LoopedSource {
 }
 
 impl Source for LoopedSource {
-    fn batches_held(&self) -> usize {
-        self.source.batches_held()
-    }
-
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
         let mut feed = Shifting { feed, shift: 0, earliest: u64::MAX, latest: 0, packets: 0 };
         let keep_going = self.source.inputs.keep_going;
@@ -71,17 +68,5 @@ impl Feed for Shifting<'_> {
             batch.origin.framing = Framing::Bare;
         }
         self.feed.send(batch);
-    }
-
-    fn device_is_free(&self) -> bool {
-        self.feed.device_is_free()
-    }
-
-    fn count_lost(&mut self, port: u8, losses: Losses) {
-        self.feed.count_lost(port, losses);
-    }
-
-    fn count_passed(&mut self, port: u8, packets: u64) {
-        self.feed.count_passed(port, packets);
     }
 }

@@ -23,7 +23,7 @@ const LIKELY_TAIL: usize = 4096;
 
 /// Half a range to spare for each worker keeps them busy while the oldest range is late.
 pub fn batches_held(readers: usize) -> usize {
-    readers + readers.div_ceil(2)
+    if readers > 1 { readers + readers.div_ceil(2) } else { 1 }
 }
 
 /// Whether a file has enough ranges to pay for starting threads.

@@ -69,5 +69,5 @@ fn cannot_write(name: &str, error: &io::Error) -> Error {
         io::ErrorKind::BrokenPipe => "; its reader has gone",
         _ => "",
     };
-    Error::failed(format!("{name}: cannot write to it: {error}{remedy}"))
+    Error::failed(format!("{name}: cannot write to it: {error}{remedy}")).caused_by(error)
 }

@@ -1,0 +1,318 @@
+//! A batch: its bytes, the descriptors that point into them, and their outcomes.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+
+use super::framing::Framing;
+use super::memory::{Anchor, Memory};
+use super::outputs::{OutputLabel, Outputs};
+use super::records::{Descriptor, Event, Outcome, Tally};
+use crate::error::{Error, Result};
+
+/// Kernels read whole words, so this many bytes past the last packet belong to the buffer.
+pub const READ_AHEAD: usize = 128;
+
+const PAGE: usize = 4096;
+
+/// How much a batch holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capacity {
+    pub bytes: usize,
+    pub packets: usize,
+}
+
+/// Where the three parts of a batch lie in its memory.
+#[derive(Clone)]
+pub struct Placement {
+    pub memory: Anchor,
+    /// A [`Tally`], then an [`Outcome`] for each packet.
+    pub report: Range<usize>,
+    pub descriptors: Range<usize>,
+    /// With [`READ_AHEAD`].
+    pub bytes: Range<usize>,
+}
+
+/// Where a batch's packets came from.
+#[derive(Debug, Default, Clone)]
+pub struct Origin {
+    /// Index of the ingress port in the config.
+    pub port: u8,
+    /// Index of the source among the pipeline's.
+    pub source: usize,
+    /// Index of the capture file among those replayed.
+    pub capture: usize,
+    /// How many packets of that capture came before this batch.
+    pub packets_before: u64,
+    /// How many bytes of input files, as stored, this batch stands for: the progress bar's step.
+    pub input_bytes: u64,
+    /// Every link type that the packets may have.
+    pub link_types: Vec<u16>,
+    pub framing: Framing,
+}
+
+/// What the indices in an [`Event`] stand for.
+#[derive(Debug, Default, Clone)]
+pub struct FilterLabel {
+    pub name: String,
+    /// Each rule's line in its list.
+    pub lines: Arc<[u32]>,
+    /// Whether its events are for the log, and not only for file ports.
+    pub is_logged: bool,
+}
+
+/// Where a device's time for a batch went, by its own clock.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct DeviceTimes {
+    pub queue: Duration,
+    pub transfer: Duration,
+    pub kernel: Duration,
+}
+
+/// Packets from one port, in order. Whoever owns the batch may touch its memory.
+pub struct Batch {
+    id: usize,
+    memory: Memory,
+    placement: Placement,
+    capacity: Capacity,
+    len: usize,
+    bytes_used: usize,
+    wire_bytes: u64,
+    pub origin: Origin,
+    /// Reported matches, by packet and then filter. The processor fills them in.
+    pub events: Vec<Event>,
+    /// The chain that judged it, by filter.
+    pub filters: Arc<[FilterLabel]>,
+    /// Zero unless the processor is asked to measure them.
+    pub device_times: DeviceTimes,
+    pub(super) outputs: Outputs,
+}
+
+impl Batch {
+    pub fn new(id: usize, capacity: Capacity) -> Result<Self> {
+        let after = |previous: &Range<usize>, len: usize| {
+            let start = previous.end.next_multiple_of(PAGE);
+            start..start + len
+        };
+        let bytes = 0..capacity.bytes + READ_AHEAD;
+        let descriptors = after(&bytes, capacity.packets * size_of::<Descriptor>());
+        let report = after(&descriptors, size_of::<Tally>() + capacity.packets * size_of::<Outcome>());
+        let memory = Memory::new(report.end.next_multiple_of(PAGE)).map_err(|error| {
+            Error::failed(format!("cannot allocate a batch: {error}; lower batch_size or batches_in_flight"))
+        })?;
+        let placement = Placement { memory: memory.anchor(), report, descriptors, bytes };
+        Ok(Self {
+            id,
+            memory,
+            placement,
+            capacity,
+            len: 0,
+            bytes_used: 0,
+            wire_bytes: 0,
+            origin: Origin::default(),
+            events: Vec::new(),
+            filters: Arc::default(),
+            device_times: DeviceTimes::default(),
+            outputs: Outputs::default(),
+        })
+    }
+
+    /// Index in the pool.
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.placement.clone()
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The end of the last packet.
+    pub fn bytes_used(&self) -> usize {
+        self.bytes_used
+    }
+
+    /// The sum of the packets' wire lengths.
+    pub fn wire_bytes(&self) -> u64 {
+        self.wire_bytes
+    }
+
+    /// Forgets the packets and their origin, and leaves the bytes as they are.
+    pub fn clear(&mut self) {
+        (self.len, self.bytes_used, self.wire_bytes) = (0, 0, 0);
+        self.device_times = DeviceTimes::default();
+        self.events.clear();
+        self.outputs.clear();
+        let mut link_types = std::mem::take(&mut self.origin.link_types);
+        link_types.clear();
+        self.origin = Origin { link_types, ..Origin::default() };
+    }
+
+    /// The whole byte area, used or not.
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory.bytes()[..self.capacity.bytes]
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.memory.bytes_mut()[..self.capacity.bytes]
+    }
+
+    pub fn descriptors(&self) -> &[Descriptor] {
+        &bytemuck::cast_slice(&self.memory.bytes()[self.placement.descriptors.clone()])[..self.len]
+    }
+
+    /// The captured bytes of one of this batch's packets.
+    pub fn packet(&self, descriptor: &Descriptor) -> &[u8] {
+        &self.bytes()[descriptor.offset as usize..][..descriptor.cap_len as usize]
+    }
+
+    /// The source's own header before one of this batch's packets.
+    pub fn prefix(&self, descriptor: &Descriptor) -> &[u8] {
+        let end = descriptor.offset as usize;
+        &self.bytes()[end - usize::from(descriptor.prefix_len)..end]
+    }
+
+    /// Makes every packet this many nanoseconds later.
+    pub fn shift_time(&mut self, by: u64) {
+        let len = self.len;
+        self.filler().descriptors[..len]
+            .iter_mut()
+            .for_each(|packet| packet.timestamp = packet.timestamp.saturating_add(by));
+    }
+
+    /// Starts adding packets after those already there.
+    pub fn filler(&mut self) -> Filler<'_> {
+        let descriptors = self.placement.descriptors.clone();
+        let (bytes, rest) = self.memory.bytes_mut().split_at_mut(descriptors.start);
+        Filler {
+            batch_id: self.id,
+            bytes: &mut bytes[..self.capacity.bytes],
+            descriptors: bytemuck::cast_slice_mut(&mut rest[..descriptors.len()]),
+            len: &mut self.len,
+            bytes_used: &mut self.bytes_used,
+            wire_bytes: &mut self.wire_bytes,
+        }
+    }
+
+    /// Valid once the batch is judged.
+    pub fn tally(&self) -> &Tally {
+        bytemuck::from_bytes(&self.report()[..size_of::<Tally>()])
+    }
+
+    /// Valid once the batch is judged.
+    pub fn outcomes(&self) -> &[Outcome] {
+        &bytemuck::cast_slice(&self.report()[size_of::<Tally>()..])[..self.len]
+    }
+
+    /// Each output of the chain that judged it, as little-endian elements. There are none if no device did.
+    pub fn outputs(&self) -> impl Iterator<Item = (&OutputLabel, &[u8])> {
+        self.outputs.each(self.len)
+    }
+
+    /// The room for all outputs. It is allocated once, for a full batch.
+    pub fn make_outputs(&mut self, labels: &Arc<[OutputLabel]>) -> &mut [u8] {
+        &mut self.outputs.make(labels, self.capacity.packets)[..OutputLabel::total(labels, self.len)]
+    }
+
+    pub fn reset_tally(&mut self) {
+        *self.report_mut().0 = Tally::zeroed();
+    }
+
+    /// Judges the batch without a device: every packet is forwarded.
+    pub fn forward_all(&mut self) {
+        self.events.clear();
+        self.outputs.clear();
+        self.reset_tally();
+        self.report_mut().1.fill(Outcome { fate: Outcome::FORWARD, ..Outcome::default() });
+    }
+
+    fn report(&self) -> &[u8] {
+        &self.memory.bytes()[self.placement.report.clone()]
+    }
+
+    pub(super) fn report_mut(&mut self) -> (&mut Tally, &mut [Outcome]) {
+        let report = &mut self.memory.bytes_mut()[self.placement.report.clone()];
+        let (tally, outcomes) = report.split_at_mut(size_of::<Tally>());
+        (bytemuck::from_bytes_mut(tally), &mut bytemuck::cast_slice_mut(outcomes)[..self.len])
+    }
+}
+
+/// Adds packets to a batch, in rising order of offset.
+pub struct Filler<'a> {
+    pub batch_id: usize,
+    /// The whole byte area: sources read or copy into it, then describe what they put there.
+    pub bytes: &'a mut [u8],
+    descriptors: &'a mut [Descriptor],
+    len: &'a mut usize,
+    bytes_used: &'a mut usize,
+    wire_bytes: &'a mut u64,
+}
+
+impl Filler<'_> {
+    /// The end of the last packet.
+    pub fn bytes_used(&self) -> usize {
+        *self.bytes_used
+    }
+
+    /// How many packets the batch holds.
+    pub fn packets(&self) -> usize {
+        *self.len
+    }
+
+    /// How many more descriptors fit.
+    pub fn packets_free(&self) -> usize {
+        self.descriptors.len() - *self.len
+    }
+
+    /// Adds a packet that already lies in `bytes`. False where it does not fit.
+    #[inline]
+    #[must_use]
+    pub fn describe(&mut self, descriptor: Descriptor) -> bool {
+        let end = descriptor.offset as usize + descriptor.cap_len as usize;
+        // Kernels trust descriptors, so none may point past the buffer.
+        let Some(slot) = self.descriptors.get_mut(*self.len).filter(|_| end <= self.bytes.len()) else {
+            return false;
+        };
+        *slot = descriptor;
+        *self.len += 1;
+        *self.bytes_used = end;
+        *self.wire_bytes += u64::from(descriptor.wire_len);
+        true
+    }
+
+    /// Adds a packet of `cap_len` bytes behind `prefix`, after the last one, and returns the room for its bytes.
+    #[inline]
+    pub fn reserve(&mut self, prefix: &[u8], descriptor: Descriptor) -> Option<&mut [u8]> {
+        let (start, offset) = (*self.bytes_used, *self.bytes_used + prefix.len());
+        if !self.describe(Descriptor { offset: offset as u32, prefix_len: prefix.len() as u8, ..descriptor }) {
+            return None;
+        }
+        self.bytes[start..offset].copy_from_slice(prefix);
+        Some(&mut self.bytes[offset..*self.bytes_used])
+    }
+
+    /// Copies a packet in after the last one, setting the offset and `cap_len`. False where it does not fit.
+    #[cfg(test)]
+    #[must_use]
+    pub fn append(&mut self, packet: &[u8], descriptor: Descriptor) -> bool {
+        let offset = *self.bytes_used;
+        let Some(room) = self.bytes.get_mut(offset..offset + packet.len()) else {
+            return false;
+        };
+        room.copy_from_slice(packet);
+        self.describe(Descriptor { offset: offset as u32, cap_len: packet.len() as u32, prefix_len: 0, ..descriptor })
+    }
+}

@@ -1,0 +1,125 @@
+//! What passes between the engine and a device: programs, buffer ids, bytes and batches.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::batch::{Batch, Pool};
+use crate::config::{Transfer, Wait};
+use crate::error::Result;
+use crate::kernel::{BufferId, KernelLimits, LaunchPlan, Program};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeviceKind {
+    Gpu,
+    Cpu,
+    Other,
+}
+
+impl DeviceKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gpu => "gpu",
+            Self::Cpu => "cpu",
+            Self::Other => "other",
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct DeviceInfo {
+    pub index: usize,
+    pub name: String,
+    pub kind: DeviceKind,
+    pub platform: String,
+    pub driver: String,
+    pub compute_units: u32,
+    pub memory: u64,
+    pub largest_buffer: u64,
+    /// Whether its kernels can work on our memory in place.
+    pub shares_memory: bool,
+    /// Whether a launch runs to its end in the calling thread.
+    pub in_thread: bool,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}, {})", self.name, self.kind.name(), self.platform)
+    }
+}
+
+/// How a chain uses its device.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    pub batches_in_flight: usize,
+    pub work_group: usize,
+    pub transfer: Transfer,
+    /// Whether only headers are uploaded. Packing costs the host a copy.
+    pub pack_headers: bool,
+    pub wait: Wait,
+    /// Whether batches get their `device_times`.
+    pub is_timed: bool,
+}
+
+/// What the compiler made of a program.
+#[derive(Default)]
+pub struct Compiled {
+    /// Whether the source or the options are at fault.
+    pub is_refused: bool,
+    /// Empty for a program that is in use already.
+    pub log: String,
+    /// By launch.
+    pub limits: Vec<KernelLimits>,
+}
+
+/// A chain to put on a device.
+pub struct Load<'a> {
+    pub plan: &'a LaunchPlan<'a>,
+    /// In launch order, and compiled since the last load.
+    pub programs: &'a [Program],
+    /// The batches that it will be given.
+    pub pool: &'a Pool,
+    pub tuning: Tuning,
+    /// Chains with the same number share the buffers that have the same id, so only one may judge at a time.
+    pub pipeline: u64,
+}
+
+pub trait Device: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// `is_busy` says that packets are being judged, and must not be held up.
+    fn compile(&self, program: &Program, is_busy: bool) -> Result<Compiled>;
+
+    /// Runs a compiled program with no packets, and returns the first word of its report.
+    fn probe(&self, program: &Program) -> Result<u32>;
+
+    fn load(&self, load: Load) -> Result<Arc<dyn LoadedChain>>;
+
+    /// Its `cl_context` and `cl_device_id`, which the library promises to its callers. Nothing else uses them.
+    fn opencl_handles(&self) -> (*mut c_void, *mut c_void) {
+        Default::default()
+    }
+}
+
+/// A chain on a device. Its buffers can be reached while it judges, though only between batches is the order certain.
+pub trait LoadedChain: Send + Sync {
+    /// Starts judging a batch after those before it, first waiting for room if too many are in flight.
+    fn submit(&self, batch: Batch) -> Box<dyn Job>;
+
+    /// Waits for the kernels of every batch so far.
+    fn wait_for_kernels(&self) -> Result<()>;
+
+    fn read(&self, buffer: BufferId, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    fn write(&self, buffer: BufferId, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Zeroes from a multiple of 16 bytes to the buffer's end.
+    fn clear(&self, buffer: BufferId, bytes: Range<usize>) -> Result<()>;
+}
+
+/// A batch that a device is working on. Nothing else can reach the batch until the device is done.
+pub trait Job: Send {
+    /// Waits for the report, which is to be trusted only after [`super::check_report`]. After an error there is none.
+    fn wait(self: Box<Self>) -> (Batch, Result<()>);
+}

@@ -1,0 +1,145 @@
+//! A chain's kernels with their arguments set, launched over one batch after another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::api::{Buffer, Event, Kernel, Queue};
+use super::timing::Span;
+use crate::batch::OutputLabel;
+use crate::error::{Error, Result};
+use crate::kernel::{Argument, BatchSize, BufferId, Elements, Launch, LaunchPlan};
+
+pub type Buffers = HashMap<BufferId, Arc<Buffer>>;
+
+pub fn find(buffers: &Buffers, id: BufferId) -> Result<&Arc<Buffer>> {
+    buffers.get(&id).ok_or_else(|| Error::failed("a buffer is not on the device; please report this bug"))
+}
+
+/// A batch as the kernels see it.
+pub struct BatchOnDevice<'a> {
+    pub bytes: &'a Buffer,
+    pub descriptors: &'a Buffer,
+    pub report: &'a Buffer,
+    pub events: &'a Buffer,
+    /// Where its outputs wait for the host, if the chain has any.
+    pub outputs: Option<&'a Buffer>,
+    pub packets: usize,
+    pub bytes_used: usize,
+    pub port: u8,
+}
+
+/// The closures give what an argument of their kind stands for.
+pub fn set_argument<'a>(
+    kernel: &mut Kernel,
+    index: u32,
+    argument: &Argument,
+    buffer: impl FnOnce(&Argument) -> Result<&'a Buffer>,
+    number: impl FnOnce(&Argument) -> usize,
+) -> Result<()> {
+    use Argument::*;
+    match argument {
+        Bytes | Descriptors | Report | Events | Buffer(_) => kernel.set_buffer(index, buffer(argument)?),
+        PacketCount | Port | Lanes | Round => kernel.set_scalar(index, &(number(argument) as u32).to_le_bytes()),
+        Scalar(bytes) => kernel.set_scalar(index, bytes),
+        Local(bytes) => kernel.set_local(index, *bytes),
+    }
+}
+
+pub struct Kernels {
+    /// Each with the sides of its groups.
+    launches: Vec<(Launch, Kernel, Vec<usize>)>,
+    buffers: Buffers,
+    transients: Vec<(Elements, bool)>,
+    outputs: Vec<Elements>,
+    output_labels: Arc<[OutputLabel]>,
+    compute_units: usize,
+    /// Whether the arguments that never change have been set, as the first launch does.
+    is_set_up: bool,
+    /// The end of the previous batch's last launch. State and scratch rely on batches not overlapping.
+    previous: Option<Event>,
+}
+
+impl Kernels {
+    pub fn new(launches: Vec<(Launch, Kernel)>, plan: &LaunchPlan, buffers: Buffers, compute_units: usize) -> Self {
+        let with_group = |(launch, kernel): (Launch, Kernel)| {
+            let group = launch.group_within(kernel.largest_group);
+            (launch, kernel, group)
+        };
+        Self {
+            launches: launches.into_iter().map(with_group).collect(),
+            buffers,
+            transients: plan.transients.clone(),
+            outputs: plan.outputs.clone(),
+            output_labels: Arc::clone(&plan.output_labels),
+            compute_units,
+            is_set_up: false,
+            previous: None,
+        }
+    }
+
+    /// Queues every launch for a batch, behind those of the batch before.
+    pub fn launch(&mut self, queue: &Queue, batch: &BatchOnDevice) -> Result<Span> {
+        let size = BatchSize { packets: batch.packets, bytes: batch.bytes_used, compute_units: self.compute_units };
+        self.clear_transients(queue, batch.packets)?;
+        let buffer = |argument: &Argument| match argument {
+            Argument::Buffer(id) => find(&self.buffers, *id).map(Arc::as_ref),
+            Argument::Bytes => Ok(batch.bytes),
+            Argument::Descriptors => Ok(batch.descriptors),
+            Argument::Report => Ok(batch.report),
+            _ => Ok(batch.events),
+        };
+        let mut first = None;
+        for together in self.launches.chunk_by_mut(|(ours, ..), (next, ..)| ours.rounds.and(next.rounds).is_some()) {
+            for round in 0..together[0].0.rounds.map_or(1, |rounds| rounds.count(size)) {
+                let number = |argument: &Argument| match argument {
+                    Argument::PacketCount => batch.packets,
+                    Argument::Port => batch.port.into(),
+                    Argument::Lanes => size.lanes(),
+                    _ => round,
+                };
+                for (launch, kernel, group) in together.iter_mut() {
+                    for (index, argument) in
+                        (0..).zip(&launch.arguments).filter(|(_, ours)| !(self.is_set_up && ours.is_lasting()))
+                    {
+                        set_argument(kernel, index, argument, buffer, number)?;
+                    }
+                    let after = self.previous.take();
+                    self.previous = Some(queue.launch(kernel, launch.items(size, group), group, after.as_ref())?);
+                    first = first.or_else(|| self.previous.clone());
+                }
+            }
+        }
+        self.is_set_up = true;
+        batch.outputs.iter().try_for_each(|aside| self.set_outputs_aside(queue, batch.packets, aside))?;
+        let (first, last) = first.zip(self.previous.clone()).ok_or_else(|| Error::failed("the chain has no kernel"))?;
+        Ok(Span(first, last))
+    }
+
+    fn clear_transients(&mut self, queue: &Queue, packets: usize) -> Result<()> {
+        for (elements, is_per_packet) in &self.transients {
+            let bytes = elements.bytes(0..if *is_per_packet { packets } else { elements.count });
+            // With no packets this is a warm-up, and another chain may be using the buffer.
+            if packets > 0 && !bytes.is_empty() {
+                let buffer = find(&self.buffers, elements.buffer)?;
+                self.previous = Some(queue.start_clear(buffer, bytes.start, bytes.len(), self.previous.as_ref())?);
+            }
+        }
+        Ok(())
+    }
+
+    /// So that the next batch need not wait for them to reach the host.
+    fn set_outputs_aside(&mut self, queue: &Queue, packets: usize, aside: &Buffer) -> Result<()> {
+        for (elements, (_, part)) in self.outputs.iter().zip(OutputLabel::lay_out(&self.output_labels, packets)) {
+            if !part.is_empty() {
+                let buffer = find(&self.buffers, elements.buffer)?;
+                self.previous = Some(queue.start_copy(buffer, elements.bytes(0..0).start, aside, part)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for every launch so far.
+    pub fn wait(&self) -> Result<()> {
+        self.previous.as_ref().map_or(Ok(()), Event::wait)
+    }
+}

@@ -1,0 +1,97 @@
+//! The filters' buffers on their devices, for the host to read and write.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::device::LoadedChain;
+use crate::error::{Error, Result};
+use crate::filter::Slot;
+use crate::kernel::{BufferId, Elements, FilterBuffers};
+
+/// Nothing here waits for batches, so where order matters, use it only between them: see `Pipeline::with_buffers`.
+#[derive(Clone)]
+pub struct Buffers {
+    /// By device.
+    pub(super) chains: Vec<Arc<dyn LoadedChain>>,
+    pub(super) filters: Arc<[FilterBuffers]>,
+}
+
+impl Buffers {
+    /// Each rule's line in its list, for the filter with this index.
+    pub fn rule_lines(&self, filter: usize) -> &Arc<[u32]> {
+        &self.filters[filter].lines
+    }
+
+    /// Each rule's hit count, summed over the devices.
+    pub fn rule_hits(&self, filter: usize) -> Result<Vec<u64>> {
+        let Some(hits) = self.filters[filter].hits else { return Ok(Vec::new()) };
+        let (counts, mut sums) = (self.read_all(hits.buffer, hits.bytes(0..hits.count))?, vec![0u64; hits.count]);
+        for (rule, count) in (0..hits.count).cycle().zip(counts.as_chunks().0) {
+            sums[rule] = sums[rule].saturating_add(u64::from_le_bytes(*count));
+        }
+        Ok(sums)
+    }
+
+    /// Starts the hit counts of each list that has changed from those that the same lines have in `earlier`.
+    pub(super) fn carry_hits(&self, earlier: &Self) -> Result<()> {
+        for (filter, (ours, theirs)) in self.filters.iter().zip(earlier.filters.iter()).enumerate() {
+            let Some((hits, _)) = ours.hits.zip(theirs.hits).filter(|(new, old)| new.buffer != old.buffer) else {
+                continue;
+            };
+            let mut carried = vec![0u64; hits.count];
+            for (line, count) in theirs.lines.iter().zip(earlier.rule_hits(filter)?).filter(|(_, count)| *count > 0) {
+                ours.lines.binary_search(line).into_iter().for_each(|rule| carried[rule] += count);
+            }
+            self.chains[0].write(hits.buffer, hits.bytes(0..0).start, bytemuck::cast_slice(&carried))?;
+        }
+        Ok(())
+    }
+
+    /// A buffer's number of elements on each device, and the size of one.
+    pub fn shape(&self, slot: Slot) -> (usize, usize) {
+        self.elements(slot).map_or((0, 0), |elements| (elements.count, elements.size))
+    }
+
+    /// A buffer on one device after another.
+    pub fn read(&self, slot: Slot) -> Result<Vec<u8>> {
+        self.read_elements(slot, 0..self.shape(slot).0)
+    }
+
+    /// Some of a buffer's elements, on one device after another.
+    pub fn read_elements(&self, slot: Slot, elements: Range<usize>) -> Result<Vec<u8>> {
+        self.locate(slot, elements).and_then(|(buffer, bytes)| self.read_all(buffer, bytes))
+    }
+
+    /// Writes whole elements from the one with index `first` on, on every device.
+    pub fn write(&self, slot: Slot, first: usize, bytes: &[u8]) -> Result<()> {
+        let (len, size) = (bytes.len(), self.shape(slot).1.max(1));
+        if len % size != 0 {
+            return Err(Error::invalid(format!("{len} bytes are not whole elements; each takes {size}")));
+        }
+        let (buffer, part) = self.locate(slot, first..first.saturating_add(len / size))?;
+        self.chains.iter().try_for_each(|chain| chain.write(buffer, part.start, bytes))
+    }
+
+    /// Fills a buffer with zeroes, on every device.
+    pub fn clear(&self, slot: Slot) -> Result<()> {
+        let (buffer, part) = self.locate(slot, 0..self.shape(slot).0)?;
+        self.chains.iter().try_for_each(|chain| chain.clear(buffer, part.clone()))
+    }
+
+    fn read_all(&self, buffer: BufferId, bytes: Range<usize>) -> Result<Vec<u8>> {
+        let mut all = vec![0; bytes.len() * self.chains.len()];
+        let mut parts = self.chains.iter().zip(all.chunks_mut(bytes.len().max(1)));
+        parts.try_for_each(|(chain, part)| chain.read(buffer, bytes.start, part)).map(|()| all)
+    }
+
+    fn locate(&self, slot: Slot, wanted: Range<usize>) -> Result<(BufferId, Range<usize>)> {
+        let found = self.elements(slot).filter(|all| wanted.start <= wanted.end && wanted.end <= all.count);
+        found.map(|all| (all.buffer, all.bytes(wanted))).ok_or_else(|| {
+            Error::invalid(format!("this ends past the buffer; stay within its {} elements", self.shape(slot).0))
+        })
+    }
+
+    fn elements(&self, slot: Slot) -> Option<Elements> {
+        self.filters[slot.filter].parameters[slot.parameter]
+    }
+}

@@ -1,0 +1,95 @@
+//! What becomes of a batch after the device: its verdicts are acted on, or else `on_failure`.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::counters::PortCounters;
+use super::output::Output;
+use super::stages::Stages;
+use super::submitted::{Returned, Submitted};
+use crate::batch::Batch;
+use crate::config::Fallback;
+use crate::error::Error;
+use crate::port::{Lender, Loss, Losses, Stop};
+use crate::process::lock;
+
+/// What the threads of one run share.
+pub struct Run {
+    pub stages: Arc<Stages>,
+    pub stop: Stop,
+    /// By source.
+    pub lenders: Vec<Option<Mutex<Box<dyn Lender>>>>,
+    pub failure: OnceLock<Error>,
+    /// Once set, nothing more is delivered, for the reason given.
+    pub broken: OnceLock<Loss>,
+    /// Batches sent to the processor's thread and not yet judged.
+    pub at_device: AtomicUsize,
+}
+
+impl Run {
+    /// Stops the sources. Batches on their way are still delivered.
+    pub fn fail(&self, error: Error) {
+        let _ = self.failure.set(error);
+        self.stop.request();
+    }
+
+    pub fn break_down(&self, cause: Loss, error: Error) {
+        let _ = self.broken.set(cause);
+        self.fail(error);
+    }
+
+    /// Waits for the verdicts. `None` if that took so long that the packets have been rescued.
+    pub fn wait(&self, submitted: Submitted) -> Option<Returned> {
+        let watchdog = self.stages.watchdog.as_ref();
+        let mut returned = submitted.wait(|batch| watchdog.is_none_or(|watchdog| watchdog.leave(batch)))?;
+        match (returned.failure.take(), watchdog) {
+            (Some(error), None) => self.break_down(Loss::DeviceFailed, error),
+            (Some(error), Some(watchdog)) => watchdog.report_fault(&error),
+            (None, _) => {}
+        }
+        Some(returned)
+    }
+
+    /// Sends a batch's packets on, counts them, and lets its source have them back.
+    pub fn deliver(&self, Returned { batch, is_judged, .. }: &mut Returned, output: &mut Output, flush: bool) {
+        if batch.is_empty() {
+            return;
+        }
+        let watchdog = self.stages.watchdog.as_ref();
+        let passes = *is_judged || watchdog.is_some_and(|watchdog| watchdog.on_failure == Fallback::Forward);
+        let lost = self.broken.get().copied().or((!passes).then_some(Loss::DeviceFailed));
+        if let Some(cause) = lost {
+            self.count_lost(batch.origin.port, Losses::of(cause, batch.len() as u64), batch.wire_bytes());
+        } else {
+            if !*is_judged {
+                batch.forward_all();
+                lock(&self.stages.counters).port(batch.origin.port).unjudged += batch.len() as u64;
+            }
+            let delivered = output.deliver(batch, &self.stages.counters);
+            if let Err(error) = delivered.and_then(|()| if flush { output.flush() } else { Ok(()) }) {
+                self.break_down(Loss::DiskFailed, error);
+            }
+        }
+        self.give_back(batch, lost.is_none());
+        if watchdog.is_some() && *is_judged {
+            lock(&self.stages.counters).measures.add(batch);
+        }
+    }
+
+    fn give_back(&self, batch: &Batch, is_delivered: bool) {
+        let Some(lender) = &self.lenders[batch.origin.source] else { return };
+        let lost = lock(lender).take_back(batch, is_delivered);
+        // After a breakdown, the whole batch may be counted as lost already.
+        if lost.total() > 0 && self.broken.get().is_none() {
+            let mut counters = lock(&self.stages.counters);
+            let port = counters.port(batch.origin.port);
+            port.forwarded -= lost.total();
+            port.lost += lost;
+        }
+    }
+
+    pub fn count_lost(&self, port: u8, lost: Losses, bytes: u64) {
+        let counted = PortCounters { received: lost.total(), bytes, lost, ..Default::default() };
+        *lock(&self.stages.counters).port(port) += counted;
+    }
+}

@@ -1,0 +1,41 @@
+//! The one way from a config to a running pipeline: see [`Engine::start`].
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `plan`, `sizing`, `ports` | what to run, how large its batches are, and where packets come and go |
+//! | `compile`, `processor`, `submitted`, `buffers` | a chain on its devices |
+//! | `stages`, `feed`, `threads`, `delivery`, `output` | a batch's way from a source to the sinks |
+//! | `watchdog` | a device that fails or hangs |
+//! | `counters`, `measures`, `summary`, `events` | what is reported |
+//! | `pipeline`, `start` | what callers hold |
+
+mod buffers;
+mod compile;
+mod counters;
+mod delivery;
+pub mod events;
+mod feed;
+mod measures;
+mod output;
+mod pipeline;
+mod plan;
+pub mod ports;
+mod processor;
+mod sizing;
+mod stages;
+mod start;
+mod submitted;
+pub mod summary;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod watchdog;
+
+pub use buffers::Buffers;
+pub use measures::{Histogram, Measures};
+pub use output::{Output, Tap};
+pub use pipeline::Pipeline;
+pub use plan::{NO_PORT, Plan, Ports, Purpose, ingress};
+pub use sizing::Sizing;
+pub use start::Engine;
+pub use watchdog::{Health, LOOKS_PER_DEADLINE, Watchdog};

@@ -1,0 +1,100 @@
+//! What an engine is asked to run.
+
+use crate::batch::Capacity;
+use crate::config::{Config, find_ingress};
+use crate::error::{Place, Result};
+use crate::filter::{Bindings, BoundValue, Chain, Slot};
+use crate::port::file::Inputs;
+
+/// The ingress port of packets that come from no port of the config.
+pub const NO_PORT: u8 = u8::MAX;
+
+/// A config, with its filters read.
+#[derive(Clone)]
+pub struct Plan {
+    pub config: Config,
+    pub chain: Chain,
+    /// Without them, the engine reads the arguments and lists.
+    pub bindings: Option<Bindings>,
+    /// Whether batches get their `device_times`, which costs speed.
+    pub is_timed: bool,
+}
+
+impl Plan {
+    pub fn new(config: Config) -> Result<Self> {
+        Chain::load(&config).map(|chain| Self::with_chain(config, chain))
+    }
+
+    pub fn with_chain(config: Config, chain: Chain) -> Self {
+        Self { config, chain, bindings: None, is_timed: false }
+    }
+
+    /// With the events and the times that the daemon reports.
+    pub fn for_daemon(mut config: Config) -> Result<Self> {
+        config.choose_events(config.filters.iter().any(|filter| filter.action.event), true);
+        Ok(Self { is_timed: config.control.metrics.is_some(), ..Self::new(config)? })
+    }
+
+    /// The first parameter that is bound to this value.
+    pub fn slot_of(&self, value: &BoundValue) -> Option<Slot> {
+        let bindings = self.bindings.as_ref()?;
+        self.chain.parameters().map(|found| found.slot).find(|slot| bindings.at(*slot) == value)
+    }
+
+    /// Has the device report every filter's matches, with their rules.
+    pub fn with_all_matches(mut config: Config) -> Result<Self> {
+        config.filters.iter_mut().for_each(|filter| filter.action.event = true);
+        config.choose_events(true, false);
+        Self::new(config)
+    }
+}
+
+/// What a pipeline is for. Only a live one outlasts a failure of its device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Small batches and a short round trip. Unless it `waits_for_device`, packets get `on_failure` until
+    /// `Engine::replace`.
+    Live { waits_for_device: bool },
+    /// Sized as a live one, for packets that are only copies.
+    Listen,
+    /// The highest rate.
+    Replay,
+    /// A packet at a time, on the first device alone, so that a buffer has one set of contents.
+    Inspect,
+    /// No packets. Its batches are as large as any other purpose's, so it refuses whatever they would.
+    Check,
+}
+
+impl Purpose {
+    pub fn has_live_packets(self) -> bool {
+        matches!(self, Self::Live { .. } | Self::Listen)
+    }
+}
+
+/// What is known of a pipeline's ports before they open. The default is one source, of Ethernet frames.
+#[derive(Debug, Clone, Default)]
+pub struct Ports {
+    /// Expressions are compiled for others as they come.
+    pub link_types: Vec<u16>,
+    pub capture_threads: usize,
+    /// The size of the input, if several threads can read it.
+    pub file_bytes: Option<u64>,
+    /// For a source that lays its packets out itself.
+    pub capacity: Option<Capacity>,
+}
+
+impl From<&Inputs> for Ports {
+    fn from(inputs: &Inputs) -> Self {
+        let file_bytes = inputs.total_bytes().filter(|_| inputs.any_plain_file());
+        Self { link_types: inputs.link_types(), file_bytes, ..Self::default() }
+    }
+}
+
+/// The port that packets from a file count as coming in by, given `--as-port`.
+pub fn ingress(config: &Config, as_port: Option<&str>) -> Result<u8> {
+    if let Some(name) = as_port {
+        return find_ingress(&config.ports, name).map_err(|why| Place::flag("--as-port").invalid(why));
+    }
+    let remedy = "this filter has `on`; say where the packets came in with --as-port NAME";
+    config.filters.iter().find(|filter| filter.on.is_some()).map_or(Ok(NO_PORT), |ours| Err(ours.place.invalid(remedy)))
+}

@@ -1,0 +1,11 @@
+//! A config's ports: checked against each other and the chain, and then opened.
+
+mod capture_threads;
+mod files;
+mod live;
+mod reload;
+mod routes;
+
+pub use files::{Claims, file_ports, labels};
+pub use live::{LivePorts, expected_ports};
+pub use routes::describe_routes;

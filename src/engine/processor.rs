@@ -1,0 +1,134 @@
+//! The processor stage: a chain on one device, or on several that divide the work.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use super::buffers::Buffers;
+use super::compile::Compiler;
+use super::plan::Plan;
+use super::sizing::Sizing;
+use super::submitted::{Original, ReportReader, Submitted};
+use crate::batch::{Batch, FilterLabel, Pool};
+use crate::device::{Device, Load, PLAIN_HEADERS, Tuning};
+use crate::error::Result;
+use crate::expression::Expressions;
+use crate::filter::{Bindings, Division};
+use crate::kernel::{LaunchPlan, Share, Target};
+
+/// What a processor is built for.
+#[derive(Clone)]
+pub struct Setting {
+    pub devices: Vec<Arc<dyn Device>>,
+    pub sizing: Sizing,
+    pub pool: Pool,
+    /// Whether a batch that the device fails to judge may still be sent on, and so must stay as it came.
+    pub keeps_originals: bool,
+    /// By device: packets, over all of the pipeline's chains.
+    pub judged: Arc<[AtomicU64]>,
+}
+
+pub struct Processor {
+    setting: Setting,
+    plan: Arc<Plan>,
+    bindings: Bindings,
+    expressions: Expressions,
+    divides_flows: bool,
+    /// By device, for one that judges copies of the batches.
+    copies: Vec<Option<Pool>>,
+    pub buffers: Buffers,
+    labels: Arc<[FilterLabel]>,
+    reports: Arc<ReportReader>,
+    /// Where whole batches are dealt out, the device whose turn it is.
+    turn: usize,
+}
+
+impl Processor {
+    /// It shares the buffers of equal values with other processors on the same pool, so only one may judge at a time.
+    pub fn new(setting: Setting, plan: Arc<Plan>, bindings: Bindings, is_busy: bool) -> Result<Self> {
+        let (chain, expressions) = (&plan.chain, plan.chain.compile_expressions()?);
+        let divides_flows = setting.devices.len() > 1 && chain.division()? == Division::Flows;
+        let copies = setting.sizing.tunings.iter().enumerate().map(|(index, tuning)| {
+            let judges_copies = (divides_flows && index > 0) || (setting.keeps_originals && chain.writes_packets());
+            // One more than the device holds is being copied, and one more merged.
+            judges_copies.then(|| Pool::new(tuning.batches_in_flight + 2, setting.pool.capacity())).transpose()
+        });
+        let reports = ReportReader {
+            egress_ports: chain.egress_ports,
+            writes_packets: chain.writes_packets(),
+            expressions: expressions.labels().map(|label| (label, AtomicBool::new(false))).collect(),
+            judged: Arc::clone(&setting.judged),
+        };
+        let (copies, reports) = (copies.collect::<Result<_>>()?, Arc::new(reports));
+        let (buffers, labels) = (Buffers { chains: Vec::new(), filters: Arc::default() }, Arc::default());
+        let mut processor =
+            Self { setting, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
+        processor.load(is_busy).map(|()| processor)
+    }
+
+    /// Compiles the chain, and puts it on every device.
+    fn load(&mut self, is_busy: bool) -> Result<()> {
+        let (Setting { devices, sizing, pool, .. }, chain) = (&self.setting, &self.plan.chain);
+        let only_headers = chain.reads_only_headers() && self.expressions.stay_within(PLAIN_HEADERS);
+        let (translation, mut chains, mut filters) = (self.expressions.translate(), Vec::new(), Vec::new());
+        for (index, (device, tuning)) in devices.iter().zip(&sizing.tunings).enumerate() {
+            let share = if self.divides_flows { Share { index, count: devices.len() } } else { Share::ALL };
+            let (capacity, largest_buffer) = (pool.capacity(), device.info().largest_buffer);
+            let target = Target { work_group: tuning.work_group, share, capacity, largest_buffer };
+            let plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
+            chains.push(device.load(Load {
+                plan: &plan,
+                programs: &Compiler { device: &**device, is_busy }.compile(chain, &plan)?,
+                pool: self.copies[index].as_ref().unwrap_or(pool),
+                tuning: Tuning { pack_headers: tuning.pack_headers && only_headers, ..*tuning },
+                pipeline: pool.id(),
+            })?);
+            filters = plan.filters;
+        }
+        let labels = chain.links.iter().zip(&filters).map(|(link, buffers)| FilterLabel {
+            name: link.name.clone(),
+            lines: Arc::clone(&buffers.lines),
+            is_logged: link.settings.action.event,
+        });
+        self.labels = labels.collect();
+        self.buffers = Buffers { chains, filters: filters.into() };
+        Ok(())
+    }
+
+    /// Starts judging a batch, first waiting for room if too many are in flight.
+    pub fn submit(&mut self, mut batch: Batch) -> Submitted {
+        batch.filters = Arc::clone(&self.labels);
+        if let Err(error) = self.prepare_for(&batch.origin.link_types) {
+            return Submitted::unjudged(batch, Some(error));
+        }
+        let chains = &self.buffers.chains;
+        let devices = if self.divides_flows { 0..chains.len() } else { self.turn..self.turn + 1 };
+        self.turn = devices.end % chains.len();
+        let mut copies = Vec::new();
+        for (device, pool) in devices.clone().filter_map(|device| Some((device, self.copies[device].as_ref()?))) {
+            // Every copy comes back once it is merged.
+            let Some(mut copy) = pool.take(Duration::MAX) else { continue };
+            copy.copy_from(&batch);
+            copies.push((chains[device].submit(copy), pool.clone(), device));
+        }
+        let original = match self.copies[devices.start] {
+            Some(_) => Original::Kept(batch),
+            None => Original::AtDevice(chains[devices.start].submit(batch)),
+        };
+        Submitted { original, device: devices.start, copies, reader: Ok(Arc::clone(&self.reports)) }
+    }
+
+    /// Compiles again if the expressions lack one of these link types. Arguments and state stay as they are.
+    fn prepare_for(&mut self, link_types: &[u16]) -> Result<()> {
+        if !self.expressions.extend_to(link_types)? {
+            return Ok(());
+        }
+        self.wait_for_kernels()?;
+        self.load(false).map_err(|error| error.within("with expressions for a new link type"))
+    }
+
+    /// Waits for those of every batch so far.
+    pub fn wait_for_kernels(&self) -> Result<()> {
+        self.buffers.chains.iter().try_for_each(|chain| chain.wait_for_kernels())
+    }
+}

@@ -1,0 +1,94 @@
+//! How large batches are and how many threads fill them, for the devices and a purpose.
+
+use super::plan::{Plan, Ports, Purpose};
+use crate::batch::Capacity;
+use crate::device::{DeviceInfo, DeviceKind, Tuning};
+use crate::filter::Chain;
+use crate::port::file::{MAX_RECORD, batches_held};
+use crate::port::live::MAX_FRAME;
+
+/// A capture record of a minimal Ethernet frame is larger, so descriptors seldom run out first.
+const BYTES_PER_DESCRIPTOR: usize = 48;
+/// Less input than this does not pay for another reader and its batches.
+const BYTES_PER_READER: u64 = 32 << 20;
+/// Memory bandwidth runs out before this many are busy.
+const MOST_READERS: usize = 12;
+
+const LIVE_BATCH_SIZE: usize = 1 << 20;
+/// Stream and regex kernels wait for their slowest packet, however few there are, so a GPU needs more at a time.
+const LONG_BATCH_SIZE: usize = 16 << 20;
+/// Enough for a GPU to overlap its uploads, kernels and downloads.
+const GPU_BATCHES_IN_FLIGHT: usize = 4;
+
+// Any one packet must fit an empty batch.
+const _: () = assert!(MAX_FRAME <= MAX_RECORD);
+
+#[derive(Debug, Clone)]
+pub struct Sizing {
+    pub batch_size: usize,
+    pub capacity: Capacity,
+    /// By device.
+    pub tunings: Vec<Tuning>,
+    /// On all devices together.
+    pub batches_in_flight: usize,
+    /// In the pool.
+    pub batches: usize,
+    /// Threads that read a large capture.
+    pub readers: usize,
+    /// Whether each capture thread drives all three stages.
+    pub in_thread: bool,
+}
+
+impl Sizing {
+    /// With no devices it suits any, for live ports that open first.
+    pub fn new(devices: &[&DeviceInfo], plan: &Plan, purpose: Purpose, ports: &Ports) -> Self {
+        let (settings, is_live) = (&plan.config.processor, purpose.has_live_packets());
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let batch_size = settings.batch_size.unwrap_or_else(|| match purpose {
+            _ if is_live => LIVE_BATCH_SIZE,
+            _ => replay_batch_size(devices, &plan.chain, cores).max(LIVE_BATCH_SIZE),
+        });
+        let least_packets = if is_live || purpose == Purpose::Check { 1024 } else { 1 };
+        let packets = (batch_size / BYTES_PER_DESCRIPTOR).max(least_packets);
+        let bytes_per_reader = BYTES_PER_READER.min(16 * batch_size as u64);
+        let readers =
+            ports.file_bytes.unwrap_or(0).div_ceil(bytes_per_reader).clamp(1, cores.min(MOST_READERS) as u64) as usize;
+        let in_flight = |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { 2 } else { GPU_BATCHES_IN_FLIGHT });
+        let tuning = |device: &&DeviceInfo| Tuning {
+            batches_in_flight: in_flight(device.kind == DeviceKind::Cpu),
+            work_group: settings.work_group.unwrap_or(if device.kind == DeviceKind::Cpu { 1 } else { 128 }),
+            transfer: settings.transfer,
+            pack_headers: is_live,
+            wait: settings.wait,
+            is_timed: plan.is_timed,
+        };
+        let tunings: Vec<Tuning> = devices.iter().map(tuning).collect();
+        let batches_in_flight = match devices {
+            [] => in_flight(false) * settings.devices.len().max(1),
+            _ => tunings.iter().map(|tuning| tuning.batches_in_flight).sum(),
+        };
+        Self {
+            batch_size,
+            capacity: ports.capacity.unwrap_or(Capacity { bytes: batch_size + MAX_RECORD, packets }),
+            tunings,
+            batches_in_flight,
+            // One more is being delivered, and one more lets a source carry on meanwhile.
+            batches: ports.capture_threads.max(batches_held(readers)) + batches_in_flight + 2,
+            readers,
+            in_thread: !devices.is_empty() && devices.iter().all(|device| device.in_thread),
+        }
+    }
+}
+
+fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> usize {
+    let has_serial_work = chain.has_streams() || chain.links.iter().any(|link| link.definition.scans.len() > 1);
+    if has_serial_work && devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
+        LONG_BATCH_SIZE
+    } else if devices.iter().all(|device| device.kind == DeviceKind::Cpu) {
+        // Enough to share among the cores, and small enough to be still in cache when it is judged.
+        (cores << 20).min(8 << 20)
+    } else {
+        // Larger ones push the pool out of the cache; smaller ones cannot hide the cost of a launch.
+        3 << 20
+    }
+}

@@ -1,0 +1,130 @@
+//! The buffers that a chain needs on a device: inputs, tables, state and hit counts.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::target::Target;
+use crate::error::Result;
+use crate::filter::{Binding, Bound, Link};
+
+/// Bytes before a buffer's first element, enough for any alignment. The last eight are what `LEN` reads.
+pub const PREAMBLE: usize = 128;
+
+/// A chain takes over each buffer that the chain before it has under the same id, unless that is `Private`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BufferId {
+    /// With the id of the value that it holds.
+    Value(u64),
+    /// A 64-bit count for each entry of the table with this id.
+    Hits(u64),
+    FlowTable {
+        index: usize,
+        size: usize,
+    },
+    Private(usize),
+}
+
+/// A buffer as it starts: zeroes, but for `contents`.
+pub struct Buffer<'a> {
+    pub id: BufferId,
+    pub size: usize,
+    /// Each with its offset.
+    pub contents: Vec<(usize, Cow<'a, [u8]>)>,
+}
+
+/// The elements of a buffer that has a preamble.
+#[derive(Debug, Clone, Copy)]
+pub struct Elements {
+    pub buffer: BufferId,
+    pub count: usize,
+    /// Of one.
+    pub size: usize,
+}
+
+impl Elements {
+    /// Where some of them lie in the buffer.
+    pub fn bytes(&self, elements: Range<usize>) -> Range<usize> {
+        PREAMBLE + elements.start * self.size..PREAMBLE + elements.end * self.size
+    }
+}
+
+/// One filter's buffers.
+#[derive(Clone, Default)]
+pub struct FilterBuffers {
+    /// By parameter.
+    pub parameters: Vec<Option<Elements>>,
+    /// For the table that it declares `RULES`.
+    pub hits: Option<Elements>,
+    /// Each of those rules' line in its list.
+    pub lines: Arc<[u32]>,
+}
+
+/// A chain's buffers so far, each once.
+pub struct BufferList<'a> {
+    pub target: Target,
+    pub buffers: Vec<Buffer<'a>>,
+}
+
+impl<'a> BufferList<'a> {
+    pub fn add_filter(&mut self, link: &Link, binding: &'a Binding) -> Result<FilterBuffers> {
+        let (mut ours, packets) = (FilterBuffers::default(), self.target.capacity.packets as u64);
+        for (index, (value, parameter)) in binding.values.iter().zip(&link.definition.parameters).enumerate() {
+            let mut add =
+                |id, initial: &'a [u8], count, size| self.add(id, link, &parameter.name, initial.into(), count, size);
+            let id = BufferId::Value(value.id);
+            ours.parameters.push(match &**value {
+                Bound::Scalar(_) | Bound::Local { .. } => None,
+                Bound::Buffer { initial, elements, element_size } => Some(add(id, initial, *elements, *element_size)?),
+                Bound::Scratch { element_size } => Some(add(id, &[], packets, *element_size)?),
+                Bound::Table(bound) => {
+                    let (image, lines) = (&bound.table.image, bound.table.lines.as_slice());
+                    if link.definition.rules == Some(index) {
+                        ours.hits = Some(add(BufferId::Hits(value.id), &[], lines.len() as u64, size_of::<u64>())?);
+                        ours.lines = lines.into();
+                    }
+                    Some(add(id, image, image.len() as u64, 1)?)
+                }
+            });
+        }
+        Ok(ours)
+    }
+
+    /// Adds a buffer with a preamble. `link` and `name` get the blame if it is too large.
+    pub fn add(
+        &mut self,
+        id: BufferId,
+        link: &Link,
+        name: &str,
+        initial: Cow<'a, [u8]>,
+        count: u64,
+        size: usize,
+    ) -> Result<Elements> {
+        let largest = self.target.largest_buffer.saturating_sub(2 * PREAMBLE as u64);
+        if count.saturating_mul(size as u64) > largest || count > u32::MAX.into() {
+            let most = (largest / size.max(1) as u64).min(u32::MAX.into());
+            let complaint = format!("{name}: {count} elements are too many for this device; use at most {most}");
+            return Err(link.settings.place.invalid(complaint));
+        }
+        if self.buffers.iter().all(|other| other.id != id) {
+            let contents =
+                vec![(PREAMBLE - size_of::<u64>(), count.to_le_bytes().to_vec().into()), (PREAMBLE, initial)];
+            self.buffers.push(Buffer { id, size: PREAMBLE + count as usize * size, contents });
+        }
+        Ok(Elements { buffer: id, count: count as usize, size })
+    }
+
+    /// Adds a buffer with no preamble.
+    pub fn add_private(&mut self, size: usize, initial: &'a [u8]) -> BufferId {
+        let id = self.private_id();
+        self.buffers.push(Buffer { id, size, contents: vec![(0, initial.into())] });
+        id
+    }
+
+    /// For the next buffer.
+    pub fn private_id(&self) -> BufferId {
+        BufferId::Private(self.buffers.len())
+    }
+}

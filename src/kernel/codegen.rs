@@ -1,0 +1,165 @@
+//! Writes the kernels that call users' filters. `launch.h` has their building blocks.
+//!
+//! Only numbers and the filters' own text go into this source. That text starts with the config's defines.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use super::buffers::PREAMBLE;
+use super::caller::{Caller, LEND_PORTS, Start};
+use super::flows;
+use super::target::{Layout, Share, Target};
+use super::tasks::{FlowTask, LINES, Step, TILE, Task};
+use crate::batch::{Event, MAX_FILTERS};
+use crate::config::BalanceBy;
+use crate::expression::Translation;
+use crate::filter::{Chain, Definition, bundled};
+
+/// The name of the kernel for a program's step.
+pub fn kernel_name(step: usize) -> String {
+    format!("pks_step_{step}")
+}
+
+/// A kernel that stores the size of one of a filter's types.
+pub fn size_probe(definition: &Definition, spelling: &str) -> String {
+    let (header, source, name) = (bundled::header(), definition.text_without_kernel(), kernel_name(0));
+    let no_expressions = Translation::default().source(0..0);
+    format!(
+        "{header}{no_expressions}{source}\n\nkernel void {name}(global uint *pks_size) {{ *pks_size = sizeof({spelling}); }}\n"
+    )
+}
+
+/// The source for some neighbours in the chain.
+pub fn program(
+    chain: &Chain,
+    filters: Range<usize>,
+    steps: &[Step],
+    expressions: &Translation,
+    target: Target,
+) -> String {
+    let constants = [
+        ("MAX_FILTERS", MAX_FILTERS),
+        ("PREAMBLE", PREAMBLE),
+        ("NO_FILTER", Event::NO_FILTER.into()),
+        ("LINES", LINES),
+        ("TILE", TILE),
+        ("DEVICE", target.share.index),
+        ("DEVICES", target.share.count),
+        ("DIVIDES_HOSTS", chain.first_with(|uses| uses.fragments).is_some().into()),
+        ("BALANCES", chain.balance_by.is_some().into()),
+        ("BALANCE_BY_FLOW", (chain.balance_by == Some(BalanceBy::Flow)).into()),
+        ("TUNNELS", chain.tunnels.into()),
+        ("DRY_RUN", chain.dry_run.into()),
+        ("DEFAULT_DROP", chain.default_drop.into()),
+        ("EGRESS_PORTS", chain.egress_ports as usize),
+    ];
+    let mut text: String = constants.iter().map(|(name, value)| format!("#define PKS_{name} {value}u\n")).collect();
+    if target.layout() == Layout::Wide {
+        text += "#define PKS_WIDE\n";
+    }
+    text += &bundled::header();
+    text += concat!("#line 1 \"pktsieve/launch.h\"\n", include_str!("launch.h"));
+    if steps.iter().any(|step| step.uses_flows) {
+        text += &flows::headers(chain);
+    }
+    text += &expressions.source(chain.expressions_of(filters.clone()));
+    let links = &chain.links[filters.clone()];
+    for (index, link) in links.iter().enumerate() {
+        if let Some((raw, step)) =
+            link.definition.raw.as_ref().zip(steps.iter().position(|step| step.task == Task::Raw))
+        {
+            text += &Caller::new(chain, filters.start + index).with_kernel(raw, &kernel_name(step));
+        } else if !links[..index].iter().any(|earlier| earlier.definition.source.text == link.definition.source.text) {
+            text += &link.definition.source.text;
+        }
+        text += "\n\n";
+    }
+    // PoCL caches its log by the preprocessed source, and would repeat the old file and line of a warning that moved.
+    let mut hasher = DefaultHasher::new();
+    links.iter().for_each(|link| link.definition.source.text.hash(&mut hasher));
+    text += &format!("#line 1 \"pktsieve/generated\"\nenum {{ pks_text_{:x} }};\n", hasher.finish());
+    for (number, step) in steps.iter().enumerate().filter(|(_, step)| step.task != Task::Raw) {
+        text += &kernel(chain, step, number, target);
+    }
+    text
+}
+
+fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
+    let (layout, share) = (target.layout(), target.share);
+    let calls: Vec<Caller> = step.filters.clone().map(|index| Caller::new(chain, index)).collect();
+    let parameters: String = calls.iter().map(Caller::kernel_parameters).collect();
+    let (is_first, is_last) = (step.filters.start == 0, step.filters.end == chain.links.len());
+    // The warning about expressions that cannot see into tunnels needs the parser too.
+    let always_parses = (is_first && share != Share::ALL) || chain.tunnels;
+    let parses = (is_last && chain.balance_by.is_some()) || calls.iter().any(|call| call.link.needs_parser());
+    let opening = Start { is_first, always_parses };
+    let shared_start = if parses { opening.parsed() } else { opening.unparsed() };
+    let start = if step.uses_flows { opening.with_ports() } else { shared_start.clone() };
+    let each = "PKS_EACH_PACKET(pks_index)";
+    let body = match (step.task, calls.first()) {
+        (Task::Prepass(pass), Some(only)) => {
+            let call = only.call(&only.link.definition.prepasses[pass], "");
+            format!("{each} {{\n{start}if ({}) {call};\n}}\n", only.is_asked())
+        }
+        (Task::Scan(pass), Some(only)) => {
+            let call =
+                only.call(&only.link.definition.scans[pass], ", (uint)get_global_id(0) & (pks_share - 1), pks_share");
+            let index = "uint pks_index = (uint)get_global_id(0) / pks_share;\nif (pks_index >= pks_count) return;\n";
+            format!("{index}{start}if ({}) {call};\n", only.is_asked())
+        }
+        (Task::JoinLines, Some(only)) => {
+            let key: String = only.link.definition.order_key.iter().map(|key| only.call(key, "")).collect();
+            // Packets that the filter does not see still need their outcome written, by any line.
+            format!(
+                "{each} {{\n{start}pks_join_line(pks_order, pks_index, {} ? {key} : pks_index);\n}}\n",
+                only.is_asked()
+            )
+        }
+        (Task::Select, Some(only)) => {
+            format!(
+                "{each} {{\n{start}{}[pks_index] = (pks_ballot){{NEXT, {}}};\n}}\n",
+                only.ballots(),
+                only.is_asked()
+            )
+        }
+        (Task::LinkLines, _) => format!("{each}\npks_link_line(pks_order, pks_index, pks_count);\n"),
+        (Task::Flow(FlowTask::Judge), _) => judge(&calls, flows::EACH_IN_TURN, &shared_start, layout, is_last),
+        (Task::Flow(task), Some(only)) => flows::body(task, only, &opening, layout),
+        _ => {
+            let in_lines = step.task == Task::JudgeInOrder && layout == Layout::Wide;
+            let each = if in_lines { "PKS_EACH_PACKET_IN_LINE(pks_index)" } else { each };
+            judge(&calls, each, &shared_start, layout, is_last)
+        }
+    };
+    let (batch, open) = if step.uses_flows { (flows::BATCH_PARAMETERS, flows::OPEN) } else { ("PKS_BATCH", "") };
+    format!("kernel void {}({batch}{parameters})\n{{\n{open}{body}}}\n", kernel_name(number))
+}
+
+fn judge(calls: &[Caller], each: &str, start: &str, layout: Layout, is_last: bool) -> String {
+    let per_filter = |line: &dyn Fn(&Caller) -> String| calls.iter().map(line).collect::<String>();
+    let tallies = per_filter(&|call| format!("pks_filter_tally pks_tally_{} = {{0}};\n", call.index));
+    let filters = per_filter(&|call| judge_one(call, layout));
+    let publish =
+        per_filter(&|call| format!("pks_publish_filter(pks_report->filters + {0}, pks_tally_{0});\n", call.index));
+    let watched = || calls.iter().flat_map(|call| &call.expressions).map(|(_, number)| number);
+    let tags: String = watched().map(|number| format!("uint pks_tags_{number} = 0;\n")).collect();
+    let report =
+        |number| format!("pks_report_tags(pks_tags_{number}, {number}, pks_warned, pks_report, pks_events);\n");
+    let report_tags: String = watched().map(report).collect();
+    let settle = if is_last { "pks_settle(&pks_packet, &pks_fate, &pks_sums);\n" } else { "" };
+    format!(
+        "pks_totals pks_sums = {{0}};\n{tallies}{tags}\
+         {each} {{\n{start}{filters}{settle}PKS_OUTCOMES[pks_index] = pks_fate;\n}}\n\
+         {publish}{report_tags}pks_publish_totals(&pks_report->totals, pks_sums);\n"
+    )
+}
+
+fn judge_one(call: &Caller, layout: Layout) -> String {
+    let judge = if call.link.flows.has_flows() { call.judge_in_flow(layout) } else { call.judge_alone(layout) };
+    if !call.link.flows.fragments {
+        return judge;
+    }
+    format!(
+        "{{\nuchar pks_protocol = pks_packet.protocol;\n{LEND_PORTS}{judge}pks_return_ports(&pks_packet, pks_protocol);\n}}\n"
+    )
+}

@@ -1,0 +1,17 @@
+//! A chain to OpenCL source, buffers and launches. It calls no OpenCL, so all that it makes is plain data.
+
+mod buffers;
+pub mod build_log;
+mod caller;
+mod codegen;
+mod flows;
+mod launch;
+mod plan;
+mod schedule;
+mod target;
+mod tasks;
+
+pub use buffers::{BufferId, Elements, FilterBuffers};
+pub use launch::{Argument, BatchSize, Group, KernelLimits, Launch, Program};
+pub use plan::{LaunchPlan, size_probe};
+pub use target::{Share, Target};

@@ -1,0 +1,192 @@
+//! Everything that a device needs to judge with a chain.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::buffers::{Buffer, BufferId, BufferList, Elements, FilterBuffers};
+use super::codegen;
+use super::flows::FlowTables;
+use super::launch::{Argument, BatchSize, Group, Items, KernelLimits, Launch, MOST_ITEMS, Program, product};
+use super::schedule;
+use super::target::{Layout, Target};
+use super::tasks::{FlowTask, LINES, SPREAD, Step, TILE, Task};
+use crate::batch::OutputLabel;
+use crate::error::{Error, Result};
+use crate::expression::Translation;
+use crate::filter::{Amount, Bindings, Bound, Chain, ChainParameter, Definition, RawKernel, Role};
+use crate::text::quote;
+
+/// The size of a `pks_ballot` in `batch.h`.
+const BALLOT: usize = 16;
+
+/// A chain's buffers, and the source of its [`Program`]s.
+pub struct LaunchPlan<'a> {
+    pub buffers: Vec<Buffer<'a>>,
+    pub filters: Vec<FilterBuffers>,
+    /// Zeroed before each batch. Each comes with whether it has an element a packet.
+    pub transients: Vec<(Elements, bool)>,
+    /// Fetched after each batch, by label.
+    pub outputs: Vec<Elements>,
+    pub output_labels: Arc<[OutputLabel]>,
+    /// For one batch.
+    pub most_events: usize,
+    pub writes_packets: bool,
+    chain: &'a Chain,
+    bindings: &'a Bindings,
+    expressions: &'a Translation,
+    target: Target,
+    /// `PKS_BATCH` in `launch.h`.
+    common: [Argument; 10],
+    flows: Option<FlowTables>,
+    /// By filter, for raw kernels: which packets they see, and their verdicts.
+    ballots: Vec<Option<BufferId>>,
+}
+
+impl<'a> LaunchPlan<'a> {
+    pub fn new(chain: &'a Chain, bindings: &'a Bindings, expressions: &'a Translation, target: Target) -> Result<Self> {
+        let (mut list, packets) = (BufferList { target, buffers: Vec::new() }, target.capacity.packets);
+        let (mut filters, mut ballots) = (Vec::new(), Vec::new());
+        for (link, binding) in chain.links.iter().zip(&bindings.0) {
+            let add = |_| list.add(list.private_id(), link, "verdicts", Vec::new().into(), packets as u64, BALLOT);
+            ballots.push(link.definition.raw.as_ref().map(add).transpose()?.map(|ballots| ballots.buffer));
+            filters.push(list.add_filter(link, binding)?);
+        }
+        let flows = FlowTables::new(&mut list, chain, bindings)?;
+        let has_lines =
+            target.layout() == Layout::Wide && chain.links.iter().any(|link| link.definition.order_key.is_some());
+        let tiles = if has_lines { packets.div_ceil(TILE) } else { 0 };
+        let (watched, code) =
+            (chain.expressions_of(0..chain.links.len()).len(), bytemuck::cast_slice(&expressions.interpreted));
+        let order = Argument::Buffer(list.add_private(tiles * (LINES + 2 * TILE) * size_of::<u32>(), &[]));
+        let warned = Argument::Buffer(list.add_private(watched * size_of::<u32>(), &[]));
+        let code = Argument::Buffer(list.add_private(code.len(), code));
+
+        let (mut transients, mut outputs, mut labels) = (Vec::<(Elements, bool)>::new(), Vec::new(), Vec::new());
+        for ChainParameter { slot, link, parameter } in chain.parameters() {
+            let elements = filters[slot.filter].parameters[slot.parameter];
+            let Some(elements) = elements.filter(|_| link.definition.is_zeroed_by_host(parameter)) else { continue };
+            let is_per_packet = matches!(parameter.role, Role::Scratch(_));
+            if transients.iter().all(|(other, _)| other.buffer != elements.buffer) {
+                transients.push((elements, is_per_packet));
+            }
+            if parameter.is_output {
+                let whole = elements.size * if is_per_packet { 1 } else { elements.count };
+                let size = link.fetched_bytes(parameter, whole, elements.size)?;
+                labels.push(OutputLabel { filter: slot.filter, parameter: slot.parameter, size, is_per_packet });
+                outputs.push(elements);
+            }
+        }
+        use Argument::*;
+        Ok(Self {
+            buffers: list.buffers,
+            filters,
+            transients,
+            outputs,
+            output_labels: labels.into(),
+            most_events: packets * chain.events_per_packet() + watched,
+            writes_packets: chain.writes_packets(),
+            chain,
+            bindings,
+            expressions,
+            target,
+            common: [Bytes, Descriptors, Report, Events, order, warned, code, PacketCount, Port, Lanes],
+            flows,
+            ballots,
+        })
+    }
+
+    /// The runs of neighbours that can be one program each, unless the compiler finds that their names clash.
+    pub fn neighbours(&self) -> Vec<Range<usize>> {
+        schedule::programs(self.chain)
+    }
+
+    pub fn program(&self, filters: Range<usize>) -> Result<Program> {
+        let steps = schedule::steps(self.chain, filters.clone(), self.target.layout());
+        let options = self.chain.links.get(filters.start).map(|first| first.definition.options.clone());
+        Ok(Program {
+            source: codegen::program(self.chain, filters, &steps, self.expressions, self.target),
+            options: options.unwrap_or_default(),
+            launches: steps
+                .iter()
+                .enumerate()
+                .map(|(number, step)| self.launch(number, step))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Refuses a launch of this filter's raw kernel that the device cannot make.
+    pub fn check_raw(&self, filter: usize, launch: &Launch, limits: &KernelLimits) -> Result<()> {
+        let full =
+            BatchSize { packets: self.target.capacity.packets, bytes: self.target.capacity.bytes, compute_units: 1 };
+        let too_many = || {
+            (product(&launch.items(full, &launch.group_within(limits.largest_group))) > MOST_ITEMS).then(|| {
+                format!("a full batch takes over {MOST_ITEMS} work-items; lower its WORK_RANGE, or batch_size")
+            })
+        };
+        launch.misfit(limits).or_else(too_many).map_or(Ok(()), |why| Err(self.refusal(filter, &why)))
+    }
+
+    fn refusal(&self, filter: usize, why: &str) -> Error {
+        let link = &self.chain.links[filter];
+        link.settings.place.invalid(format!("the kernel {}: {why}", quote(&link.name)))
+    }
+
+    fn launch(&self, number: usize, step: &Step) -> Result<Launch> {
+        let (first, flows) = (step.filters.start, self.flows.as_ref().filter(|_| step.uses_flows));
+        let mut arguments = self.common.to_vec();
+        arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first)));
+        for filter in step.filters.clone() {
+            arguments.extend(self.bindings.0[filter].values.iter().map(|value| match &**value {
+                Bound::Scalar(bytes) => Argument::Scalar(bytes.clone()),
+                Bound::Local { bytes } => Argument::Local(*bytes),
+                _ => Argument::Buffer(BufferId::Value(value.id)),
+            }));
+            let hits = self.filters[filter].hits.map(|hits| hits.buffer);
+            arguments.extend(hits.into_iter().chain(self.ballots[filter]).map(Argument::Buffer));
+        }
+        let raw = self.chain.links.get(first).and_then(|link| link.definition.raw.as_ref());
+        let (items, group) = match raw.filter(|_| step.task == Task::Raw) {
+            Some(raw) => self.raw_shape(first, raw).map_err(|why| self.refusal(first, &why))?,
+            None => (items(step.task, self.target.layout()), Group::AtMost(self.target.work_group)),
+        };
+        let is_in_rounds = matches!(step.task, Task::Flow(task) if task.is_in_rounds());
+        let rounds = flows.filter(|_| is_in_rounds).map(|flows| flows.rounds(first));
+        Ok(Launch { kernel: codegen::kernel_name(number), arguments, group, items, rounds })
+    }
+
+    fn raw_shape(&self, filter: usize, raw: &RawKernel) -> std::result::Result<(Items, Group), String> {
+        let bind = |amount: &Amount| {
+            amount.bound(&self.chain.links[filter].definition.parameters, &self.bindings.0[filter].values)
+        };
+        let range: Vec<Amount> = raw.range.iter().map(bind).collect::<std::result::Result<_, _>>()?;
+        let mut group = vec![1; range.len()];
+        for (side, amount) in group.iter_mut().zip(&raw.group) {
+            *side = bind(amount)?.value(0, 0);
+        }
+        Ok((Items::Range(range), Group::Exactly(group)))
+    }
+}
+
+fn items(task: Task, layout: Layout) -> Items {
+    match (layout, task) {
+        (Layout::Runs, Task::JudgeInOrder) => Items::One,
+        (Layout::Runs, Task::Flow(task)) if task.walks_lines() => Items::One,
+        (Layout::Runs, _) => Items::Runs,
+        (Layout::Wide, Task::Scan(_)) => Items::PerLane,
+        (Layout::Wide, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate { is_ordered: true })) => Items::Lines,
+        (Layout::Wide, Task::Flow(task)) if task.walks_lines() => Items::PerPacket(SPREAD),
+        (Layout::Wide, Task::Flow(task)) if task.has_lanes() => Items::PerLane,
+        (Layout::Wide, _) => Items::PerPacket(1),
+    }
+}
+
+/// A program that reports the size of one of a filter's types.
+pub fn size_probe(definition: &Definition, spelling: &str) -> Program {
+    let (kernel, arguments) = (codegen::kernel_name(0), vec![Argument::Report]);
+    let launch = Launch { kernel, arguments, group: Group::AtMost(1), items: Items::One, rounds: None };
+    Program {
+        source: codegen::size_probe(definition, spelling),
+        options: definition.options.clone(),
+        launches: vec![launch],
+    }
+}

@@ -1,0 +1,46 @@
+//! What the process inherits, and what it hands on to copies of itself.
+#![allow(unsafe_code)]
+
+use std::process::Command;
+use std::sync::Mutex;
+
+use nix::sys::signal::Signal;
+
+use super::threads::lock;
+
+static OUR_VARIABLES: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+
+/// It does nothing once a second thread exists.
+pub fn set_variable_unless_given(name: &'static str, value: &str) {
+    if std::env::var_os(name).is_none() && status_field("Threads").is_some_and(|threads| threads == "1") {
+        // SAFETY: no other thread exists to read the environment.
+        unsafe { std::env::set_var(name, value) };
+        lock(&OUR_VARIABLES).push(name);
+    }
+}
+
+/// Whether it was set here, and not by the user.
+pub fn is_our_variable(name: &str) -> bool {
+    lock(&OUR_VARIABLES).contains(&name)
+}
+
+/// This program again, even if its file has been replaced. Our variables would look like the user's to it.
+pub fn own_command() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    lock(&OUR_VARIABLES).iter().for_each(|name| _ = command.env_remove(name));
+    command
+}
+
+/// For a child whose work may never end.
+pub fn end_with_parent() {
+    let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
+}
+
+/// The first word of a line of /proc/self/status.
+pub fn status_field(name: &str) -> Option<String> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next())
+        .map(str::to_owned)
+}

@@ -1,0 +1,13 @@
+//! The process itself: its main loop and signals, its threads, its children and its standard output.
+
+mod crash;
+mod environment;
+mod main_loop;
+mod stdout;
+mod threads;
+
+pub use crash::exit_at_once;
+pub use environment::{end_with_parent, is_our_variable, own_command, set_variable_unless_given, status_field};
+pub use main_loop::{Interrupt, MainLoop, Worker, run_task};
+pub use stdout::{create_output, with_stdout_diverted, with_stdout_on};
+pub use threads::{lock, start_thread};

@@ -1,0 +1,17 @@
+//! Threads and locks.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{Builder, JoinHandle};
+
+use crate::error::{Error, Result};
+
+pub fn start_thread<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    // Drivers' compilers need a deep stack.
+    let started = Builder::new().name(name.into()).stack_size(8 << 20).spawn(work);
+    started.map_err(|error| Error::failed(format!("cannot start the {name} thread: {error}")))
+}
+
+/// A panic elsewhere already ends the run, so a poisoned lock needs no second one.
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,153 @@
+//! Measures one chain on one device, in this process.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
+use serde::{Deserialize, Serialize};
+
+use super::figures::{Figures, Measure, Rate, Stages};
+use super::latency;
+use super::watcher::{Watcher, no_packets};
+use crate::batch::DeviceTimes;
+use crate::config::{Config, Selector};
+use crate::engine::{Engine, Pipeline, Plan, Purpose, Tap};
+use crate::error::{Error, Result};
+use crate::port::Stop;
+use crate::port::file::{CaptureSource, Inputs};
+use crate::process::status_field;
+
+/// A standard workload's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Files {
+    pub config: PathBuf,
+    pub capture: PathBuf,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    /// Without them, the command line names the chain and the captures.
+    pub files: Option<Files>,
+    pub device: String,
+    pub measures: Vec<Measure>,
+}
+
+impl Trial {
+    pub fn parse(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(text)
+    }
+
+    pub fn run(&self, mut config: Config, captures: &[PathBuf], port: u8, runs: u32, stop: &Stop) -> Result<Figures> {
+        let started = Instant::now();
+        config.processor.devices = self.device.split(',').map(Selector::from).collect();
+        let mut rig = Rig { plan: Plan::new(config)?, captures, port, engine: Engine::default(), stop };
+        let devices = rig.engine.devices(&rig.plan, Purpose::Replay)?;
+        let names: Vec<&str> = devices.iter().map(|device| device.info().name.as_str()).collect();
+
+        let wants = |measure| self.measures.contains(&measure);
+        let mut figures = Figures { device: names.join(" + "), ..Figures::default() };
+        if wants(Measure::Rate) || wants(Measure::Startup) {
+            let pipeline = rig.pipeline(false)?;
+            figures.startup_seconds = wants(Measure::Startup).then(|| started.elapsed().as_secs_f64());
+            let may_have_state = self.files.is_none();
+            figures.rate = wants(Measure::Rate).then(|| rig.rate(pipeline, runs, may_have_state)).transpose()?;
+        }
+        figures.stages = wants(Measure::Stages).then(|| rig.stages()).transpose()?;
+        figures.latency = wants(Measure::Latency)
+            .then(|| latency::measure(&mut rig.engine, rig.plan, captures, port, stop))
+            .transpose()?;
+        Ok(figures)
+    }
+}
+
+/// All that a replay needs.
+struct Rig<'a> {
+    plan: Plan,
+    captures: &'a [PathBuf],
+    port: u8,
+    engine: Engine,
+    stop: &'a Stop,
+}
+
+impl Rig<'_> {
+    fn source(&self, pipeline: &Pipeline) -> Result<CaptureSource> {
+        Ok(CaptureSource::new(Inputs::open(self.captures, false)?, self.port, pipeline.sizing().readers))
+    }
+
+    fn pipeline(&mut self, is_timed: bool) -> Result<Pipeline> {
+        let ports = (&Inputs::open(self.captures, false)?).into();
+        self.engine.start(Plan { is_timed, ..self.plan.clone() }, Purpose::Replay, ports)
+    }
+
+    fn replay(&self, pipeline: &Pipeline, watcher: Option<(Tap, &Watcher)>) -> Result<f64> {
+        let mut output = pipeline.output();
+        watcher.into_iter().for_each(|(tap, watcher)| output.tap(tap, Box::new(watcher.clone())));
+        let (elapsed, outcome) = pipeline.run(vec![Box::new(self.source(pipeline)?)], output, self.stop);
+        outcome.map(|()| elapsed.as_secs_f64())
+    }
+
+    /// A first run, which is not timed, fills the page cache and notes which packets are dropped.
+    fn rate(&mut self, mut pipeline: Pipeline, runs: u32, may_have_state: bool) -> Result<Rate> {
+        let watcher = Watcher::default();
+        self.replay(&pipeline, Some((Tap::Dropped, &watcher)))?;
+        let (selection, bytes) = (watcher.selection(), pipeline.counters().total().bytes);
+        if selection.received == 0 {
+            return Err(no_packets());
+        }
+        let mut peak_memory_bytes = peak_memory();
+        let mut times = Vec::new();
+        for _ in 0..runs {
+            if may_have_state {
+                drop(pipeline);
+                pipeline = self.pipeline(false)?;
+            }
+            let (dropped_before, cpu_before) = (pipeline.counters().total().dropped, cpu_seconds());
+            times.push((self.replay(&pipeline, None)?, cpu_seconds() - cpu_before));
+            let (first, dropped) = (selection.dropped, pipeline.counters().total().dropped - dropped_before);
+            if dropped != first {
+                let message = format!("one run dropped {first} packets, and another {dropped}");
+                if !may_have_state {
+                    return Err(Error::failed(message + "; please report this"));
+                }
+                log::warn!("{message}");
+            }
+        }
+        if !may_have_state {
+            peak_memory_bytes = peak_memory();
+        }
+        times.sort_by(|first, second| first.0.total_cmp(&second.0));
+        let (seconds, cpu_seconds) = times[times.len() / 2];
+        Ok(Rate {
+            selection,
+            bytes,
+            seconds,
+            bits_per_second: bytes as f64 * 8.0 / seconds,
+            packets_per_second: selection.received as f64 / seconds,
+            cpu_seconds,
+            run_seconds: times.iter().map(|(seconds, _)| *seconds).collect(),
+            peak_memory_bytes,
+        })
+    }
+
+    /// Asking the device for its times costs speed, so this is a run of its own.
+    fn stages(&mut self) -> Result<Stages> {
+        let (pipeline, watcher) = (self.pipeline(true)?, Watcher::default());
+        let seconds = self.replay(&pipeline, Some((Tap::Batches, &watcher)))?;
+        let (source, started) = (self.source(&pipeline)?, Instant::now());
+        source.visit(pipeline.pool().clone(), self.stop, |_| true)?;
+        let (read_seconds, DeviceTimes { queue, transfer, kernel }) =
+            (started.elapsed().as_secs_f64(), watcher.times());
+        let [queue_seconds, transfer_seconds, kernel_seconds] =
+            [queue, transfer, kernel].map(|time| time.as_secs_f64());
+        Ok(Stages { seconds, read_seconds, queue_seconds, transfer_seconds, kernel_seconds })
+    }
+}
+
+fn cpu_seconds() -> f64 {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| Duration::from(time).as_secs_f64())
+}
+
+/// getrusage would count the parent's peak too.
+fn peak_memory() -> Option<u64> {
+    Some(status_field("VmHWM")?.parse::<u64>().ok()? << 10)
+}

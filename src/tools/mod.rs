@@ -1,0 +1,14 @@
+//! What the commands do beside `run` and `replay`. Nothing here reads flags, or prints.
+
+pub mod bench;
+mod captures;
+pub mod doctor;
+pub mod dump;
+pub mod event_log;
+pub mod explain;
+pub mod extcap;
+mod inspector;
+mod story;
+pub mod test;
+pub mod top;
+pub mod tune;
