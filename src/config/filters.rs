@@ -134,18 +134,13 @@ impl Keys {
         let mut build = Build::default();
         build.entry.clone_from(&self.entry);
         for (name, value) in &self.defines {
-            build
-                .define(name.get_ref(), value)
-                .map_err(|why| document.place(name).invalid(format!("defines: {why}")))?;
+            let defined = build.define(name.get_ref(), value);
+            defined.map_err(|why| document.place(name).invalid(format!("defines: {why}")))?;
         }
-        if let Some(folders) = &self.include {
-            let added = folders.get_ref().0.iter().try_for_each(|name| build.add_include(document.folder().join(name)));
-            added.map_err(|why| document.place(folders).invalid(format!("include: {why}")))?;
-        }
-        if let Some(words) = &self.build_options {
-            let added = build.add_options(&words.get_ref().0.join(" "));
-            added.map_err(|why| document.place(words).invalid(format!("build_options: {why}")))?;
-        }
+        document.convert("include", &self.include, |Words(folders)| {
+            folders.iter().try_for_each(|name| build.add_include(document.folder().join(name)))
+        })?;
+        document.convert("build_options", &self.build_options, |Words(words)| build.add_options(&words.join(" ")))?;
         Ok(build)
     }
 }
@@ -183,10 +178,8 @@ pub fn resolve(document: &Document, tables: Vec<Keys>, ports: &[Port]) -> Result
             let unknown = || format!("no earlier filter sets the mark {}; {}", quote(name), suggest(name, &marks));
             marks.iter().position(|mark| mark == name).map(|bit| 1 << bit).ok_or_else(unknown)
         })?;
-        if let Some(words) = &keys.action {
-            filter.action = parse_action(&words.get_ref().0, ports, &mut marks)
-                .map_err(|complaint| document.place(words).invalid(format!("action: {complaint}")))?;
-        }
+        let action = document.convert("action", &keys.action, |Words(words)| parse_action(words, ports, &mut marks))?;
+        filter.action = action.unwrap_or(filter.action);
         let argument =
             |(name, value)| Argument { place: document.place(&name), name: Spanned::into_inner(name), value };
         filter.args = keys.args.into_iter().map(argument).collect();

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::fallback::{FALLBACKS, Fallback};
 use super::syntax::{Document, duration_value, parse_size, size_value};
-use super::{FALLBACKS, Fallback};
 use crate::error::Result;
 
 /// The longest match that can be followed across packets.

@@ -2,6 +2,7 @@
 
 mod build;
 mod control;
+mod fallback;
 mod filters;
 mod flows;
 mod ports;
@@ -15,26 +16,18 @@ use toml::Spanned;
 
 pub use build::Build;
 pub use control::Control;
+pub use fallback::Fallback;
 pub use filters::{Argument, Decision, Filter, FilterFile};
 pub use flows::{Flows, LONGEST_MATCH};
 pub use ports::{FileLimits, Mode, Port, PortKind, find_egress, find_ingress, with_members};
 pub use processor::{BATCH_SIZES, BATCHES_IN_FLIGHT, Processor, Selector, Transfer, WORK_GROUPS, Wait};
-pub use syntax::{Document, parse_duration, parse_size, parse_value};
+pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value};
 
 use crate::error::{Error, Result};
 use crate::text;
+use fallback::FALLBACKS;
 
 const MAX_CONFIG_BYTES: u64 = 64 << 20;
-
-/// What to do with a packet that no filter decides on, or that cannot be judged.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum Fallback {
-    #[default]
-    Forward,
-    Drop,
-}
-
-const FALLBACKS: [(&str, Fallback); 2] = [("forward", Fallback::Forward), ("drop", Fallback::Drop)];
 
 /// What keeps packets on one member of a group.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -62,24 +55,17 @@ pub struct Config {
     pub filters: Vec<Filter>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Keys {
     default: Option<Spanned<String>>,
-    #[serde(default)]
     dry_run: bool,
-    #[serde(default)]
     tunnels: bool,
     balance_by: Option<Spanned<String>>,
-    #[serde(default)]
     processor: processor::Keys,
-    #[serde(default)]
     control: control::Keys,
-    #[serde(default)]
     flows: flows::Keys,
-    #[serde(default)]
     ports: ports::Tables,
-    #[serde(default)]
     filters: Vec<filters::Keys>,
 }
 
@@ -117,9 +103,7 @@ impl Config {
         let forwards_to_file = self.ports.iter().filter_map(|port| port.to).any(|to| reaches_file(1 << to));
         for Filter { action, args, records_matches, .. } in &mut self.filters {
             let steered = if let Some(Decision::To(ports)) = action.decision { ports } else { 0 };
-            let words = args
-                .iter()
-                .flat_map(|arg| arg.value.as_array().map_or(std::slice::from_ref(&arg.value), Vec::as_slice));
+            let words = args.iter().flat_map(|arg| one_or_many(&arg.value));
             // An argument that names a port may be a `port_set`.
             let named = words.filter_map(|word| self.ports.iter().position(|port| word.as_str() == Some(&port.name)));
             let targets = named.fold(action.copies | steered, |set, port| set | 1 << port);

@@ -101,10 +101,8 @@ pub fn resolve(document: &Document, tables: Tables) -> Result<Vec<Port>> {
     for (name, keys) in &tables {
         let port = keys.resolve(document, name)?;
         if let Some(twin) = ports.iter().find(|other| other.kind.same_place(&port.kind)) {
-            let (first, second) = (quote(&twin.name), quote(&port.name));
-            return Err(port
-                .place
-                .invalid(format!("ports {first} and {second} are the same place; give each its own")));
+            let both = format!("{} and {}", quote(&twin.name), quote(&port.name));
+            return Err(port.place.invalid(format!("ports {both} are the same place; give each its own")));
         }
         ports.push(port);
     }
@@ -137,48 +135,43 @@ impl Keys {
         let queues = document.convert("nfqueue", &self.nfqueue, parse_queues)?;
         let limits = self.file_limits(document)?;
         let has_socket_keys = mode.is_some() || threads.is_some() || direction.is_some();
-        let (kind, (receives, sends)) = match (&self.interface, &self.file, queues) {
-            (.., None) if self.gso.is_some() => return Err(place.invalid("only an nfqueue port has `gso`; remove it")),
+        let chosen = match (&self.interface, &self.file, queues) {
+            (.., None) if self.gso.is_some() => Err("only an nfqueue port has `gso`; remove it"),
             (_, None, _) if limits != FileLimits::default() => {
-                return Err(
-                    place.invalid("only a file port rotates; remove `rotate_size`, `rotate_time` and `max_files`")
-                );
+                Err("only a file port rotates; remove `rotate_size`, `rotate_time` and `max_files`")
             }
             (None, None, None) if self.balance.is_some() && !has_socket_keys => {
-                (PortKind::Group { members: Vec::new() }, (false, true))
+                Ok((PortKind::Group { members: Vec::new() }, (false, true)))
             }
-            _ if self.balance.is_some() => {
-                return Err(place.invalid("a group has only `balance`; give its members the other keys"));
-            }
-            (Some(interface), ..) if interface.is_empty() => {
-                return Err(place.invalid("`interface` is empty; give a name from `ip link`"));
-            }
+            _ if self.balance.is_some() => Err("a group has only `balance`; give its members the other keys"),
+            (Some(interface), ..) if interface.is_empty() => Err("`interface` is empty; give a name from `ip link`"),
             (Some(interface), None, None) => {
                 let (mode, threads) = (mode.unwrap_or_default(), threads.unwrap_or(1));
-                (PortKind::Interface { name: interface.clone(), mode, threads }, direction.unwrap_or((true, true)))
+                Ok((PortKind::Interface { name: interface.clone(), mode, threads }, direction.unwrap_or((true, true))))
             }
             (None, None, Some(_)) if self.to.is_some() || direction.is_some() || mode.is_some() => {
-                return Err(place.invalid(
-                    "an nfqueue port gives its packets back to netfilter; remove `to`, `direction` and `mode`",
-                ));
+                Err("an nfqueue port gives its packets back to netfilter; remove `to`, `direction` and `mode`")
             }
             (None, None, Some(_)) if threads.is_some() => {
-                return Err(place.invalid(
-                    "each queue has one thread; remove `threads`, and give a range such as nfqueue = \"0-3\"",
-                ));
+                Err("each queue has one thread; remove `threads`, and give a range such as nfqueue = \"0-3\"")
             }
-            (None, None, Some(queues)) => (PortKind::Nfqueue { queues, gso: self.gso.unwrap_or(false) }, (true, false)),
+            (None, None, Some(queues)) => {
+                Ok((PortKind::Nfqueue { queues, gso: self.gso.unwrap_or(false) }, (true, false)))
+            }
             (None, Some(_), None)
                 if mode.is_some() || threads.is_some() || direction.is_some_and(|(receives, _)| receives) =>
             {
-                return Err(place.invalid("a file port is only written; remove `mode`, `threads` and `direction`"));
+                Err("a file port is only written; remove `mode`, `threads` and `direction`")
             }
             (None, Some(file), None) if !file.to_lowercase().ends_with(".pcapng") => {
-                return Err(place.invalid("a file port writes pcapng; end the file's name with .pcapng"));
+                Err("a file port writes pcapng; end the file's name with .pcapng")
             }
-            (None, Some(file), None) => (PortKind::File { path: document.folder().join(file), limits }, (false, true)),
-            _ => return Err(place.invalid("give the port exactly one of `interface`, `nfqueue`, `file` and `balance`")),
+            (None, Some(file), None) => {
+                Ok((PortKind::File { path: document.folder().join(file), limits }, (false, true)))
+            }
+            _ => Err("give the port exactly one of `interface`, `nfqueue`, `file` and `balance`"),
         };
+        let (kind, (receives, sends)) = chosen.map_err(|complaint| place.invalid(complaint))?;
         let mut port = Port { name: name.get_ref().clone(), place, kind, receives, sends, to: None, cpus: Vec::new() };
         let cpus = document.convert("cpus", &self.cpus, |cpus| parse_cpus(cpus, port.capture_threads()))?;
         port.cpus = cpus.unwrap_or_default();
@@ -194,11 +187,8 @@ impl Keys {
             time if time >= Duration::from_secs(1) => Ok(time),
             _ => Err("use at least \"1s\"".to_owned()),
         })?;
-        Ok(FileLimits {
-            rotate_size,
-            rotate_time,
-            max_files: document.number("max_files", &self.max_files, 1..=1_000_000)?,
-        })
+        let max_files = document.number("max_files", &self.max_files, 1..=1_000_000)?;
+        Ok(FileLimits { rotate_size, rotate_time, max_files })
     }
 }
 
@@ -296,11 +286,10 @@ fn find(ports: &[Port], name: &str, fits: fn(&Port) -> bool, misfit: &str) -> st
     match ports.iter().position(|port| port.name == name) {
         Some(index) if fits(&ports[index]) => Ok(index as u8),
         Some(_) => Err(format!("port {} {misfit}", quote(name))),
-        None if ports.is_empty() => {
-            Err(format!("no port is named {}; add a [ports.NAME] table to a config", quote(name)))
-        }
         None => {
-            Err(format!("no port is named {}; {}", quote(name), suggest(name, ports.iter().map(|port| &port.name))))
+            let known = suggest(name, ports.iter().map(|port| &port.name));
+            let remedy = if ports.is_empty() { "add a [ports.NAME] table to a config" } else { &known };
+            Err(format!("no port is named {}; {remedy}", quote(name)))
         }
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::syntax::{Document, duration_value, size_value};
-use super::{FALLBACKS, Fallback};
+use super::fallback::{FALLBACKS, Fallback};
+use super::syntax::{Document, duration_value, one_or_many, size_value};
 use crate::error::Result;
 
 pub const BATCH_SIZES: RangeInclusive<i64> = 4096..=256 << 20;
@@ -173,8 +173,7 @@ fn selectors(value: &Value) -> std::result::Result<Vec<Selector>, String> {
         Value::Integer(index @ 0..) => Some(Selector::Index(*index as usize)),
         _ => None,
     };
-    let all: Option<Vec<_>> =
-        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(selector).collect();
+    let all: Option<Vec<_>> = one_or_many(value).iter().map(selector).collect();
     all.filter(|all| !all.is_empty()).ok_or_else(|| {
         "use \"auto\", \"gpu\", \"cpu\", an index or part of a name from `pktsieve devices`, or a list of these".into()
     })

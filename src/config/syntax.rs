@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer};
-use toml::Spanned;
+use toml::{Spanned, Value};
 
 use crate::error::{Place, Result};
 use crate::text::{printable, quote, suggest};
@@ -64,7 +64,7 @@ impl<'a> Document<'a> {
         &self,
         key: &str,
         value: &Option<Spanned<S>>,
-        convert: impl Fn(&S) -> std::result::Result<T, String>,
+        convert: impl FnOnce(&S) -> std::result::Result<T, String>,
     ) -> Result<Option<T>> {
         let placed = |value: &Spanned<S>| {
             convert(value.get_ref()).map_err(|complaint| self.place(value).invalid(format!("{key}: {complaint}")))
@@ -100,11 +100,16 @@ impl<'de> Deserialize<'de> for Words {
 }
 
 /// A value as typed on the command line: TOML, or else a bare string.
-pub fn parse_value(text: &str) -> toml::Value {
+pub fn parse_value(text: &str) -> Value {
     match text.trim().parse() {
-        Ok(toml::Value::Datetime(_)) | Err(_) => toml::Value::String(text.to_owned()),
+        Ok(Value::Datetime(_)) | Err(_) => Value::String(text.to_owned()),
         Ok(value) => value,
     }
+}
+
+/// An array's entries, or else the value alone.
+pub fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 pub fn parse_duration(text: &str) -> std::result::Result<Duration, String> {
@@ -123,11 +128,11 @@ pub fn parse_size(text: &str) -> std::result::Result<u64, String> {
         .map_err(|_| format!("{} is not a size; write a number and a unit, such as \"4MiB\"", quote(text)))
 }
 
-pub fn duration_value(value: &toml::Value) -> std::result::Result<Duration, String> {
+pub fn duration_value(value: &Value) -> std::result::Result<Duration, String> {
     parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
 
 /// A plain number is bytes.
-pub fn size_value(value: &toml::Value) -> std::result::Result<u64, String> {
+pub fn size_value(value: &Value) -> std::result::Result<u64, String> {
     parse_size(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
