@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::compiled::{Expression, Variant};
 use super::program::{Instruction, Program, code};
-use super::{Expression, Variant};
 use crate::batch::{ByteOrder, Descriptor};
 
 const RUNTIME: &str = concat!("#line 1 \"pktsieve/runtime.h\"\n", include_str!("runtime.h"));

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 
-use super::list::{Line, split_lines};
-use super::{Kind, List};
+use super::kind::Kind;
+use super::list::{Line, List, split_lines};
 
 /// Entries are in their plain form: see [`Kind::plain_entries`].
 #[derive(Debug, Default, Clone)]
@@ -83,17 +83,6 @@ impl Edits {
             (false, false) => format!("0.0.0.0 {}", kept.join(" ")).into_bytes().into(),
         }
     }
-}
-
-impl Kind {
-    fn all_entries(&self, list: &List) -> impl Iterator<Item = String> {
-        list.lines().flat_map(|line| (self.plain_entries)(&line))
-    }
-}
-
-/// For patterns, in which every byte counts.
-pub fn verbatim(line: &Line) -> Vec<String> {
-    str::from_utf8(line.text).map(str::to_owned).into_iter().collect()
 }
 
 #[cfg(test)]

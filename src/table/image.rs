@@ -2,12 +2,31 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 use crate::error::{Error, Result};
 
 /// Parts start on a cache line, and kernels may read a few words past the last.
 const ALIGNMENT: usize = 64;
+
+/// A compiled list.
+pub struct Table {
+    pub image: Vec<u8>,
+    /// For each rule, its line in the file or its position in an inline list, from 1.
+    pub lines: Vec<u32>,
+    /// `None` for a kind that is not searched for in bytes.
+    pub lengths: Option<Lengths>,
+}
+
+/// How long a list's matches can be.
+#[repr(C)]
+#[derive(Default, Clone, Copy, Pod, Zeroable)]
+pub struct Lengths {
+    /// Of the entries that have a bound.
+    pub longest: u32,
+    /// The line of the first that has none, or 0.
+    pub first_unbounded: u32,
+}
 
 /// A table under construction, whose header is an `H`.
 pub struct Image<H> {

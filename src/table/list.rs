@@ -14,6 +14,14 @@ pub enum List {
     Inline { place: Place, entries: Vec<String> },
 }
 
+/// What else about the filter matters to a table.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Options {
+    pub nocase: bool,
+    /// Whether a match drops the packet.
+    pub drops: bool,
+}
+
 /// One line of a list that is not empty, without its line end.
 #[derive(Debug, Clone, Copy)]
 pub struct Line<'a> {
@@ -31,13 +39,10 @@ impl List {
                 path.display()
             ))
         })?;
-        let list = Self::File { path: path.to_owned(), text };
-        match &list {
-            Self::File { text, .. } if is_packed(text) => {
-                Err(list.refuse_line(1, "this is a compressed file, not a list; unpack it first"))
-            }
-            _ => Ok(list),
+        if is_packed(&text) {
+            return Err(Place::line(path, 1).invalid("this is a compressed file, not a list; unpack it first"));
         }
+        Ok(Self::File { path: path.to_owned(), text })
     }
 
     /// Whether both have the same lines, wherever they stand.
@@ -71,13 +76,12 @@ impl List {
 
     /// Refuses a list with more than `limit` lines that `counts` accepts, before any of them is compiled.
     pub fn check_size(&self, limit: usize, counts: impl Fn(&Line) -> bool) -> Result<()> {
-        match self.lines().filter(counts).nth(limit) {
-            None => Ok(()),
-            Some(line) => Err(self.refuse_line(
-                line.number,
-                format!("the list has more than {limit} entries; split it among several filters"),
-            )),
-        }
+        self.lines().filter(counts).nth(limit).map_or(Ok(()), |line| Err(self.refuse_size(line.number, limit)))
+    }
+
+    /// Blames the line that takes the list past its limit.
+    pub fn refuse_size(&self, number: u32, limit: usize) -> Error {
+        self.refuse_line(number, format!("the list has more than {limit} entries; split it among several filters"))
     }
 }
 

@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::image::Image;
+use super::image::{Image, Table};
+use super::list::{Line, List, Options};
 use super::prefixes::NO_RULE;
 use super::prefixes::syntax::check_single_lines;
-use super::{List, Options, Table};
 use crate::error::Result;
 use crate::text::quote;
 
@@ -94,15 +94,12 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
         text: image.add(&text)?,
         most_labels: zones.most_labels as u32,
     };
-    Ok(Table { image: image.finish(&header), lines })
+    Ok(Table { image: image.finish(&header), lines, lengths: None })
 }
 
-pub fn plain_entries(line: &super::list::Line) -> Vec<String> {
-    syntax::names(line.text)
-        .into_iter()
-        .flatten()
-        .filter_map(|name| Some(syntax::normalize(name).ok()?.into()))
-        .collect()
+pub fn plain_entries(line: &Line) -> Vec<String> {
+    let names = syntax::names(line.text).into_iter().flatten();
+    names.filter_map(|name| Some(syntax::normalize(name).ok()?.into())).collect()
 }
 
 fn read(list: &List) -> Result<Entries> {
@@ -114,9 +111,7 @@ fn read(list: &List) -> Result<Entries> {
         for name in syntax::names(line.text).map_err(refuse)? {
             // A line of a hosts file may hold many names.
             if entries.ends.len() == MAX_DOMAINS {
-                return Err(refuse(format!(
-                    "the list has more than {MAX_DOMAINS} entries; split it among several filters"
-                )));
+                return Err(list.refuse_size(line.number, MAX_DOMAINS));
             }
             entries.text.extend_from_slice(syntax::normalize(name).map_err(refuse)?.as_bytes());
             entries.ends.push(entries.text.len() as u32);

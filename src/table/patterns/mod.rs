@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::image::Image;
 use super::list::Line;
-use super::{List, Options, Table};
+use super::{Lengths, List, Options, Table};
 use crate::error::Result;
 use crate::text::quote;
 use keys::{LAST_KEY_AT, Rarity, key};
@@ -101,12 +101,8 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
         }
     }
     header.entries = image.add(&entries)?;
-    Ok(Table { image: image.finish(&header), lines })
-}
-
-/// The length of a compiled list's longest pattern.
-pub fn longest(table: &Table) -> u32 {
-    bytemuck::pod_read_unaligned::<Header>(&table.image[..size_of::<Header>()]).longest
+    let lengths = Some(Lengths { longest: header.longest, first_unbounded: 0 });
+    Ok(Table { image: image.finish(&header), lines, lengths })
 }
 
 /// Both are legal, and both are more often a mistake in saving the file.

@@ -12,8 +12,8 @@ use self::addresses::{Addresses, Family};
 use self::index::{Index, Node};
 use self::intervals::Intervals;
 pub(super) use self::intervals::NO_RULE;
-use super::image::Image;
-use super::{List, Options, Table};
+use super::image::{Image, Table};
+use super::list::{Line, List, Options};
 use crate::error::Result;
 
 /// Their intervals, two for each, must be numbered within a slot's 27 bits.
@@ -47,7 +47,7 @@ struct Interval6 {
     unused: u32,
 }
 
-pub fn plain_entries(line: &super::list::Line) -> Vec<String> {
+pub fn plain_entries(line: &Line) -> Vec<String> {
     let entry = syntax::content(line).and_then(|text| syntax::parse(&text).ok()?);
     entry.iter().map(ToString::to_string).collect()
 }
@@ -71,7 +71,7 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
     header.nodes = image.add(&index.nodes)?;
     header.slots = image.add(&index.slots)?;
     header.ranks = image.add(&ranks)?;
-    Ok(Table { image: image.finish(&header), lines })
+    Ok(Table { image: image.finish(&header), lines, lengths: None })
 }
 
 /// The entries, and the line of each.

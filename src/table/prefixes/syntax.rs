@@ -7,8 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::addresses::{Addresses, parse_decimal};
-use crate::table::List;
-use crate::table::list::Line;
+use crate::table::list::{Line, List};
 use crate::text::quote;
 
 const COMMENT_MARKS: [&str; 3] = ["#", ";", "//"];

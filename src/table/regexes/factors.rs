@@ -8,9 +8,9 @@ const SHORTEST: u8 = 3;
 const LONGEST: u8 = 8;
 /// How far classes and alternatives may multiply the literals that start at one place.
 const MAX_SPELLINGS: usize = 16;
-/// How many parts of a sequence are read from each place, and how many factors a regex offers.
+/// How many parts of a sequence are read from each place, and how many factors a regex keeps as candidates.
 const MAX_PARTS: usize = 16;
-const MAX_OFFERS: usize = 32;
+const MAX_CANDIDATES: usize = 32;
 
 /// Lower-case bytes, the first in the lowest bits.
 #[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,15 +48,16 @@ impl Factor {
 }
 
 /// The regex's most promising factors, best first.
-pub fn offers(node: &Node) -> Vec<Factor> {
+pub fn candidates(node: &Node) -> Vec<Factor> {
     let found = match node {
         Node::Byte(_) | Node::Assertion(_) | Node::Repeat { min: 0, .. } => Vec::new(),
-        Node::Repeat { body, .. } => offers(body).into_iter().chain(opening(std::slice::from_ref(node))).collect(),
+        Node::Repeat { body, .. } => candidates(body).into_iter().chain(opening(std::slice::from_ref(node))).collect(),
         Node::Choice(parts) => one_from_each(parts).into_iter().collect(),
         Node::Sequence(parts) => {
             let (mut found, mut before) = (Vec::new(), 0u32);
             for (index, part) in parts.iter().enumerate() {
-                let here = opening(&parts[index..parts.len().min(index + MAX_PARTS)]).into_iter().chain(offers(part));
+                let here =
+                    opening(&parts[index..parts.len().min(index + MAX_PARTS)]).into_iter().chain(candidates(part));
                 found.extend(here.map(|factor| Factor { lead: factor.lead.saturating_add(before), ..factor }));
                 before = before.saturating_add(part.longest());
             }
@@ -65,25 +66,26 @@ pub fn offers(node: &Node) -> Vec<Factor> {
     };
     let mut ranked: Vec<(f64, Factor)> = found.into_iter().map(|factor| (factor.cost(|_| 1.0), factor)).collect();
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    ranked.into_iter().take(MAX_OFFERS).map(|(_, factor)| factor).collect()
+    ranked.into_iter().take(MAX_CANDIDATES).map(|(_, factor)| factor).collect()
 }
 
-/// Picks one of each regex's offers, which must not be empty. Text that many regexes share, such as a header's
+/// Picks one of each regex's candidates, which must not be empty. Text that many regexes share, such as a header's
 /// name, is likely to be common in traffic too, and each hit on it would start them all.
-pub fn choose(offers: &[Vec<Factor>]) -> Vec<&Factor> {
+pub fn choose(candidates: &[Vec<Factor>]) -> Vec<&Factor> {
     let mut shared: HashMap<Literal, f64> = HashMap::new();
-    for &literal in offers.iter().flatten().flat_map(|factor| &factor.literals) {
+    for &literal in candidates.iter().flatten().flat_map(|factor| &factor.literals) {
         *shared.entry(literal).or_default() += 1.0;
     }
     let costed = |factor| (Factor::cost(factor, |literal| shared[literal].powi(3)), factor);
-    let best = offers.iter().filter_map(|offers| offers.iter().map(costed).min_by(|a, b| a.0.total_cmp(&b.0)));
+    let best =
+        candidates.iter().filter_map(|candidates| candidates.iter().map(costed).min_by(|a, b| a.0.total_cmp(&b.0)));
     best.map(|(_, factor)| factor).collect()
 }
 
 fn one_from_each(alternatives: &[Node]) -> Option<Factor> {
     let mut all = Factor { literals: Vec::new(), lead: 0 };
     for alternative in alternatives {
-        let best = offers(alternative).into_iter().next()?;
+        let best = candidates(alternative).into_iter().next()?;
         all.literals.extend(best.literals);
         all.lead = all.lead.max(best.lead);
     }

@@ -7,8 +7,7 @@ use super::dfa::Dfa;
 use super::factors::Factor;
 use super::nfa::Nfa;
 use crate::error::Result;
-use crate::table::Table;
-use crate::table::image::Image;
+use crate::table::image::{Image, Lengths};
 
 /// Literals of this length or more are hashed by that many bytes, and the others by three.
 const LONG_KEY: u16 = 6;
@@ -24,22 +23,6 @@ struct Header {
     prefiltered_count: u32,
     nfa_count: u32,
     lengths: Lengths,
-}
-
-/// How long a list's matches can be.
-#[repr(C)]
-#[derive(Default, Clone, Copy, Pod, Zeroable)]
-pub struct Lengths {
-    /// Of the regexes that have a bound.
-    pub longest: u32,
-    /// The line of the first that has none, or 0.
-    pub first_unbounded: u32,
-}
-
-impl Lengths {
-    pub fn of(table: &Table) -> Self {
-        bytemuck::pod_read_unaligned::<Header>(&table.image[..size_of::<Header>()]).lengths
-    }
 }
 
 #[repr(C)]

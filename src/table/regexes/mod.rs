@@ -5,17 +5,16 @@ mod context;
 mod dfa;
 mod factors;
 mod layout;
+mod mistakes;
 mod nfa;
-mod slips;
 mod syntax;
 
 use self::dfa::Dfa;
 use self::factors::Factor;
-pub use self::layout::Lengths;
+use self::mistakes::Mistakes;
 use self::nfa::Nfa;
-use self::slips::Slips;
-use super::list::Line;
-use super::{List, Options, Table};
+use super::image::{Lengths, Table};
+use super::list::{Line, List, Options};
 use crate::error::Result;
 
 /// A DFA's cell has 14 bits for the rule.
@@ -31,7 +30,7 @@ const MANY_PASSES: usize = 32;
 struct Rules {
     with_literals: Vec<(u32, Nfa)>,
     /// One list for each of `with_literals`.
-    offers: Vec<Vec<Factor>>,
+    candidates: Vec<Vec<Factor>>,
     without_literals: Vec<(u32, Nfa)>,
     total_size: usize,
     lengths: Lengths,
@@ -54,9 +53,9 @@ impl Rules {
                  out; split it among several filters"
             ));
         }
-        let offers = factors::offers(&regex);
-        let home = if !offers.is_empty() {
-            self.offers.push(offers);
+        let candidates = factors::candidates(&regex);
+        let home = if !candidates.is_empty() {
+            self.candidates.push(candidates);
             &mut self.with_literals
         } else if self.without_literals.len() < MAX_WITHOUT_LITERALS {
             &mut self.without_literals
@@ -73,12 +72,12 @@ impl Rules {
 
 pub fn compile(list: &List, options: &Options) -> Result<Table> {
     list.check_size(MAX_RULES, |_| true)?;
-    let (mut rules, mut slips) = (Rules::default(), Slips::default());
+    let (mut rules, mut mistakes) = (Rules::default(), Mistakes::default());
     for (rule, line) in (0..).zip(list.lines()) {
         let nfa = rules.add(rule, line, options.nocase).map_err(|cause| list.refuse_line(line.number, cause))?;
-        slips.inspect(line.number, line.text, nfa);
+        mistakes.inspect(line.number, line.text, nfa);
     }
-    slips.warn(list);
+    mistakes.warn(list);
 
     let first_without_literals = rules.without_literals.first().and_then(|&(rule, _)| list.lines().nth(rule as usize));
     let (mut nfas, mut mergeable) = (rules.with_literals, Vec::new());
@@ -88,7 +87,7 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
             None => nfas.push((rule, nfa)),
         }
     }
-    let (factors, merged, dfas) = (factors::choose(&rules.offers), mergeable.len(), dfa::merge_all(mergeable));
+    let (factors, merged, dfas) = (factors::choose(&rules.candidates), mergeable.len(), dfa::merge_all(mergeable));
     let image = layout::write(&nfas, &factors, &dfas, rules.lengths)?;
     log::debug!(
         "regexes are searched for: {} by literals, {merged} in {} DFAs, {} one by one; the table takes {} KiB",
@@ -105,5 +104,5 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
             list.place(line.number)
         );
     }
-    Ok(Table { image, lines: list.lines().map(|line| line.number).collect() })
+    Ok(Table { image, lines: list.lines().map(|line| line.number).collect(), lengths: Some(rules.lengths) })
 }

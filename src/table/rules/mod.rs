@@ -13,10 +13,10 @@ use bytemuck::{Pod, Zeroable};
 use self::cells::{Cell, IPV4_FIELDS, IPV6_FIELDS};
 use self::forest::{MAX_TREES, Tree};
 use self::layout::Layout;
-use super::image::Image;
+use super::image::{Image, Table};
+use super::list::{Line, List, Options};
 use super::prefixes::addresses::warn_of_host_bits;
 use super::prefixes::syntax::{check_single_lines, content, without_comment};
-use super::{List, Options, Table};
 use crate::error::Result;
 
 /// Also the most cells for each family.
@@ -38,7 +38,7 @@ struct Rules {
     lines: Vec<u32>,
 }
 
-pub fn plain_entries(line: &super::list::Line) -> Vec<String> {
+pub fn plain_entries(line: &Line) -> Vec<String> {
     let words = |text: &str| without_comment(text).split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
     content(line).iter().map(|text| words(text)).collect()
 }
@@ -58,7 +58,7 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
     }
     let mut image = Image::new();
     let header = Header { trees: forests.map(|forest| forest.trees), words: image.add(&layout.words)? };
-    Ok(Table { image: image.finish(&header), lines })
+    Ok(Table { image: image.finish(&header), lines, lengths: None })
 }
 
 fn read(list: &List) -> Result<Rules> {

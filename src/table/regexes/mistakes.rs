@@ -10,7 +10,7 @@ use super::syntax::escape_stray_bytes;
 use crate::table::List;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Slip {
+enum Mistake {
     MatchesAll,
     Delimited,
     TrailingSpace,
@@ -19,7 +19,7 @@ enum Slip {
     Possessive,
 }
 
-impl Slip {
+impl Mistake {
     fn explanation(self) -> &'static str {
         match self {
             Self::MatchesAll => {
@@ -48,29 +48,29 @@ impl Slip {
     }
 }
 
-/// The first line that has each kind of slip, and how many more do.
+/// The first line that has each kind of mistake, and how many more do.
 #[derive(Default)]
-pub struct Slips(BTreeMap<Slip, (u32, usize)>);
+pub struct Mistakes(BTreeMap<Mistake, (u32, usize)>);
 
-impl Slips {
+impl Mistakes {
     /// The line has compiled to `nfa`, so it is within the limits of length and nesting.
     pub fn inspect(&mut self, number: u32, line: &[u8], nfa: &Nfa) {
         let tree = ast::parse::Parser::new().parse(&escape_stray_bytes(line));
         let mut found = tree.ok().and_then(|tree| ast::visit(&tree, PcreHabits::default()).ok()).unwrap_or_default();
-        found.extend(nfa.matches_any_text().then_some(Slip::MatchesAll));
-        found.extend(looks_delimited(line).then_some(Slip::Delimited));
-        found.extend(matches!(line, [.., b' ' | b'\t']).then_some(Slip::TrailingSpace));
+        found.extend(nfa.matches_any_text().then_some(Mistake::MatchesAll));
+        found.extend(looks_delimited(line).then_some(Mistake::Delimited));
+        found.extend(matches!(line, [.., b' ' | b'\t']).then_some(Mistake::TrailingSpace));
         found.sort_unstable();
         found.dedup();
-        for slip in found {
-            self.0.entry(slip).and_modify(|(_, more)| *more += 1).or_insert((number, 0));
+        for mistake in found {
+            self.0.entry(mistake).and_modify(|(_, more)| *more += 1).or_insert((number, 0));
         }
     }
 
     pub fn warn(&self, list: &List) {
-        for (slip, &(first, more)) in &self.0 {
+        for (mistake, &(first, more)) in &self.0 {
             let others = if more == 0 { String::new() } else { format!(" ({more} more like it)") };
-            log::warn!("{}: {}{others}", list.place(first), slip.explanation());
+            log::warn!("{}: {}{others}", list.place(first), mistake.explanation());
         }
     }
 }
@@ -88,13 +88,13 @@ fn looks_delimited(line: &[u8]) -> bool {
 
 /// Collects what both dialects accept and read differently.
 #[derive(Default)]
-struct PcreHabits(Vec<Slip>);
+struct PcreHabits(Vec<Mistake>);
 
 impl ast::Visitor for PcreHabits {
-    type Output = Vec<Slip>;
+    type Output = Vec<Mistake>;
     type Err = Infallible;
 
-    fn finish(self) -> Result<Vec<Slip>, Infallible> {
+    fn finish(self) -> Result<Vec<Mistake>, Infallible> {
         Ok(self.0)
     }
 
@@ -102,12 +102,12 @@ impl ast::Visitor for PcreHabits {
         use AssertionKind::{WordBoundaryEndAngle, WordBoundaryStartAngle};
         match node {
             Ast::Assertion(assertion) if matches!(assertion.kind, WordBoundaryStartAngle | WordBoundaryEndAngle) => {
-                self.0.push(Slip::AngleEscape);
+                self.0.push(Mistake::AngleEscape);
             }
             Ast::Repetition(repeat)
                 if repeat.op.kind == ast::RepetitionKind::OneOrMore && matches!(*repeat.ast, Ast::Repetition(_)) =>
             {
-                self.0.push(Slip::Possessive);
+                self.0.push(Mistake::Possessive);
             }
             _ => {}
         }
@@ -115,12 +115,12 @@ impl ast::Visitor for PcreHabits {
     }
 
     fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), Infallible> {
-        self.0.extend(matches!(item, ClassSetItem::Bracketed(_)).then_some(Slip::ClassOperator));
+        self.0.extend(matches!(item, ClassSetItem::Bracketed(_)).then_some(Mistake::ClassOperator));
         Ok(())
     }
 
     fn visit_class_set_binary_op_pre(&mut self, _: &ClassSetBinaryOp) -> Result<(), Infallible> {
-        self.0.push(Slip::ClassOperator);
+        self.0.push(Mistake::ClassOperator);
         Ok(())
     }
 }
