@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use toml::Value;
 
-use super::number::{Numeric, as_float, as_integer, show};
+use super::buffers;
+use super::definition::Definition;
+use super::link::Link;
+use super::number::{Numeric, as_bool, as_float, as_integer, show};
 use super::parameter::{Length, Parameter};
 use super::records::Record;
 use super::traffic::Rate;
 use super::types::{Element, Role, Scalar};
 use super::value::{Bound, BoundTable, BoundValue};
-use super::{Definition, Link, buffers};
-use crate::config::{Port, find_egress, parse_duration};
+use crate::config::{Port, find_egress, one_or_many, parse_duration};
 use crate::error::{Place, Result};
 use crate::table::{self, Edits, List};
 use crate::text::{printable, quote, suggest};
@@ -35,25 +37,6 @@ impl Link {
         }
         let bind = |parameter: &Parameter| self.bind_one(parameter, ports, measure, earlier(&parameter.name));
         self.definition.parameters.iter().map(bind).collect()
-    }
-
-    /// The config's value or else the default, and where to blame for it.
-    pub fn given<'a>(&'a self, parameter: &'a Parameter) -> (Option<&'a Value>, Place) {
-        let arg = self.settings.args.iter().find(|arg| arg.name == parameter.name);
-        let place = arg.map_or(&self.settings.place, |arg| &arg.place);
-        let place = Place::flag(format!("{place}: {}", parameter.name));
-        (arg.map(|arg| &arg.value).or(parameter.default.as_ref()), place)
-    }
-
-    /// The first argument that needs a value and has none.
-    pub fn missing_argument(&self) -> Option<&Parameter> {
-        self.definition.arguments().find(|ours| ours.is_required() && self.given(ours).0.is_none())
-    }
-
-    /// The first of these parameters that does not have its wanted value.
-    pub(super) fn unmet<'a>(&'a self, conditions: &'a [(usize, Value)]) -> Option<(&'a Parameter, &'a Value)> {
-        let mut conditions = conditions.iter().map(|(index, wanted)| (&self.definition.parameters[*index], wanted));
-        conditions.find(|&(parameter, wanted)| self.given(parameter).0.is_some_and(|given| !means(given, wanted)))
     }
 
     pub(super) fn bind_one(
@@ -108,20 +91,6 @@ impl Link {
             Rate::parse(value.ok_or_else(|| self.missing(parameter))?).map_err(|complaint| place.invalid(complaint))
         };
         self.definition.arguments().find(|ours| matches!(ours.role, Role::Scalar(Scalar::Rate))).map(parse).transpose()
-    }
-
-    pub(super) fn missing(&self, parameter: &Parameter) -> crate::error::Error {
-        let what = match &parameter.role {
-            Role::Table(kind) => format!("a file or a list of {}", kind.entries),
-            Role::State(_) => "its number of elements".to_owned(),
-            Role::Input(_) => "a list or a file".to_owned(),
-            Role::Scalar(Scalar::Rate) => "such as \"200pps\" or \"10Mbps\"".to_owned(),
-            _ => format!("type {}", parameter.spelling),
-        };
-        let (filter, name) = (printable(&self.name), &parameter.name);
-        self.settings.place.invalid(format!(
-            "{filter} needs the argument {name} ({what}); add args = {{ {name} = ... }} in a config, or --arg {name}=..."
-        ))
     }
 
     fn least_length(&self, parameter: &Parameter, element: &Element) -> u64 {
@@ -186,23 +155,6 @@ impl Link {
     }
 }
 
-fn means(given: &Value, wanted: &Value) -> bool {
-    match wanted {
-        Value::Boolean(flag) => as_bool(given) == Some(*flag),
-        Value::String(word) if given.as_str().is_some_and(|given| given.trim().eq_ignore_ascii_case(word)) => true,
-        _ => given == wanted || as_integer(given).is_some_and(|number| Some(number) == as_integer(wanted)),
-    }
-}
-
-fn as_bool(value: &Value) -> Option<bool> {
-    match value {
-        Value::Boolean(flag) => Some(*flag),
-        Value::Integer(number @ 0..=1) => Some(*number == 1),
-        Value::String(text) => text.to_lowercase().parse().ok(),
-        _ => None,
-    }
-}
-
 fn encode(
     scalar: Scalar,
     parameter: &Parameter,
@@ -230,7 +182,7 @@ fn encode(
         }
         Scalar::Ports => {
             let mut set = 0u32;
-            for name in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            for name in one_or_many(value) {
                 set |= 1 << find_egress(ports, name.as_str().ok_or("give a port's name, or a list of names")?)?;
             }
             bytes.extend(set.to_le_bytes());
@@ -242,10 +194,9 @@ fn encode(
             numeric.encode(&Value::Integer(index.ok_or_else(unknown)? as i64), &mut bytes)?;
         }
         Scalar::Number(numeric) => {
-            let mut lanes =
-                value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(as_float);
             if let Some((least, most)) = parameter.range
-                && let Some(number) = lanes.find(|number| !(least..=most).contains(number))
+                && let Some(number) =
+                    one_or_many(value).iter().filter_map(as_float).find(|number| !(least..=most).contains(number))
             {
                 return Err(format!("{number} is out of range; use {least} to {most}"));
             }

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::definition::{Definition, Tunable};
 use super::directives::Directives;
-use super::entries::Entries;
 use super::lexer::{Token, split_list};
 use super::number::{as_float, as_integer, without_suffix};
 use super::parameter::Length;
@@ -16,33 +15,33 @@ use crate::config::parse_value;
 use crate::error::Result;
 use crate::text::{quote, suggest};
 
-pub const NAMES: [&str; 21] = [
-    "DEFAULT",
-    "RANGE",
-    "CHOICES",
-    "LENGTH",
-    "SCRATCH",
-    "RULES",
-    "HEADERS_ONLY",
-    "WRITES_PACKET",
-    "PER_FLOW",
-    "PER_FLOW_IF",
-    "FLOW_STATE",
-    "STREAM",
-    "STREAM_IF",
-    "FRAGMENT_PORTS",
-    "FRAGMENT_PORTS_IF",
-    "OUTPUT",
-    "FETCH_BYTES",
-    "SHARED",
-    "TUNE",
-    "WORK_RANGE",
-    "WORK_GROUP",
-];
+/// How the declaration of this name is written, if there is one.
+pub fn form(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "DEFAULT" => "DEFAULT(argument, value), with the value in TOML",
+        "RANGE" => "RANGE(argument, least, most), for a number",
+        "CHOICES" => "CHOICES(argument, \"first second\"), for an integer",
+        "LENGTH" => "LENGTH(buffer, elements), with a plain number or the name of an integer argument",
+        "SCRATCH" => "SCRATCH(parameter), for a `global T *`",
+        "PER_FLOW_IF" => "PER_FLOW_IF(argument, value), for a scalar",
+        "STREAM_IF" => "STREAM_IF(argument, value), for a scalar",
+        "FRAGMENT_PORTS_IF" => "FRAGMENT_PORTS_IF(argument, value), for a scalar",
+        "FLOW_STATE" => "FLOW_STATE(parameter), for a `global T *`",
+        "OUTPUT" => "OUTPUT(parameter), for a `global T *`",
+        "FETCH_BYTES" => "FETCH_BYTES(output, bytes), with a plain number or the name of an integer argument",
+        "SHARED" => "SHARED(buffer), for a `global T *` or a `global const T *`",
+        "TUNE" => "TUNE(name, \"4 8 16\"), with whole numbers",
+        "WORK_RANGE" => "WORK_RANGE(x), (x, y) or (x, y, z)",
+        "WORK_GROUP" => "WORK_GROUP(x), (x, y) or (x, y, z), without PACKETS or BYTES",
+        "RULES" => "RULES(argument), for a table",
+        "HEADERS_ONLY" | "WRITES_PACKET" | "PER_FLOW" | "STREAM" | "FRAGMENT_PORTS" => "it without parentheses",
+        _ => return None,
+    })
+}
 
 pub struct Declaration {
-    name: String,
-    operands: Vec<String>,
+    pub name: String,
+    pub operands: Vec<String>,
     pub span: Range<usize>,
 }
 
@@ -52,24 +51,14 @@ impl Declaration {
         let (mut operands, mut used) = (Vec::new(), 0);
         if rest.first().is_some_and(|token| token.text == "(") {
             let (items, len) = split_list(&rest[1..])
-                .ok_or_else(|| source.place(name.offset).invalid(format!("close the parenthesis of {}", name.text)))?;
+                .ok_or_else(|| source.refuse(name.offset, format!("close the parenthesis of {}", name.text)))?;
             let text = |item: &&[Token]| Some(source.text[item.first()?.offset..item.last()?.end()].to_owned());
             operands = items.iter().filter_map(text).collect();
             used = 1 + len;
         }
         used += usize::from(rest.get(used).is_some_and(|token| token.text == ";"));
-        let span = name.offset..rest[..used].last().unwrap_or(name).span().end;
+        let span = name.offset..rest[..used].last().unwrap_or(name).end();
         Ok((Self { name: name.text.to_owned(), operands, span }, used))
-    }
-
-    /// One that describes a parameter holds for each entry point that has it, and most others for the next below.
-    pub fn concerns(&self, entries: &Entries) -> bool {
-        match self.name.as_str() {
-            "WRITES_PACKET" => true,
-            "HEADERS_ONLY" | "PER_FLOW" | "PER_FLOW_IF" | "STREAM" | "STREAM_IF" | "FRAGMENT_PORTS"
-            | "FRAGMENT_PORTS_IF" | "WORK_RANGE" | "WORK_GROUP" => entries.is_own(self.span.start),
-            _ => !self.operands.first().is_some_and(|subject| entries.is_foreign(subject)),
-        }
     }
 
     /// A value may be the name of one of the file's `constants`.
@@ -88,9 +77,7 @@ impl Declaration {
             "TUNE" => self.add_tunable(definition, directives),
             _ => self.try_apply(definition, &operands),
         };
-        applied.map_err(|complaint| {
-            definition.source.place(self.span.start).invalid(format!("{}: {complaint}", self.name))
-        })
+        applied.map_err(|complaint| definition.source.refuse(self.span.start, format!("{}: {complaint}", self.name)))
     }
 
     fn shape_work(
@@ -143,15 +130,16 @@ impl Declaration {
             return Ok(());
         };
         let index = find(definition, subject)?;
-        match (self.name.as_str(), values, definition.parameters[index].role.clone()) {
-            ("DEFAULT", [value], _) => definition.parameters[index].default = Some(parse_value(value)),
+        let parameter = &mut definition.parameters[index];
+        let require = |all: &mut Option<Vec<_>>, value| all.get_or_insert_default().push((index, parse_value(value)));
+        match (self.name.as_str(), values, parameter.role.clone()) {
+            ("DEFAULT", [value], _) => parameter.default = Some(parse_value(value)),
             ("RANGE", [least, most], Role::Scalar(Scalar::Number(_))) => {
                 let range = as_float(&parse_value(least)).zip(as_float(&parse_value(most)));
-                definition.parameters[index].range = Some(range.ok_or_else(|| self.usage())?);
+                parameter.range = Some(range.ok_or_else(|| self.usage())?);
             }
             ("CHOICES", [words], role) if role.is_integer() => {
-                definition.parameters[index].choices =
-                    words.trim_matches('"').split_whitespace().map(str::to_owned).collect();
+                parameter.choices = words.trim_matches('"').split_whitespace().map(str::to_owned).collect();
             }
             ("LENGTH", [length], role) if !matches!(role, Role::Scalar(_) | Role::Table(_)) => {
                 definition.parameters[index].length = Some(self.length(definition, length)?);
@@ -159,21 +147,12 @@ impl Declaration {
             ("FETCH_BYTES", [bytes], role) if role.global_element().is_some() => {
                 definition.parameters[index].fetched = Some(self.length(definition, bytes)?);
             }
-            ("SHARED", [], role) if role.global_element().is_some() => {
-                definition.parameters[index].shared = Some(subject.clone());
-            }
-            ("PER_FLOW_IF", [value], Role::Scalar(_)) => {
-                definition.per_flow.get_or_insert_default().push((index, parse_value(value)));
-            }
-            ("STREAM_IF", [value], Role::Scalar(_)) => {
-                definition.stream.get_or_insert_default().push((index, parse_value(value)));
-            }
-            ("FRAGMENT_PORTS_IF", [value], Role::Scalar(_)) => {
-                definition.fragment_ports.get_or_insert_default().push((index, parse_value(value)));
-            }
-            ("FLOW_STATE", [], Role::State(_)) => definition.parameters[index].is_per_flow = true,
+            ("SHARED", [], role) if role.global_element().is_some() => parameter.shared = Some(subject.clone()),
+            ("PER_FLOW_IF", [value], Role::Scalar(_)) => require(&mut definition.per_flow, value),
+            ("STREAM_IF", [value], Role::Scalar(_)) => require(&mut definition.stream, value),
+            ("FRAGMENT_PORTS_IF", [value], Role::Scalar(_)) => require(&mut definition.fragment_ports, value),
+            ("FLOW_STATE", [], Role::State(_)) => parameter.is_per_flow = true,
             ("SCRATCH" | "OUTPUT", [], Role::Input(element) | Role::State(element) | Role::Scratch(element)) => {
-                let parameter = &mut definition.parameters[index];
                 parameter.role = Role::Scratch(element);
                 parameter.is_output |= self.name == "OUTPUT" && !parameter.is_read_only;
             }
@@ -192,26 +171,7 @@ impl Declaration {
     }
 
     fn usage(&self) -> String {
-        let form = match self.name.as_str() {
-            "DEFAULT" => "DEFAULT(argument, value), with the value in TOML",
-            "RANGE" => "RANGE(argument, least, most), for a number",
-            "CHOICES" => "CHOICES(argument, \"first second\"), for an integer",
-            "LENGTH" => "LENGTH(buffer, elements), with a plain number or the name of an integer argument",
-            "SCRATCH" => "SCRATCH(parameter), for a `global T *`",
-            "PER_FLOW_IF" => "PER_FLOW_IF(argument, value), for a scalar",
-            "STREAM_IF" => "STREAM_IF(argument, value), for a scalar",
-            "FRAGMENT_PORTS_IF" => "FRAGMENT_PORTS_IF(argument, value), for a scalar",
-            "FLOW_STATE" => "FLOW_STATE(parameter), for a `global T *`",
-            "OUTPUT" => "OUTPUT(parameter), for a `global T *`",
-            "FETCH_BYTES" => "FETCH_BYTES(output, bytes), with a plain number or the name of an integer argument",
-            "SHARED" => "SHARED(buffer), for a `global T *` or a `global const T *`",
-            "TUNE" => "TUNE(name, \"4 8 16\"), with whole numbers",
-            "WORK_RANGE" => "WORK_RANGE(x), (x, y) or (x, y, z)",
-            "WORK_GROUP" => "WORK_GROUP(x), (x, y) or (x, y, z), without PACKETS or BYTES",
-            "RULES" => "RULES(argument), for a table",
-            _ => "it without parentheses",
-        };
-        format!("write {form}")
+        format!("write {}", form(&self.name).unwrap_or_default())
     }
 }
 

@@ -1,8 +1,10 @@
 //! Whether, and how, several devices can share a chain's work without changing its verdicts.
 
+use super::chain::Chain;
+use super::link::Link;
 use super::number::show;
 use super::records::Record;
-use super::{Chain, Link, Role};
+use super::types::Role;
 use crate::error::Result;
 use crate::text::quote;
 
@@ -17,13 +19,13 @@ pub enum Division {
 impl Chain {
     /// Refuses a chain whose state would be split wrongly: each device would have a limit of its own.
     pub fn division(&self) -> Result<Division> {
-        let keeper = self.links.iter().find(|link| link.remembers() || link.flows.fragments);
-        let Some(keeper) = keeper else { return Ok(Division::Batches) };
+        let stateful = self.links.iter().find(|link| link.remembers() || link.flows.fragments);
+        let Some(stateful) = stateful else { return Ok(Division::Batches) };
         for (index, link) in self.links.iter().enumerate() {
             let has_state = link.remembers()
                 || self.links.iter().any(|other| other.remembers() && link.shares_whole_buffer_with(other));
             let whole = link.definition.parameters.iter().find(|parameter| matches!(parameter.role, Role::PerBatch(_)));
-            let part = || format!("{} leaves each device only part of a batch", quote(&keeper.name));
+            let part = || format!("{} leaves each device only part of a batch", quote(&stateful.name));
             let rewriter = self.links[..index].iter().find(|earlier| earlier.definition.writes_packet);
             let obstacle = match (&link.definition.per_flow, rewriter) {
                 _ if whole.is_some() => whole.map(|ours| format!("{} is for a whole batch, and {}", ours.name, part())),

@@ -1,5 +1,6 @@
 //! Chooses among a file's entry points, and says what in the file belongs to the chosen one.
 
+use super::declarations::Declaration;
 use super::lexer::Token;
 use super::outline::{Outline, Signature};
 use super::source::Source;
@@ -21,10 +22,9 @@ impl<'s, 't, 'a> Entries<'s, 't, 'a> {
         let chosen = match (all.iter().find(|entry| Some(entry.name) == name), wanted, all.as_slice()) {
             (Some(entry), ..) | (None, None, [entry]) => *entry,
             (.., []) => {
-                return Err(source.place(0).invalid(
-                    "no filter here; define one as `FILTER name(const packet *pkt)` \
-                     or `kernel void name(const packet_batch *batch)`, with no `global` there",
-                ));
+                let complaint = "no filter here; define one as `FILTER name(const packet *pkt)` \
+                                 or `kernel void name(const packet_batch *batch)`, with no `global` there";
+                return Err(source.refuse(0, complaint));
             }
             (None, Some(name), _) => {
                 let (file, remedy) = (source.files[0].display(), suggest(name, names()));
@@ -32,9 +32,8 @@ impl<'s, 't, 'a> Entries<'s, 't, 'a> {
             }
             (None, None, [_, second, ..]) => {
                 let names = names().collect::<Vec<_>>().join(", ");
-                return Err(source.place(second.marker.offset).invalid(format!(
-                    "a second FILTER or kernel; choose with `entry` in a config, or --entry, among: {names}"
-                )));
+                let remedy = format!("choose with `entry` in a config, or --entry, among: {names}");
+                return Err(source.refuse(second.marker.offset, format!("a second FILTER or kernel; {remedy}")));
             }
         };
         Ok(Self { all, chosen })
@@ -56,12 +55,22 @@ impl<'s, 't, 'a> Entries<'s, 't, 'a> {
         self.is_own(offset) || (self.chosen.raw.is_none() && tokens.iter().any(is_call))
     }
 
+    /// One that describes a parameter holds for each entry point that has it, and most others for the next below.
+    pub fn needs_declaration(&self, declaration: &Declaration) -> bool {
+        match declaration.name.as_str() {
+            "WRITES_PACKET" => true,
+            "HEADERS_ONLY" | "PER_FLOW" | "PER_FLOW_IF" | "STREAM" | "STREAM_IF" | "FRAGMENT_PORTS"
+            | "FRAGMENT_PORTS_IF" | "WORK_RANGE" | "WORK_GROUP" => self.is_own(declaration.span.start),
+            _ => !declaration.operands.first().is_some_and(|subject| self.is_foreign(subject)),
+        }
+    }
+
     fn is_in_other_entry(&self, offset: usize) -> bool {
         self.others().any(|other| (other.marker.offset..other.end).contains(&offset))
     }
 
     /// Whether only other entry points have a parameter of this name.
-    pub fn is_foreign(&self, parameter: &str) -> bool {
+    fn is_foreign(&self, parameter: &str) -> bool {
         let has = |entry: &Signature| {
             let mut names = entry.parameters.iter().filter_map(|tokens| tokens.iter().rfind(|token| token.is_word()));
             names.any(|name| name.text == parameter)

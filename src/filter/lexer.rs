@@ -1,7 +1,5 @@
 //! Just enough of C's tokens to find a filter's functions and declarations.
 
-use std::ops::Range;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A name, a keyword or a number.
@@ -29,10 +27,6 @@ impl<'a> Token<'a> {
 
     pub fn is_word(&self) -> bool {
         self.kind == Kind::Word
-    }
-
-    pub fn span(&self) -> Range<usize> {
-        self.offset..self.end()
     }
 
     /// A directive's name, and the rest of its line.

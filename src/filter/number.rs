@@ -60,12 +60,8 @@ impl Numeric {
             "" => 1,
             digits => digits.parse().ok().filter(|lanes| [2, 3, 4, 8, 16].contains(lanes))?,
         };
-        BASES.into_iter().find(|(name, ..)| *name == base).map(|(base, class, width)| Self {
-            base,
-            class,
-            width,
-            lanes,
-        })
+        let (base, class, width) = BASES.into_iter().find(|(name, ..)| *name == base)?;
+        Some(Self { base, class, width, lanes })
     }
 
     pub fn c_name(&self) -> String {
@@ -160,6 +156,15 @@ pub fn as_float(value: &Value) -> Option<f64> {
         Value::Float(number) => Some(*number),
         Value::String(text) if as_integer(value).is_none() => text.trim().parse().ok(),
         _ => as_integer(value).map(|number| number as f64),
+    }
+}
+
+pub fn as_bool(value: &Value) -> Option<bool> {
+    match value {
+        Value::Boolean(flag) => Some(*flag),
+        Value::Integer(number @ 0..=1) => Some(*number == 1),
+        Value::String(text) => text.to_lowercase().parse().ok(),
+        _ => None,
     }
 }
 

@@ -51,11 +51,12 @@ impl<'t, 'a> Outline<'t, 'a> {
         while let Some(token) = tokens.get(index) {
             let rest = &tokens[index + 1..];
             let next = rest.first().map_or("", |next| next.text);
+            let is_declaration = declarations::form(token.text).is_some();
             index += 1;
             match token.text {
                 "(" | "[" | "{" => depth += 1,
                 ")" | "]" | "}" => (depth, in_enum) = (depth.saturating_sub(1), in_enum && depth > 1),
-                name if depth == 1 && in_enum && token.kind == Kind::Word && ["=", ",", "}"].contains(&next) => {
+                name if depth == 1 && in_enum && token.is_word() && ["=", ",", "}"].contains(&next) => {
                     outline.add_name(name);
                     if let [equals, value, end, ..] = rest
                         && equals.text == "="
@@ -71,10 +72,8 @@ impl<'t, 'a> Outline<'t, 'a> {
                 // Only the compiler knows which branch counts, so such a type is measured like a structure.
                 "typedef" if directives.is_conditional(token.offset) => {}
                 "typedef" => outline.add_alias(rest),
-                name if declarations::NAMES.contains(&name) && directives.is_conditional(token.offset) => {
-                    return Err(source
-                        .place(token.offset)
-                        .invalid(format!("#if has no effect on {name}; move it outside")));
+                name if is_declaration && directives.is_conditional(token.offset) => {
+                    return Err(source.refuse(token.offset, format!("#if has no effect on {name}; move it outside")));
                 }
                 "__attribute__" => attributes = attributes.or(Some(token.offset)),
                 "kernel" | "__kernel" => {
@@ -89,12 +88,12 @@ impl<'t, 'a> Outline<'t, 'a> {
                 marker if MARKERS.contains(&marker) => {
                     outline.signatures.extend(Signature::read(*token, rest, doc_text(&docs), source)?);
                 }
-                name if declarations::NAMES.contains(&name) => {
+                _ if is_declaration => {
                     let (declaration, used) = Declaration::read(token, rest, source)?;
                     outline.declarations.push(declaration);
                     index += used;
                 }
-                name if token.kind == Kind::Word && ["(", "[", "{", "=", ";"].contains(&next) => outline.add_name(name),
+                name if token.is_word() && ["(", "[", "{", "=", ";"].contains(&next) => outline.add_name(name),
                 _ => {}
             }
             if depth == 0 && [";", "}"].contains(&token.text) {
@@ -105,7 +104,7 @@ impl<'t, 'a> Outline<'t, 'a> {
             }
             match token.kind {
                 Kind::Doc if depth == 0 => docs.push(*token),
-                _ if declarations::NAMES.contains(&token.text) => {}
+                _ if is_declaration => {}
                 _ => docs.clear(),
             }
         }
@@ -119,7 +118,7 @@ impl<'t, 'a> Outline<'t, 'a> {
     }
 
     fn add_alias(&mut self, rest: &[Token<'a>]) {
-        let plain = rest.iter().take(MAX_PARAMETERS).take_while(|token| token.kind == Kind::Word || token.text == "*");
+        let plain = rest.iter().take(MAX_PARAMETERS).take_while(|token| token.is_word() || token.text == "*");
         let mut words: Vec<&str> = plain.map(|token| token.text).collect();
         if let (Some(";"), Some(name)) = (rest.get(words.len()).map(|token| token.text), words.pop()) {
             self.aliases.insert(name, words);
@@ -139,7 +138,7 @@ pub fn check_passes(passes: &[&Signature], source: &Source) -> Result<()> {
             _ => "",
         };
         if !complaint.is_empty() {
-            return Err(source.place(marker.offset).invalid(complaint));
+            return Err(source.refuse(marker.offset, complaint));
         }
         has_scan |= marker.text == "SCAN";
         has_key |= marker.text == "ORDER_KEY";
@@ -156,7 +155,7 @@ impl<'t, 'a> Signature<'t, 'a> {
     /// `None` for a prototype.
     fn read(marker: Token<'a>, rest: &'t [Token<'a>], doc: String, source: &Source) -> Result<Option<Self>> {
         if let [name, open, list @ ..] = rest
-            && name.kind == Kind::Word
+            && name.is_word()
             && open.text == "("
             && let Some((parameters, used)) = split_list(list)
             && ["const", "packet"]
@@ -164,18 +163,12 @@ impl<'t, 'a> Signature<'t, 'a> {
                 .all(|word| parameters[0].iter().take_while(|token| token.text != "*").any(|token| token.text == *word))
         {
             let is_prototype = list.get(used).is_some_and(|token| token.text == ";");
-            return Ok((!is_prototype).then_some(Self {
-                marker,
-                name: name.text,
-                doc,
-                parameters,
-                end: usize::MAX,
-                raw: None,
-            }));
+            let signature = Self { marker, name: name.text, doc, parameters, end: usize::MAX, raw: None };
+            return Ok((!is_prototype).then_some(signature));
         }
         let expected =
             format!("expected `{} name(const packet *pkt, ...)`, with `const` and both parentheses", marker.text);
-        Err(source.place(marker.offset).invalid(expected))
+        Err(source.refuse(marker.offset, expected))
     }
 
     pub fn is_entry(&self) -> bool {
@@ -183,7 +176,7 @@ impl<'t, 'a> Signature<'t, 'a> {
     }
 
     pub fn reads_packet(&self, tokens: &[Token]) -> bool {
-        let packet = self.parameters[0].iter().rfind(|token| token.kind == Kind::Word).map_or("", |name| name.text);
+        let packet = self.parameters[0].iter().rfind(|token| token.is_word()).map_or("", |name| name.text);
         let is_expression =
             |call: &[Token]| call[0].text == "expression_matches" && call[4].text == packet && call[5].text == ")";
         let harmless = 1 + tokens.windows(6).filter(|call| is_expression(call)).count();
@@ -193,14 +186,14 @@ impl<'t, 'a> Signature<'t, 'a> {
     /// The parameters after the first `fixed`.
     pub fn parameters(&self, fixed: usize, aliases: &Aliases<'a>, source: &Source) -> Result<Vec<Parameter>> {
         if self.parameters.len() > MAX_PARAMETERS {
-            let place = source.place(self.marker.offset);
-            return Err(place.invalid(format!("more than {MAX_PARAMETERS} parameters; gather some in a buffer")));
+            let complaint = format!("more than {MAX_PARAMETERS} parameters; gather some in a buffer");
+            return Err(source.refuse(self.marker.offset, complaint));
         }
         let read = |tokens: &&[Token<'a>]| {
             let code: Vec<&Token> = tokens.iter().filter(|token| token.kind != Kind::Doc).collect();
             let place = || source.place(code.first().map_or(self.marker.offset, |token| token.offset));
             let words: Vec<&str> = code.iter().map(|token| token.text).collect();
-            let plain = code.iter().all(|token| token.kind == Kind::Word || token.text == "*");
+            let plain = code.iter().all(|token| token.is_word() || token.text == "*");
             let Some((name, words)) = words.split_last().filter(|(name, _)| plain && **name != "*") else {
                 return Err(place().invalid("write each parameter as `TYPE name` or `global TYPE *name`"));
             };
@@ -218,9 +211,7 @@ impl<'t, 'a> Signature<'t, 'a> {
             let same = |theirs: &Parameter| theirs.name == ours.name && theirs.spelling == ours.spelling;
             known.iter().position(same).ok_or_else(|| {
                 let parameter = quote(format!("{} {}", ours.spelling, ours.name));
-                source
-                    .place(self.marker.offset)
-                    .invalid(format!("the FILTER has no parameter {parameter}; add it there"))
+                source.refuse(self.marker.offset, format!("the FILTER has no parameter {parameter}; add it there"))
             })
         };
         let parameters = self.parameters(fixed, aliases, source)?.into_iter().map(find).collect::<Result<_>>()?;

@@ -2,7 +2,6 @@
 
 use toml::Value;
 
-use super::flows::Implied;
 use super::types::{Role, Scalar};
 
 #[derive(Debug, Clone)]
@@ -81,4 +80,16 @@ pub enum Length {
     Fixed(u64),
     /// The value of the integer parameter with this index.
     Argument(usize),
+}
+
+/// A buffer that the generated kernels use on a filter's behalf.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Implied {
+    Notes,
+    Streams,
+    FlowEvictions,
+    DatagramEvictions,
+    Conflicts,
+    PastCap,
+    Midstream,
 }

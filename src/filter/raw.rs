@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::lexer::{Kind, Token, split_list};
 use super::number::{as_integer, without_suffix};
 use super::parameter::Parameter;
-use super::{Bound, BoundValue, Role, Scalar};
+use super::types::{Role, Scalar};
+use super::value::{Bound, BoundValue};
 use crate::config::parse_value;
 use crate::text::quote;
 

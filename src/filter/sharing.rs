@@ -2,22 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Binding, Bound, BoundValue, Chain, Link, Parameter, Role};
+use super::binding::Binding;
+use super::link::{ChainParameter, Link};
+use super::types::Role;
+use super::value::{Bound, BoundValue};
 use crate::error::{Error, Result};
-use crate::text::{quote, suggest};
+use crate::text::quote;
 
 /// A parameter that stands for a shared buffer.
-#[derive(Clone, Copy)]
-struct User<'a> {
-    filter: usize,
-    index: usize,
-    link: &'a Link,
-    parameter: &'a Parameter,
-}
+type User<'a> = ChainParameter<'a>;
 
 impl User<'_> {
     fn value<'b>(&self, bindings: &'b [Binding]) -> &'b BoundValue {
-        &bindings[self.filter].values[self.index]
+        &bindings[self.slot.filter].values[self.slot.parameter]
     }
 
     fn gives_contents(&self) -> bool {
@@ -40,78 +37,49 @@ impl User<'_> {
     }
 }
 
-impl Link {
-    /// Applies the config's `share`.
-    pub(super) fn name_shared_buffers(&mut self) -> Result<()> {
-        for (own, (name, place)) in &self.settings.share {
-            let buffers = self.definition.parameters.iter_mut().filter(|ours| ours.role.global_element().is_some());
-            let (found, others): (Vec<_>, Vec<_>) = buffers.partition(|ours| ours.name == *own);
-            let parameter = found.into_iter().next().ok_or_else(|| {
-                let remedy = suggest(own, others.iter().map(|other| &other.name));
-                place.invalid(format!("share: the filter has no buffer {}; {remedy}", quote(own)))
-            })?;
-            parameter.shared = Some(name.clone());
+fn shared_buffers(links: &[Link]) -> BTreeMap<&str, Vec<User<'_>>> {
+    let mut buffers: BTreeMap<&str, Vec<User>> = BTreeMap::new();
+    for user in ChainParameter::all(links) {
+        if let Some(name) = &user.parameter.shared {
+            buffers.entry(name).or_default().push(user);
         }
-        Ok(())
     }
-
-    /// Whether both reach a shared buffer in which one packet can see what another has written.
-    pub fn shares_whole_buffer_with(&self, other: &Self) -> bool {
-        let mut whole = self.definition.parameters.iter().filter(|ours| !matches!(ours.role, Role::Scratch(_)));
-        whole.any(|ours| {
-            let mut same = other.definition.parameters.iter().filter(|theirs| theirs.shared == ours.shared);
-            ours.shared.is_some() && same.any(|theirs| !(ours.is_read_only && theirs.is_read_only))
-        })
-    }
+    buffers
 }
 
-impl Chain {
-    fn shared_buffers(&self) -> BTreeMap<&str, Vec<User<'_>>> {
-        let mut buffers: BTreeMap<&str, Vec<User>> = BTreeMap::new();
-        for (filter, link) in self.links.iter().enumerate() {
-            for (index, parameter) in link.definition.parameters.iter().enumerate() {
-                if let Some(name) = &parameter.shared {
-                    buffers.entry(name).or_default().push(User { filter, index, link, parameter });
-                }
+/// Refuses users that disagree on a buffer's type, and a per-batch buffer that nothing could fill.
+pub fn check_types(links: &[Link]) -> Result<()> {
+    for (name, users) in shared_buffers(links) {
+        let type_of = |user: &User| user.parameter.role.global_element().map(|of| of.name()).unwrap_or_default();
+        let first = &users[0];
+        for user in &users[1..] {
+            if user.lifetime() != first.lifetime() {
+                let remedy = "declare SCRATCH or OUTPUT, and LENGTH, alike in both";
+                return Err(user.clash(user.lifetime(), first, first.lifetime(), remedy));
+            }
+            if type_of(user) != type_of(first) {
+                return Err(user.clash(&type_of(user), first, &type_of(first), "give both the same type"));
             }
         }
-        buffers
+        if first.parameter.is_transient() && users.iter().all(|user| user.parameter.is_read_only) {
+            let complaint = format!("no filter writes the shared buffer {}; add the one that does", quote(name));
+            return Err(first.link.settings.place.invalid(complaint));
+        }
     }
+    Ok(())
+}
 
-    /// Refuses users that disagree on a buffer's type, and a per-batch buffer that nothing could fill.
-    pub(super) fn check_shared_types(&self) -> Result<()> {
-        for (name, users) in self.shared_buffers() {
-            let type_of = |user: &User| user.parameter.role.global_element().map(|of| of.name()).unwrap_or_default();
-            let first = &users[0];
-            for user in &users[1..] {
-                if user.lifetime() != first.lifetime() {
-                    let remedy = "declare SCRATCH or OUTPUT, and LENGTH, alike in both";
-                    return Err(user.clash(user.lifetime(), first, first.lifetime(), remedy));
-                }
-                if type_of(user) != type_of(first) {
-                    return Err(user.clash(&type_of(user), first, &type_of(first), "give both the same type"));
-                }
-            }
-            if first.parameter.is_transient() && users.iter().all(|user| user.parameter.is_read_only) {
-                let complaint = format!("no filter writes the shared buffer {}; add the one that does", quote(name));
-                return Err(first.link.settings.place.invalid(complaint));
-            }
-        }
-        Ok(())
+/// Gives all users of each buffer one value in `bindings`: the one that they had, if each is `unchanged`, and
+/// otherwise a new one from `fresh`.
+pub fn share(links: &[Link], fresh: &[Binding], unchanged: &[bool], bindings: &mut [Binding]) -> Result<()> {
+    for users in shared_buffers(links).into_values() {
+        let (new, old) = (agree(&users, fresh)?, users[0].value(bindings));
+        let keeps = |user: &User| unchanged[user.slot.filter] && user.value(bindings) == old;
+        let is_kept = users.iter().all(keeps) && shape(old) == shape(new);
+        let value = if is_kept { old } else { new }.clone();
+        users.iter().for_each(|user| bindings[user.slot.filter].values[user.slot.parameter] = value.clone());
     }
-
-    /// Gives all users of each buffer one value in `bindings`: the one that they had, if each is `unchanged`, and
-    /// otherwise a new one from `fresh`.
-    pub(super) fn share(&self, fresh: &[Binding], unchanged: &[bool], bindings: &mut [Binding]) -> Result<()> {
-        for users in self.shared_buffers().into_values() {
-            let (new, old) = (agree(&users, fresh)?, users[0].value(bindings));
-            let keeps = |user: &User| unchanged[user.filter] && user.value(bindings) == old;
-            let is_kept = users.iter().all(keeps) && shape(old) == shape(new);
-            let value = if is_kept { old } else { new }.clone();
-            users.iter().for_each(|user| bindings[user.filter].values[user.index] = value.clone());
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// The size of an element, their number, and the first contents.
@@ -150,7 +118,7 @@ fn agree<'b>(users: &[User], bindings: &'b [Binding]) -> Result<&'b BoundValue> 
 mod tests {
     use super::*;
     use crate::config::Config;
-    use crate::filter::Bindings;
+    use crate::filter::{Bindings, Chain};
 
     const SOURCE: &str = "SHARED(common) LENGTH(common, 4) LENGTH(own, 4) DEFAULT(n, 0)
         FILTER a(const packet *pkt, global uint *common, global uint *own, uint n) { return NEXT; }

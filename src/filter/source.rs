@@ -1,13 +1,13 @@
 //! A filter's text with its includes in place, still knowing each line's file.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::bundled;
 use super::lexer::{Kind, tokens};
 use crate::config::{Build, FilterFile};
-use crate::error::{Place, Result};
+use crate::error::{Error, Place, Result};
 use crate::text::{self, quote, suggest};
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -92,10 +92,8 @@ impl Source {
 
     fn include(&mut self, path: PathBuf, place: &Place, once: &mut Vec<PathBuf>) -> Result<()> {
         if self.files.len() > MAX_INCLUDES || self.text.len() > MAX_SOURCE_BYTES {
-            let limit = MAX_SOURCE_BYTES >> 20;
-            return Err(
-                place.invalid(format!("more than {MAX_INCLUDES} includes or {limit} MiB of source; include less"))
-            );
+            let limits = format!("{MAX_INCLUDES} includes or {} MiB of source", MAX_SOURCE_BYTES >> 20);
+            return Err(place.invalid(format!("more than {limits}; include less")));
         }
         if path.canonicalize().is_ok_and(|identity| once.contains(&identity)) {
             return Ok(());
@@ -121,6 +119,10 @@ impl Source {
         let run = &self.runs[self.runs.partition_point(|run| run.offset <= offset).saturating_sub(1)];
         let line = text::line_at(&self.text.as_bytes()[run.offset..], offset.saturating_sub(run.offset));
         Place::line(&self.files[run.file], run.first_line + line - 1)
+    }
+
+    pub fn refuse(&self, offset: usize, complaint: impl Display) -> Error {
+        self.place(offset).invalid(complaint)
     }
 
     /// Where the filter's own file starts, after the config's defines.
