@@ -7,6 +7,10 @@ use super::sockets::PollList;
 use crate::batch::{Filler, Origin};
 use crate::port::{Lender, Losses};
 
+/// The most room that one received frame needs in a batch: the kernel's largest super-frame
+/// (512 KiB, with BIG TCP) and its headers.
+pub const MAX_FRAME: usize = (512 << 10) + 256;
+
 /// An intake, and the port that it belongs to. A clone is for an understudy, so the lock is never contended.
 #[derive(Clone)]
 pub struct Inlet {

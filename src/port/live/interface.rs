@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use super::{LINK_RAW_IP, ethernet};
 use crate::batch::LINK_ETHERNET;
 use crate::error::{Error, Result};
-use crate::text;
+use crate::text::{printable, quote};
 
 const MOST_NAMES_LISTED: usize = 24;
 
@@ -41,12 +41,10 @@ impl Interface {
 
     /// Like [`Self::find`], but it is no error if the name is not in use. Any socket will do.
     pub(super) fn look_up(name: &str, socket: BorrowedFd) -> Result<Option<Self>> {
-        let Facts { index, mtu, hardware, flags } = match Facts::ask(name, socket) {
+        let (index, mtu, hardware, flags) = match ask_kernel(name, socket) {
             Ok(facts) => facts,
             Err(Errno::ENODEV) => return Ok(None),
-            Err(errno) => {
-                return Err(Error::failed(format!("cannot look up interface {}: {errno}", text::quote(name))));
-            }
+            Err(errno) => return Err(Error::failed(format!("cannot look up interface {}: {errno}", quote(name)))),
         };
         let link_type = match hardware {
             libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => LINK_ETHERNET,
@@ -54,7 +52,7 @@ impl Interface {
             _ => {
                 return Err(Error::invalid(format!(
                     "interface {} has hardware type {hardware}; use an Ethernet, loopback, tun or WireGuard interface",
-                    text::quote(name)
+                    quote(name)
                 )));
             }
         };
@@ -74,9 +72,9 @@ impl Interface {
 
 fn no_such_interface(name: &str) -> Error {
     let names: Vec<String> = pnet::datalink::interfaces().into_iter().map(|interface| interface.name).collect();
-    let listed = text::printable(&names[..names.len().min(MOST_NAMES_LISTED)].join(", "));
+    let listed = printable(&names[..names.len().min(MOST_NAMES_LISTED)].join(", "));
     let more = if names.len() > MOST_NAMES_LISTED { ", ... (`ip link` shows all)" } else { "" };
-    Error::invalid(format!("there is no interface {}; use one of: {listed}{more}", text::quote(name)))
+    Error::invalid(format!("there is no interface {}; use one of: {listed}{more}", quote(name)))
 }
 
 /// An empty ioctl request about the interface with this name.
@@ -89,34 +87,23 @@ pub(super) fn request_for(name: &str) -> libc::ifreq {
     request
 }
 
-struct Facts {
-    index: u32,
-    mtu: u32,
-    hardware: u16,
-    flags: libc::c_int,
-}
-
-impl Facts {
-    /// These ioctls, unlike netlink requests, do not wait while some driver is being reconfigured.
-    fn ask(name: &str, socket: BorrowedFd) -> nix::Result<Self> {
-        // The kernel would cut such a name short, and might find another interface by the rest.
-        if name.len() >= libc::IFNAMSIZ || name.contains(['\0', ':']) {
-            return Err(Errno::ENODEV);
-        }
-        let ask = |question: libc::c_ulong| {
-            let mut request = request_for(name);
-            // SAFETY: each question below reads and writes one `ifreq`.
-            Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), question as _, &raw mut request) })?;
-            Ok::<_, Errno>(request.ifr_ifru)
-        };
-        // SAFETY: each answer is read through the member of the union that its question fills in.
-        unsafe {
-            Ok(Self {
-                index: ask(libc::SIOCGIFINDEX)?.ifru_ifindex as u32,
-                mtu: ask(libc::SIOCGIFMTU)?.ifru_mtu as u32,
-                hardware: ask(libc::SIOCGIFHWADDR)?.ifru_hwaddr.sa_family,
-                flags: ask(libc::SIOCGIFFLAGS)?.ifru_flags.into(),
-            })
-        }
+/// The interface's index, MTU, hardware type and flags.
+/// These ioctls, unlike netlink requests, do not wait while some driver is being reconfigured.
+fn ask_kernel(name: &str, socket: BorrowedFd) -> nix::Result<(u32, u32, u16, libc::c_int)> {
+    // The kernel would cut such a name short, and might find another interface by the rest.
+    if name.len() >= libc::IFNAMSIZ || name.contains(['\0', ':']) {
+        return Err(Errno::ENODEV);
+    }
+    let ask = |question: libc::c_ulong| {
+        let mut request = request_for(name);
+        // SAFETY: each question below reads and writes one `ifreq`.
+        Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), question as _, &raw mut request) })?;
+        Ok::<_, Errno>(request.ifr_ifru)
+    };
+    // SAFETY: each answer is read through the member of the union that its question fills in.
+    unsafe {
+        let (index, mtu) = (ask(libc::SIOCGIFINDEX)?.ifru_ifindex, ask(libc::SIOCGIFMTU)?.ifru_mtu);
+        let hardware = ask(libc::SIOCGIFHWADDR)?.ifru_hwaddr.sa_family;
+        Ok((index as u32, mtu as u32, hardware, ask(libc::SIOCGIFFLAGS)?.ifru_flags.into()))
     }
 }

@@ -5,6 +5,9 @@ use std::ops::Range;
 use super::ethernet::{self, field};
 use crate::batch::LINK_ETHERNET;
 
+/// `LINKTYPE_RAW`: an IPv4 or IPv6 packet with no link header.
+pub const LINK_RAW_IP: u16 = 101;
+
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;
 

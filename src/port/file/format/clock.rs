@@ -1,6 +1,6 @@
 //! Turning a pcapng interface's ticks into nanoseconds, with no division for each packet.
 
-use super::NANOS_PER_SECOND;
+pub const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// The `if_tsresol` of an interface that gives none.
 pub const MICROSECONDS: u8 = 6;

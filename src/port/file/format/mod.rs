@@ -7,15 +7,9 @@ pub mod pcapng;
 pub mod pcapng_blocks;
 mod walk;
 
-pub use walk::{Halt, Record, Window};
+pub use walk::{Halt, MAX_RECORD, Record, Window};
 
 use crate::batch::{Batch, ByteOrder, Framing};
-
-/// The longest record that may hold a packet, with its header.
-pub const MAX_RECORD: usize = 1 << 20;
-
-const LINK_RAW_IP: u16 = 101;
-const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// All that must be known to read the next record of a capture. Cheap to clone.
 #[derive(Clone)]
@@ -89,9 +83,4 @@ impl Parser {
             }
         }
     }
-}
-
-/// Some systems wrote their own number for raw IP into files.
-fn portable_link_type(stored: u16) -> u16 {
-    if matches!(stored, 12 | 14) { LINK_RAW_IP } else { stored }
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::walk::TOO_LONG;
-use super::{Halt, MAX_RECORD, NANOS_PER_SECOND, Record, portable_link_type};
+use super::clock::NANOS_PER_SECOND;
+use super::walk::{Halt, MAX_RECORD, Record, TOO_LONG, portable_link_type};
 use crate::batch::{ByteOrder, Descriptor, PcapLayout};
 
 pub const HEADER_LEN: usize = 24;

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::clock::{Clock, MICROSECONDS};
-use super::walk::TOO_LONG;
-use super::{Halt, MAX_RECORD, Record, portable_link_type};
+use super::walk::{Halt, MAX_RECORD, Record, TOO_LONG, portable_link_type};
 use crate::batch::{Batch, ByteOrder, Descriptor, Framing, Section, SectionSpan};
 
 pub(super) const SECTION_BLOCK: u32 = 0x0a0d_0d0a;

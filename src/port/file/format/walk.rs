@@ -2,7 +2,11 @@
 
 use crate::batch::{Batch, Descriptor};
 
+/// The longest record that may hold a packet, with its header.
+pub const MAX_RECORD: usize = 1 << 20;
 pub const TOO_LONG: &str = "a record claims more than the limit of 1 MiB";
+
+const LINK_RAW_IP: u16 = 101;
 
 /// How far into a range to look for a record. Longer records are so few that one thread can walk them.
 const GUESS_WITHIN: usize = 128 << 10;
@@ -39,6 +43,11 @@ pub struct Record {
     pub len: usize,
     /// Complete but for its offset.
     pub packet: Option<Descriptor>,
+}
+
+/// Some systems wrote their own number for raw IP into files.
+pub fn portable_link_type(stored: u16) -> u16 {
+    if matches!(stored, 12 | 14) { LINK_RAW_IP } else { stored }
 }
 
 /// Describes packets until something halts the walk. `read` parses the record at the start of a slice.

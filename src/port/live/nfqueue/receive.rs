@@ -4,15 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::message::{Packet, Requests, Verdict};
+use super::queue::{Queue, Ticket};
 use super::socket::{Inbox, SEND_BYTES};
 use super::verdicts::Verdicts;
-use super::{Queue, Ticket};
 use crate::batch::{Descriptor, Filler, Origin};
 use crate::port::live::intake::{Fill, Intake, timestamp_now};
-use crate::port::live::ip::{Layers, TCP};
-use crate::port::live::sockets::PollList;
+use crate::port::live::ip::{LINK_RAW_IP, Layers, TCP};
+use crate::port::live::sockets::{self, PollList};
 use crate::port::live::warnings::Warnings;
-use crate::port::live::{LINK_RAW_IP, sockets};
 use crate::port::{Lender, Loss, Losses};
 
 /// More packets than the socket holds, and so the end of a read that a flood would keep going.
@@ -96,19 +95,6 @@ impl Receiver {
         }
         self.is_readable = true;
     }
-
-    fn take_losses(&mut self) -> Losses {
-        let fails_open = self.queue.policy.fails_open;
-        if self.unjudged > 0 {
-            self.warnings.once("overflow", || {
-                let fate = if fails_open { "passes unjudged, as on_failure says" } else { "is lost as `ring_full`" };
-                format!(
-                    "packets arrive faster than they are judged, and the excess {fate}; spread them over more queues"
-                )
-            });
-        }
-        Losses::of(Loss::RingFull, if fails_open { 0 } else { std::mem::take(&mut self.unjudged) })
-    }
 }
 
 /// One verdict suits a super-packet only if it is a piece of one TCP stream, and all of it is there to see.
@@ -175,7 +161,16 @@ impl Intake for Receiver {
     }
 
     fn upkeep(&mut self) -> Losses {
-        self.take_losses()
+        let fails_open = self.queue.policy.fails_open;
+        if self.unjudged > 0 {
+            self.warnings.once("overflow", || {
+                let fate = if fails_open { "passes unjudged, as on_failure says" } else { "is lost as `ring_full`" };
+                format!(
+                    "packets arrive faster than they are judged, and the excess {fate}; spread them over more queues"
+                )
+            });
+        }
+        Losses::of(Loss::RingFull, if fails_open { 0 } else { std::mem::take(&mut self.unjudged) })
     }
 
     fn take_passed(&mut self) -> u64 {
@@ -194,6 +189,6 @@ impl Intake for Receiver {
         self.unjudged += ids.len() as u64;
         // No later packet will show the gap that an overflow has left at the end.
         self.unjudged += self.queue.last_id().map_or(0, |id| id.wrapping_sub(self.last_id).into());
-        self.take_losses()
+        self.upkeep()
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::message::{Requests, Verdict};
+use super::queue::{Queue, Ticket};
 use super::socket::SEND_BYTES;
-use super::{Queue, Ticket};
 use crate::batch::{Batch, Descriptor, Outcome};
 use crate::port::live::warnings::Warnings;
 use crate::port::{Lender, Loss, Losses};

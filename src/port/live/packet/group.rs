@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::rx_ring::RxRing;
-use super::setup_error;
+use super::socket::setup_error;
 use crate::error::Result;
 use crate::port::live::Interface;
 
@@ -20,15 +20,15 @@ pub fn open_rings(interface: &Interface, count: usize) -> Result<Vec<RxRing>> {
     }
     // Only now: a socket outside the group hears every frame, and each that joins moves the flows.
     for ring in &rings {
-        ring.socket().unmute().map_err(|errno| setup_error("start receiving", interface, errno))?;
+        ring.socket.unmute().map_err(|errno| setup_error("start receiving", interface, errno))?;
     }
     Ok(rings)
 }
 
 fn join(first: &RxRing, others: &[RxRing]) -> nix::Result<()> {
-    first.socket().set_option(libc::PACKET_FANOUT, (FANOUT_MODE | libc::PACKET_FANOUT_FLAG_UNIQUEID) << 16)?;
-    let id = first.socket().option::<u32>(libc::PACKET_FANOUT)? & 0xffff;
-    others.iter().try_for_each(|ring| ring.socket().set_option(libc::PACKET_FANOUT, FANOUT_MODE << 16 | id))
+    first.socket.set_option(libc::PACKET_FANOUT, (FANOUT_MODE | libc::PACKET_FANOUT_FLAG_UNIQUEID) << 16)?;
+    let id = first.socket.option::<u32>(libc::PACKET_FANOUT)? & 0xffff;
+    others.iter().try_for_each(|ring| ring.socket.set_option(libc::PACKET_FANOUT, FANOUT_MODE << 16 | id))
 }
 
 /// New rings on their way to the capture threads. The first thread to need one opens them all.
@@ -44,7 +44,7 @@ impl Group {
     /// The ring that a member should use instead of `current`, if that one is not on `interface`.
     pub fn replacement(&self, member: usize, current: &RxRing, interface: &Interface) -> Result<Option<RxRing>> {
         let mut unclaimed = self.unclaimed.lock().unwrap_or_else(PoisonError::into_inner);
-        if unclaimed[member].is_none() && !current.socket().is_bound_to(interface.index) {
+        if unclaimed[member].is_none() && !current.socket.is_bound_to(interface.index) {
             *unclaimed = open_rings(interface, unclaimed.len())?.into_iter().map(Some).collect();
         }
         Ok(unclaimed[member].take())

@@ -11,20 +11,15 @@ mod tx_ring;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use nix::errno::Errno;
-
 use super::backoff::Backoff;
-use super::interface::State;
 use super::watch::Watch;
 use super::{Inlet, Interface};
-use crate::error::{Error, Result};
-use crate::port::Sink;
-use crate::port::Stop;
-use crate::text;
+use crate::error::Result;
+use crate::port::{Sink, Stop};
 use group::Group;
 use receive::Receiver;
 use send::Sender;
-use socket::Socket;
+use socket::{Socket, setup_error};
 
 /// Opens one inlet for each capture thread. All packets of a flow go to the same inlet, and
 /// packets are queued from the moment this returns.
@@ -54,23 +49,6 @@ pub fn open_patient_sink(interface: &Interface, stop: Stop) -> Result<Box<dyn Si
 /// A socket that hears nothing, and keeps the interface promiscuous for as long as it is open.
 pub(super) fn hold_promiscuous(interface: &Interface) -> Result<impl AsFd + Send + Sync + use<>> {
     let socket = Socket::open().map_err(|errno| setup_error("open a packet socket", interface, errno))?;
-    socket
-        .hold_promiscuous(interface.index)
-        .map_err(|errno| setup_error("enter promiscuous mode", interface, errno))?;
+    socket.hold_promiscuous(interface)?;
     Ok(socket)
-}
-
-/// Explains why a step in setting up a socket failed.
-fn setup_error(step: &str, interface: &Interface, errno: Errno) -> Error {
-    let remedy = match errno {
-        Errno::EPERM | Errno::EACCES => {
-            "; run as root, or grant CAP_NET_RAW: `setcap cap_net_raw,cap_net_admin=ep $(which pktsieve)`"
-        }
-        Errno::EAFNOSUPPORT => "; load the af_packet module, and allow this process AF_PACKET sockets",
-        Errno::ENOPROTOOPT => "; live ports need Linux 4.20 or later",
-        Errno::ENOMEM | Errno::ENOSPC | Errno::EMFILE => "; use fewer `threads`",
-        Errno::EINVAL if interface.state == State::Down => "; bring the interface up first",
-        _ => "",
-    };
-    Error::failed(format!("cannot {step} on interface {}: {}{remedy}", text::quote(&interface.name), errno.desc()))
 }

@@ -97,7 +97,7 @@ impl Receiver {
         // The ring stays on an interface that is renamed, and that is no longer ours.
         let is_gone = self.watch.interface().is_none();
         if std::mem::replace(&mut self.is_gone, is_gone) != is_gone {
-            let _ = if is_gone { self.ring.socket().mute() } else { self.ring.socket().unmute() };
+            let _ = if is_gone { self.ring.socket.mute() } else { self.ring.socket.unmute() };
         }
         // Before Linux 6.13, a socket cannot join a fanout group on an interface that is down.
         let Some(interface) = self.watch.interface().filter(|interface| interface.state != State::Down) else {
@@ -153,12 +153,12 @@ impl Intake for Receiver {
     }
 
     fn wait(&mut self, timeout: Duration) {
-        let mut sources = [self.ring.socket().as_fd(), self.watch.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut sources = [self.ring.socket.as_fd(), self.watch.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // An interrupted wait is only a short one.
         let _ = ppoll(&mut sources, Some(timeout.into()), None);
         let [frames, notices] = sources.map(|source| source.revents().unwrap_or(PollFlags::POLLERR));
         if frames.contains(PollFlags::POLLERR) {
-            self.ring.socket().clear_error();
+            self.ring.socket.clear_error();
         }
         if !notices.is_empty() {
             self.follow_interface();
@@ -166,7 +166,7 @@ impl Intake for Receiver {
     }
 
     fn list_sockets(&self, list: &mut PollList) {
-        list.add(self.ring.socket());
+        list.add(&self.ring.socket);
         list.add(&self.watch);
     }
 
@@ -178,7 +178,7 @@ impl Intake for Receiver {
 
     fn shut(&mut self) {
         // If this fails, the drain's own limits still hold.
-        let _ = self.ring.socket().mute();
+        let _ = self.ring.socket.mute();
     }
 
     fn abandon(&mut self) -> Losses {

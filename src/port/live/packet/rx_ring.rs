@@ -3,8 +3,7 @@
 use std::mem::offset_of;
 
 use super::ring::{Direction, Ring};
-use super::setup_error;
-use super::socket::Socket;
+use super::socket::{Socket, setup_error};
 use crate::error::Result;
 use crate::port::live::ethernet::{self, TAG_LEN};
 use crate::port::live::offload::{self, Offload};
@@ -33,7 +32,7 @@ pub struct Arrival {
 
 /// The frames that one socket has received, in order.
 pub struct RxRing {
-    socket: Socket,
+    pub socket: Socket,
     ring: Ring,
 }
 
@@ -51,12 +50,8 @@ impl RxRing {
         let ring = Ring::map(&socket, Direction::Receive, interface.full_frame_len(), SLOTS)
             .map_err(failed("make a receive ring"))?;
         socket.bind_to_receive(interface.index).map_err(failed("bind a packet socket"))?;
-        socket.hold_promiscuous(interface.index).map_err(failed("enter promiscuous mode"))?;
+        socket.hold_promiscuous(interface)?;
         Ok(Self { socket, ring })
-    }
-
-    pub fn socket(&self) -> &Socket {
-        &self.socket
     }
 
     pub fn has_frame(&self) -> bool {

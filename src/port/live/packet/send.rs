@@ -4,18 +4,15 @@ use std::io::IoSlice;
 
 use nix::errno::Errno;
 
-use super::setup_error;
-use super::socket::{Message, SEND_BURST, Socket};
+use super::socket::{Message, SEND_BURST, Socket, setup_error};
 use super::tx_ring::TxRing;
 use crate::batch::{Batch, Descriptor, Framing, LINK_ETHERNET};
 use crate::error::Result;
-use crate::port::live::Interface;
 use crate::port::live::backoff::Backoff;
 use crate::port::live::ethernet::{self, TAG_LEN};
-use crate::port::live::interface::State;
 use crate::port::live::offload::Offload;
-use crate::port::live::sockets;
 use crate::port::live::watch::Watch;
+use crate::port::live::{Interface, State, sockets};
 use crate::port::{Loss, Losses, Sink};
 
 /// Large enough that the interface's queue, not the socket, sets the limit.

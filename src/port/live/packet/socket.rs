@@ -10,7 +10,9 @@ use libc::c_int;
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, sockopt};
 
-use crate::port::live::sockets;
+use crate::error::{Error, Result};
+use crate::port::live::{Interface, State, sockets};
+use crate::text::quote;
 
 /// The most frames given to the kernel in one call.
 pub const SEND_BURST: usize = 64;
@@ -67,21 +69,18 @@ impl Socket {
     }
 
     /// Keeps the interface promiscuous for as long as the socket is open.
-    pub fn hold_promiscuous(&self, index: u32) -> nix::Result<()> {
-        let mr_type = libc::PACKET_MR_PROMISC as u16;
-        let membership = libc::packet_mreq { mr_ifindex: index as c_int, mr_type, mr_alen: 0, mr_address: [0; 8] };
+    pub fn hold_promiscuous(&self, interface: &Interface) -> Result<()> {
+        let (mr_ifindex, mr_type) = (interface.index as c_int, libc::PACKET_MR_PROMISC as u16);
+        let membership = libc::packet_mreq { mr_ifindex, mr_type, mr_alen: 0, mr_address: [0; 8] };
         self.set_option(libc::PACKET_ADD_MEMBERSHIP, membership)
+            .map_err(|errno| setup_error("enter promiscuous mode", interface, errno))
     }
 
     /// Makes the socket ignore every frame, without counting it.
     pub fn mute(&self) -> nix::Result<()> {
         let mut reject = libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
-        sockets::set_option(
-            self,
-            libc::SOL_SOCKET,
-            libc::SO_ATTACH_FILTER,
-            &libc::sock_fprog { len: 1, filter: &raw mut reject },
-        )
+        let program = libc::sock_fprog { len: 1, filter: &raw mut reject };
+        sockets::set_option(self, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
     }
 
     pub fn unmute(&self) -> nix::Result<()> {
@@ -142,4 +141,19 @@ fn link_address(index: u32, protocol: u16) -> libc::sockaddr_ll {
         sll_halen: 0,
         sll_addr: [0; 8],
     }
+}
+
+/// Explains why a step in setting up a socket failed.
+pub fn setup_error(step: &str, interface: &Interface, errno: Errno) -> Error {
+    let remedy = match errno {
+        Errno::EPERM | Errno::EACCES => {
+            "; run as root, or grant CAP_NET_RAW: `setcap cap_net_raw,cap_net_admin=ep $(which pktsieve)`"
+        }
+        Errno::EAFNOSUPPORT => "; load the af_packet module, and allow this process AF_PACKET sockets",
+        Errno::ENOPROTOOPT => "; live ports need Linux 4.20 or later",
+        Errno::ENOMEM | Errno::ENOSPC | Errno::EMFILE => "; use fewer `threads`",
+        Errno::EINVAL if interface.state == State::Down => "; bring the interface up first",
+        _ => "",
+    };
+    Error::failed(format!("cannot {step} on interface {}: {}{remedy}", quote(&interface.name), errno.desc()))
 }

@@ -7,9 +7,8 @@ use nix::errno::Errno;
 
 use super::ring::{Direction, Ring};
 use super::socket::{Message, Socket};
-use crate::port::live::Interface;
 use crate::port::live::offload::Offload;
-use crate::port::live::sockets;
+use crate::port::live::{Interface, sockets};
 
 const SLOTS: usize = 512;
 

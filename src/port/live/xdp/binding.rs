@@ -6,17 +6,16 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::check_mtu;
 use super::ethtool::Queues;
 use super::program::{Hook, Program};
 use super::queue::Wanted;
 use super::rx_queue::RxQueue;
 use super::socket::{Attachment, Socket};
 use super::tx_queue::{self, TxQueue};
-use super::umem::Umem;
+use super::umem::{self, Umem};
 use crate::error::{Error, Result};
 use crate::port::live::warnings::Warnings;
-use crate::port::live::{Interface, packet};
+use crate::port::live::{Interface, ethernet, packet};
 use crate::text::{printable, quote};
 
 /// The kernel frees a queue some time after its last socket is closed, so a restart may find it busy.
@@ -29,6 +28,9 @@ const FEWEST_PER_QUEUE: usize = 512;
 const MOST_PER_QUEUE: usize = 4096;
 /// An interface that gains queues has to divide the same frames among them, down to this many each.
 const LEAST_USABLE: usize = 64;
+
+/// What a frame holds beside the MTU: the kernel's headroom, the Ethernet header and VLAN tags.
+const FRAME_OVERHEAD: usize = umem::HEADROOM + ethernet::HEADER_LEN + ethernet::FREE_TAGS * ethernet::TAG_LEN;
 
 /// A port's threads and its share of the frames. It outlasts any one interface.
 #[derive(Debug, Clone, Copy)]
@@ -159,17 +161,17 @@ impl Binding {
     }
 
     /// Offers the kernel the frames that it has left in the transmit rings. False if it still leaves some.
-    pub fn push_on(&self) -> bool {
-        self.transmit.iter().filter(|queue| !lock(queue).push_on()).count() == 0
+    pub fn retry_pending(&self) -> bool {
+        self.transmit.iter().filter(|queue| !lock(queue).retry_pending()).count() == 0
     }
 
     /// Whether the kernel has taken every frame from the transmit rings.
     pub fn is_drained(&self) -> bool {
-        self.push_on() && self.transmit.iter().all(|queue| lock(queue).is_empty())
+        self.retry_pending() && self.transmit.iter().all(|queue| lock(queue).is_empty())
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -195,6 +197,19 @@ impl Redirect {
         let (hook, link) = attached.map_err(|errno| setup_error("attach the XDP program", interface, errno))?;
         Ok(Self { program, hook, _link: link, _promiscuous: promiscuous })
     }
+}
+
+pub fn check_mtu(interface: &Interface, frame_len: usize) -> Result<()> {
+    let (Interface { name, mtu, .. }, limit) = (interface, frame_len - FRAME_OVERHEAD);
+    if *mtu as usize <= limit {
+        return Ok(());
+    }
+    let larger = if frame_len < umem::LARGE_FRAME { "restart pktsieve for larger frames, " } else { "" };
+    Err(Error::invalid(format!(
+        "{} has MTU {mtu}, but an AF_XDP frame holds at most {limit}; {larger}run `ip link set {name} mtu {limit}`, \
+         or use mode = \"packet\"",
+        quote(name)
+    )))
 }
 
 fn is_busy(errno: Errno) -> bool {

@@ -8,7 +8,7 @@
 
 mod binding;
 pub mod ethtool;
-mod keeper;
+mod link_monitor;
 mod offloads;
 mod program;
 mod queue;
@@ -22,20 +22,17 @@ mod umem;
 
 use std::sync::Arc;
 
-use super::{Inlet, Interface, ethernet};
+use super::{Inlet, Interface};
 use crate::batch::LINK_ETHERNET;
 use crate::error::{Error, Result};
 use crate::port::Sink;
 use crate::text::quote;
-use binding::Layout;
+use binding::{Layout, check_mtu};
 use ethtool::Queues;
-use keeper::Keeper;
+use link_monitor::LinkMonitor;
 use receive::Receiver;
 use send::Sender;
 use umem::Umem;
-
-/// What a frame holds beside the MTU: the kernel's headroom, the Ethernet header and VLAN tags.
-const FRAME_OVERHEAD: usize = umem::HEADROOM + ethernet::HEADER_LEN + ethernet::FREE_TAGS * ethernet::TAG_LEN;
 
 /// What one port needs, worked out before any is opened.
 pub struct Plan {
@@ -63,19 +60,6 @@ impl Plan {
         }
         Ok(Self { interface: interface.clone(), layout: Layout::new(port, queues, threads, senders) })
     }
-}
-
-fn check_mtu(interface: &Interface, frame_len: usize) -> Result<()> {
-    let (Interface { name, mtu, .. }, limit) = (interface, frame_len - FRAME_OVERHEAD);
-    if *mtu as usize <= limit {
-        return Ok(());
-    }
-    let larger = if frame_len < umem::LARGE_FRAME { "restart pktsieve for larger frames, " } else { "" };
-    Err(Error::invalid(format!(
-        "{} has MTU {mtu}, but an AF_XDP frame holds at most {limit}; {larger}run `ip link set {name} mtu {limit}`, \
-         or use mode = \"packet\"",
-        quote(name)
-    )))
 }
 
 /// A port's inlets, one for each capture thread, and its sink.
@@ -112,8 +96,8 @@ impl Frames {
 
     /// Opens a port. Packets are queued from the moment this returns.
     pub fn open(&self, plan: &Plan) -> Result<Ends> {
-        let keeper = Arc::new(Keeper::start(&plan.interface, plan.layout, Arc::clone(&self.umem))?);
-        let inlet = |member| Inlet::new(Receiver::new(Arc::clone(&keeper), member), plan.layout.port);
-        Ok(((0..plan.layout.threads).map(inlet).collect(), Box::new(Sender::new(keeper, self.rewrites))))
+        let monitor = Arc::new(LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.umem))?);
+        let inlet = |member| Inlet::new(Receiver::new(Arc::clone(&monitor), member), plan.layout.port);
+        Ok(((0..plan.layout.threads).map(inlet).collect(), Box::new(Sender::new(monitor, self.rewrites))))
     }
 }

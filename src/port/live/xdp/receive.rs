@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::binding::Binding;
-use super::keeper::Keeper;
+use super::link_monitor::LinkMonitor;
 use super::offloads::has_unfinished_checksum;
 use super::rx_queue::RxQueue;
 use super::umem::{Holder, Umem};
@@ -27,10 +27,10 @@ pub fn own_frame(batch: &Batch, descriptor: &Descriptor, umem: &Umem) -> Option<
 }
 
 pub struct Receiver {
-    // Dropped in this order: the keeper waits for the binding, which outlives its queues.
+    // Dropped in this order: the monitor waits for the binding, which outlives its queues.
     queues: Vec<RxQueue>,
     binding: Option<Arc<Binding>>,
-    keeper: Arc<Keeper>,
+    monitor: Arc<LinkMonitor>,
     member: usize,
     sockets: PollList,
     /// The queue that was read last.
@@ -40,12 +40,12 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(keeper: Arc<Keeper>, member: usize) -> Self {
+    pub fn new(monitor: Arc<LinkMonitor>, member: usize) -> Self {
         let mut receiver = Self {
             queues: Vec::new(),
             binding: None,
-            warnings: Warnings::new(&keeper.shared.name),
-            keeper,
+            warnings: Warnings::new(&monitor.shared.name),
+            monitor,
             member,
             sockets: PollList::default(),
             turn: 0,
@@ -55,16 +55,16 @@ impl Receiver {
         receiver
     }
 
-    /// Moves to the keeper's binding, if that has changed.
+    /// Moves to the monitor's binding, if that has changed.
     fn follow_binding(&mut self) {
-        let binding = self.keeper.shared.binding();
+        let binding = self.monitor.shared.binding();
         if binding.as_ref().map(Arc::as_ptr) == self.binding.as_ref().map(Arc::as_ptr) {
             return;
         }
         self.shut_queues();
         self.close_queues(Loss::LinkDown);
         if let Some(binding) = &binding {
-            self.queues = binding.claim(self.member, self.keeper.shared.layout.threads);
+            self.queues = binding.claim(self.member, self.monitor.shared.layout.threads);
             self.queues.iter().for_each(|queue| self.sockets.add(&*queue.socket));
         }
         self.binding = binding;
@@ -101,7 +101,7 @@ impl Intake for Receiver {
     }
 
     fn lender(&self) -> Option<Box<dyn Lender>> {
-        Some(Box::new(Recycler(Arc::clone(&self.keeper.shared.umem))))
+        Some(Box::new(Recycler(Arc::clone(&self.monitor.shared.umem))))
     }
 
     fn has_packets(&self) -> bool {
@@ -113,7 +113,7 @@ impl Intake for Receiver {
         let mut turns = (1..=count).map(|step| (self.turn + step) % count);
         let Some(turn) = turns.find(|&turn| self.queues[turn].waiting() > 0) else { return Fill::Dry };
         self.turn = turn;
-        let (umem, holder) = (&*self.keeper.shared.umem, Holder::Batch(filler.batch_id));
+        let (umem, holder) = (&*self.monitor.shared.umem, Holder::Batch(filler.batch_id));
         let template = Descriptor { timestamp: timestamp_now(), link_type: LINK_ETHERNET, ..Descriptor::default() };
         let mut is_first = true;
         let kept = self.queues[turn].receive(BURST_FRAMES.min(BATCH_FRAMES - filler.packets()), |packet| {

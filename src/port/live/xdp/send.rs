@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::keeper::Keeper;
+use super::link_monitor::LinkMonitor;
 use super::offloads::{self, Segments};
 use super::receive::own_frame;
 use super::tx_queue::{BURST, Kicked, TxQueue};
@@ -24,7 +24,7 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 const DRAIN_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Sender {
-    keeper: Arc<Keeper>,
+    monitor: Arc<LinkMonitor>,
     /// Picks its transmit queue.
     number: usize,
     rewrites: bool,
@@ -35,16 +35,16 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(keeper: Arc<Keeper>, rewrites: bool) -> Self {
-        let number = keeper.shared.senders.fetch_add(1, Ordering::Relaxed);
-        let warnings = Warnings::new(&keeper.shared.name);
-        Self { keeper, number, rewrites, backoff: Backoff::default(), scratch: Vec::new(), warnings }
+    pub fn new(monitor: Arc<LinkMonitor>, rewrites: bool) -> Self {
+        let number = monitor.shared.senders.fetch_add(1, Ordering::Relaxed);
+        let warnings = Warnings::new(&monitor.shared.name);
+        Self { monitor, number, rewrites, backoff: Backoff::default(), scratch: Vec::new(), warnings }
     }
 }
 
 impl Sink for Sender {
     fn send(&mut self, batch: &Batch, picks: &[u32]) -> Result<Losses> {
-        let shared = &*self.keeper.shared;
+        let shared = &*self.monitor.shared;
         let binding = shared.binding();
         let queue = binding.as_ref().and_then(|binding| binding.transmit_queue(self.number));
         let (Some(mut queue), Some(mtu)) = (queue, shared.usable_mtu()) else {
@@ -63,7 +63,7 @@ impl Sink for Sender {
         pass.send_all(batch, picks, &mut self.scratch);
         let Pass { stall, losses, .. } = pass;
         if stall.is_some() {
-            self.keeper.ring();
+            self.monitor.report_stall();
         }
         self.backoff.end_batch(&losses);
         for cause in Loss::ALL.into_iter().filter(|&cause| losses.get(cause) > 0) {
@@ -73,11 +73,11 @@ impl Sink for Sender {
     }
 
     fn twin(&self) -> Option<Box<dyn Sink>> {
-        Some(Box::new(Self::new(Arc::clone(&self.keeper), self.rewrites)))
+        Some(Box::new(Self::new(Arc::clone(&self.monitor), self.rewrites)))
     }
 
     fn finish(&mut self) -> Result<()> {
-        let (shared, started) = (&self.keeper.shared, Instant::now());
+        let (shared, started) = (&self.monitor.shared, Instant::now());
         while shared.binding().is_some_and(|binding| !binding.is_drained()) {
             if started.elapsed() >= DRAIN_LIMIT {
                 self.warnings.once("drain", || "the device never took the last frames that count as sent".to_owned());

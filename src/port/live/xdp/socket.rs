@@ -31,8 +31,8 @@ impl Socket {
     /// The kernel pins the frames' pages for as long as it uses them.
     pub fn register(&self, umem: &Umem) -> nix::Result<()> {
         let registration = libc::xdp_umem_reg_v1 {
-            addr: umem.memory().address() as u64,
-            len: umem.memory().size() as u64,
+            addr: umem.memory.address() as u64,
+            len: umem.memory.size() as u64,
             chunk_size: umem.frame_len() as u32,
             headroom: 0,
         };

@@ -118,7 +118,7 @@ impl TxQueue {
     }
 
     /// Offers the kernel what it has left pending. False if it still leaves some.
-    pub fn push_on(&mut self) -> bool {
+    pub fn retry_pending(&mut self) -> bool {
         self.pending == 0 || self.kick().stall.is_none()
     }
 

@@ -35,7 +35,7 @@ impl Holder {
 
 /// Frames are named by any address within them.
 pub struct Umem {
-    memory: Anchor,
+    pub memory: Anchor,
     frame_bits: u32,
     /// By frame. The rings, channels and locks that carry a frame also order the accesses to its entry.
     holders: Vec<AtomicU32>,
@@ -52,10 +52,6 @@ impl Umem {
             holders: (0..frames).map(|_| AtomicU32::new(Holder::Nobody.code())).collect(),
             free: Mutex::new((0..frames).rev().map(|frame| (frame * frame_len) as u64).collect()),
         })
-    }
-
-    pub fn memory(&self) -> &Anchor {
-        &self.memory
     }
 
     pub fn frame_len(&self) -> usize {

@@ -1,21 +1,21 @@
 //! A port's own thread, for what must not hold up packets or wait for them: it binds the interface again after a
-//! change, and pushes on frames that a full device has left in a transmit ring.
+//! change, and retries frames that a full device has left in a transmit ring.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::binding::{Binding, Layout};
+use super::binding::{Binding, Layout, check_mtu, lock};
+use super::ethtool;
 use super::umem::Umem;
-use super::{check_mtu, ethtool};
 use crate::error::{Error, Result};
-use crate::port::live::interface::State;
 use crate::port::live::watch::Watch;
-use crate::port::live::{Interface, sockets};
+use crate::port::live::{Interface, State, sockets};
+use crate::text::printable;
 
 /// No notice tells of a change in the number of queues.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,118 +36,111 @@ pub struct Shared {
 impl Shared {
     /// Whoever keeps the binding must look again now and then, as it cannot be replaced meanwhile.
     pub fn binding(&self) -> Option<Arc<Binding>> {
-        self.slot().clone()
+        lock(&self.binding).clone()
     }
 
     /// `None` while the link cannot carry frames.
     pub fn usable_mtu(&self) -> Option<u32> {
         Some(self.mtu.load(Ordering::Relaxed)).filter(|&mtu| mtu > 0)
     }
-
-    fn slot(&self) -> MutexGuard<'_, Option<Arc<Binding>>> {
-        self.binding.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// The thread ends, and the interface is let go, when this is dropped.
-pub struct Keeper {
+pub struct LinkMonitor {
     pub shared: Arc<Shared>,
-    bell: UnixStream,
+    waker: UnixStream,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Keeper {
+impl LinkMonitor {
     pub fn start(interface: &Interface, layout: Layout, umem: Arc<Umem>) -> Result<Self> {
-        let watch = Watch::new(interface)?;
+        let mut watch = Watch::new(interface)?;
         let binding = Mutex::new(Some(Arc::new(Binding::open(interface, layout, &umem)?)));
         let (name, senders, mtu) = (interface.name.clone(), AtomicUsize::new(0), AtomicU32::new(0));
         let shared = Arc::new(Shared { name, layout, umem, senders, mtu, binding });
-        let mut work = Work { shared: Arc::clone(&shared), watch };
-        work.watch.refresh();
-        work.follow_interface();
-        let started = UnixStream::pair().and_then(|(bell, heard)| {
-            bell.set_nonblocking(true)?;
-            heard.set_nonblocking(true)?;
-            Ok((bell, thread::Builder::new().name("xdp keeper".into()).spawn(move || work.run(&heard))?))
+        watch.refresh();
+        shared.follow_interface(&mut watch);
+        let started = UnixStream::pair().and_then(|(waker, wakeups)| {
+            waker.set_nonblocking(true)?;
+            wakeups.set_nonblocking(true)?;
+            let shared = Arc::clone(&shared);
+            let work = move || shared.monitor(watch, &wakeups);
+            Ok((waker, thread::Builder::new().name("xdp monitor".into()).spawn(work)?))
         });
-        let (bell, thread) = started.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
-        Ok(Self { shared, bell, thread: Some(thread) })
+        let (waker, thread) = started.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
+        Ok(Self { shared, waker, thread: Some(thread) })
     }
 
     /// Says that frames are stalled in a transmit ring.
-    pub fn ring(&self) {
+    pub fn report_stall(&self) {
         // A full socket will wake the thread just as well.
-        let _ = (&self.bell).write(&[0]);
+        let _ = (&self.waker).write(&[0]);
     }
 }
 
-impl Drop for Keeper {
+impl Drop for LinkMonitor {
     fn drop(&mut self) {
-        let _ = self.bell.shutdown(Shutdown::Write);
+        let _ = self.waker.shutdown(Shutdown::Write);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-struct Work {
-    shared: Arc<Shared>,
-    watch: Watch,
-}
-
-impl Work {
-    fn run(&mut self, mut bell: &UnixStream) {
+/// The thread's own work.
+impl Shared {
+    fn monitor(&self, mut watch: Watch, mut wakeups: &UnixStream) {
         let (mut is_stalled, mut last_check) = (false, Instant::now());
         loop {
-            sockets::await_input([&self.watch, bell], if is_stalled { RETRY_INTERVAL } else { CHECK_INTERVAL });
-            if matches!(bell.read(&mut [0; 256]), Ok(0)) {
+            sockets::await_input([&watch, wakeups], if is_stalled { RETRY_INTERVAL } else { CHECK_INTERVAL });
+            if matches!(wakeups.read(&mut [0; 256]), Ok(0)) {
                 return;
             }
-            if self.watch.refresh() || last_check.elapsed() >= CHECK_INTERVAL {
-                self.follow_interface();
+            if watch.refresh() || last_check.elapsed() >= CHECK_INTERVAL {
+                self.follow_interface(&mut watch);
                 last_check = Instant::now();
             }
-            let binding = self.shared.usable_mtu().and_then(|_| self.shared.binding());
-            is_stalled = binding.is_some_and(|binding| !binding.push_on());
+            let binding = self.usable_mtu().and_then(|_| self.binding());
+            is_stalled = binding.is_some_and(|binding| !binding.retry_pending());
         }
     }
 
-    fn follow_interface(&mut self) {
-        let interface = self.watch.interface().cloned();
+    fn follow_interface(&self, watch: &mut Watch) {
+        let interface = watch.interface().cloned();
         let mtu = interface.as_ref().filter(|interface| interface.state == State::Up).map(|interface| interface.mtu);
-        self.shared.mtu.store(mtu.unwrap_or(0), Ordering::Relaxed);
-        if !self.shared.binding().zip(interface.as_ref()).is_some_and(|(binding, now)| binding.still_fits(now)) {
+        self.mtu.store(mtu.unwrap_or(0), Ordering::Relaxed);
+        if !self.binding().zip(interface.as_ref()).is_some_and(|(binding, now)| binding.still_fits(now)) {
             self.unbind();
             // Drivers offer zero-copy only on an interface that is up.
             if let Some(interface) = interface.as_ref().filter(|interface| interface.state != State::Down) {
-                match Binding::open(interface, self.shared.layout, &self.shared.umem) {
-                    Ok(binding) => *self.shared.slot() = Some(Arc::new(binding)),
-                    Err(error) => return self.watch.warnings.once("rebind", || format!("{error}; still trying")),
+                match Binding::open(interface, self.layout, &self.umem) {
+                    Ok(binding) => *lock(&self.binding) = Some(Arc::new(binding)),
+                    Err(error) => return watch.warnings.once("rebind", || format!("{error}; still trying")),
                 }
             }
         }
         if let Some(interface) = interface {
-            self.warn_of_settings(&interface);
+            self.warn_of_settings(&interface, watch);
         }
     }
 
     /// Closes the sockets, once the other threads have let go of them.
     fn unbind(&self) {
-        let Some(mut binding) = self.shared.slot().take() else { return };
+        let Some(mut binding) = lock(&self.binding).take() else { return };
         while let Err(still_shared) = Arc::try_unwrap(binding) {
             binding = still_shared;
             thread::sleep(RETRY_INTERVAL);
         }
     }
 
-    fn warn_of_settings(&mut self, interface: &Interface) {
-        if let Err(error) = check_mtu(interface, self.shared.umem.frame_len()) {
-            self.watch.warnings.once("frame size", || format!("larger frames are lost: {error}"));
+    fn warn_of_settings(&self, interface: &Interface, watch: &mut Watch) {
+        if let Err(error) = check_mtu(interface, self.umem.frame_len()) {
+            watch.warnings.once("frame size", || format!("larger frames are lost: {error}"));
         }
-        if self.shared.layout.threads > 0 && ethtool::strips_vlan_tags(&interface.name) {
-            self.watch.warnings.once("vlan offload", || {
+        if self.layout.threads > 0 && ethtool::strips_vlan_tags(&interface.name) {
+            watch.warnings.once("vlan offload", || {
                 format!(
                     "VLAN offload hides tags from AF_XDP, so tagged frames are judged and forwarded without them; \
                      run `ethtool -K {} rxvlan off`, and on a veth's peer `ethtool -K PEER txvlan off`",
-                    crate::text::printable(&interface.name)
+                    printable(&interface.name)
                 )
             });
         }
