@@ -1,4 +1,5 @@
 // Everything that a pktsieve filter can use. Include this file; its parts are in pktsieve/.
+// Each part uses only those above it.
 // Names that start with pks_ or PKS_ are internal and may change.
 #ifndef PKTSIEVE_H
 #define PKTSIEVE_H
@@ -10,13 +11,28 @@
 #include "pktsieve/tunnels.h"
 #include "pktsieve/window.h"
 #include "pktsieve/pattern_set.h"
+#include "pktsieve/pattern_wide.h"
+#include "pktsieve/pattern_sieve.h"
+#include "pktsieve/pattern_search.h"
 #include "pktsieve/expression.h"
 #include "pktsieve/prefix_set.h"
 #include "pktsieve/rule_set.h"
 #include "pktsieve/regex_nfa.h"
 #include "pktsieve/regex_set.h"
 #include "pktsieve/names.h"
+#include "pktsieve/name_reader.h"
+#include "pktsieve/tls_reader.h"
+#include "pktsieve/http_reader.h"
+#include "pktsieve/server_names.h"
 #include "pktsieve/domain_set.h"
+#include "pktsieve/hkdf.h"
+#include "pktsieve/aes_gcm.h"
+#include "pktsieve/quic.h"
+#include "pktsieve/hello_table.h"
+#include "pktsieve/hello_stream.h"
+#include "pktsieve/hello_tcp.h"
+#include "pktsieve/hello_quic.h"
+#include "pktsieve/hello_passes.h"
 #include "pktsieve/layers.h"
 #include "pktsieve/checksums.h"
 #include "pktsieve/byte_hash.h"

@@ -99,13 +99,3 @@ PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *n
     }
     return NO_RULE - (uint)best;
 }
-
-// Following hellos and requests from packet to packet, for the domains filter.
-#include "hkdf.h"
-#include "aes_gcm.h"
-#include "quic.h"
-#include "hello_table.h"
-#include "hello_stream.h"
-#include "hello_tcp.h"
-#include "hello_quic.h"
-#include "hello_passes.h"

@@ -1,7 +1,8 @@
-// A CPU's part of the search in pattern_set.h.
+// A CPU's step of the search in pattern_search.h.
 //
 // It takes a long step in passes, each with few branches, so that their cache misses overlap: a vector sieve rules
 // out most of the text four bytes at a time, the Bloom filter most of the rest, and what is left is confirmed.
+#ifndef PKS_WIDE
 
 // A multiple of 256. Longer steps overlap more misses, but do more in vain where a match comes early.
 #define PKS_PATTERN_STEP 768
@@ -120,3 +121,5 @@ PKS_INLINE pattern_match pks_pattern_step(global const pattern_set *set, global 
         best = pks_pattern_confirm(set, class, text, len, from + found[index], best);
     return best;
 }
+
+#endif
