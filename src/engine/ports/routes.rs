@@ -2,7 +2,7 @@
 
 use toml::Value;
 
-use crate::config::{Config, Decision, Port, PortKind, find_egress, with_members};
+use crate::config::{Config, Decision, Port, PortKind, find_egress, one_or_many, with_members};
 use crate::error::{Place, Result};
 use crate::filter::{Chain, Link, Role, Scalar};
 use crate::port::live::{Interface, LINK_RAW_IP};
@@ -39,7 +39,7 @@ fn targets(config: &Config, link: &Link) -> u32 {
     let steered = if let Some(Decision::To(ports)) = action.decision { ports } else { 0 };
     let sets = link.definition.arguments().filter(|parameter| matches!(parameter.role, Role::Scalar(Scalar::Ports)));
     let values = sets.filter_map(|parameter| link.given(parameter).0);
-    let names = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let names = values.flat_map(one_or_many);
     // A name that is no port's is refused when the arguments are bound.
     let ports = names.filter_map(Value::as_str).filter_map(|name| find_egress(&config.ports, name).ok());
     ports.fold(steered | action.copies, |set, port| set | 1 << port)

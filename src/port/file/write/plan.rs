@@ -10,7 +10,8 @@ use nix::unistd::{AccessFlags, eaccess};
 
 use super::pcap::{PcapWriter, USUAL_LAYOUT};
 use super::pcapng::PcapngWriter;
-use super::{CaptureWriter, Format, cannot_write, output};
+use super::output;
+use super::writer::{CaptureWriter, Format, cannot_write};
 use crate::batch::{LINK_ETHERNET, PcapLayout};
 use crate::error::{Error, Result};
 use crate::port::file::format::{MAX_RECORD, pcap};
