@@ -26,6 +26,7 @@ mod daemon;
 mod error;
 mod expression;
 mod filter;
+mod frame;
 #[cfg(feature = "hot-loops")]
 #[path = "../benches/hot_loops/loops.rs"]
 pub mod hot_loops;

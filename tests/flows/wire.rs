@@ -2,18 +2,12 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::sync::Mutex;
 
-use pnet::util::checksum;
 use serde_json::Value;
 
 use crate::support::*;
 
-pub const FIN: u8 = 1;
-pub const SYN: u8 = 2;
-pub const RST: u8 = 4;
-pub const ACK: u8 = 16;
 pub const SECOND: u64 = 1_000_000_000;
 
 /// Small tables, so that the simulator starts quickly.
@@ -61,35 +55,11 @@ impl Sender {
         tcp(self.from, self.to, self.seq(at), flags, bytes.as_ref())
     }
 
-    /// An empty segment that acknowledges this sequence number. Its checksum is stale.
-    pub fn ack(self, at: i64, flags: u8, number: u32) -> Vec<u8> {
-        let mut frame = self.send(at, flags | ACK, b"");
-        let field = frame.len() - 12;
-        frame[field..field + 4].copy_from_slice(&number.to_be_bytes());
-        frame
+    /// An empty segment that acknowledges this sequence number.
+    pub fn ack(self, at: i64, flags: u8, tcp_ack: u32) -> Vec<u8> {
+        let (tcp_seq, tcp_flags) = (self.seq(at), flags | ACK);
+        Headers { tcp_seq, tcp_ack, tcp_flags, ..between(self.from, self.to, TCP) }.frame(b"").unwrap()
     }
-}
-
-/// What follows a frame's IP header.
-pub fn body(frame: &[u8]) -> &[u8] {
-    &frame[if frame[12] == 8 { 34 } else { 54 }..]
-}
-
-/// The fragment of a frame's datagram that has this part of its body.
-pub fn fragment(frame: &[u8], id: u16, part: Range<usize>) -> Vec<u8> {
-    let (more, offset) = (u16::from(part.end < body(frame).len()), part.start as u16);
-    let (mut headers, bytes) = (frame[..frame.len() - body(frame).len()].to_vec(), &body(frame)[part]);
-    if frame[12] == 8 {
-        let fields = [20 + bytes.len() as u16, id, more << 13 | (offset / 8)];
-        headers[16..22].copy_from_slice(fields.map(u16::to_be_bytes).as_flattened());
-        let sum = checksum(&headers[14..], 5);
-        headers[24..26].copy_from_slice(&sum.to_be_bytes());
-    } else {
-        headers[18..20].copy_from_slice(&(8 + bytes.len() as u16).to_be_bytes());
-        let protocol = std::mem::replace(&mut headers[20], 44);
-        headers.extend([u16::from(protocol) << 8, offset | more, 0, id].map(u16::to_be_bytes).as_flattened());
-    }
-    [&headers, bytes].concat()
 }
 
 /// Frames, each with whether it should be forwarded.

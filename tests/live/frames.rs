@@ -1,10 +1,7 @@
-//! Frames from the left end to the right end, built with pnet.
+//! Frames from the left end to the right end.
 
-use pnet::packet::ethernet::{EtherType, EtherTypes, MutableEthernetPacket};
-use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols};
-use pnet::packet::{ipv4, tcp, udp};
-
-use crate::net::{LEFT_MAC, LEFT_V4, RIGHT_MAC, RIGHT_V4};
+use crate::net::{LEFT_V4, RIGHT_V4};
+use crate::support::{self, Headers, TCP, UDP, tagged};
 
 pub const ETHERNET_LEN: usize = 14;
 pub const IP_LEN: usize = 20;
@@ -17,66 +14,25 @@ pub const DOT1Q: u16 = 0x8100;
 pub const DOT1AD: u16 = 0x88a8;
 
 pub fn ethernet(tags: &[Tag], ip_packet: &[u8]) -> Vec<u8> {
-    let mut types = tags.iter().flat_map(|&(protocol, control)| [protocol, control]).chain([EtherTypes::Ipv4.0]);
-    let mut frame = vec![0; ETHERNET_LEN];
-    let mut header = MutableEthernetPacket::new(&mut frame).unwrap();
-    header.set_source(LEFT_MAC);
-    header.set_destination(RIGHT_MAC);
-    header.set_ethertype(EtherType(types.next().unwrap()));
-    frame.extend(types.flat_map(u16::to_be_bytes));
-    frame.extend(ip_packet);
-    frame
+    tags.iter().rfold(support::ethernet(0x0800, ip_packet), |frame, &(tpid, tag)| tagged(tpid, tag, &frame))
+}
+
+fn headers(id: u16, protocol: u8, source_port: u16) -> Headers {
+    Headers { fragment_id: id.into(), ..Headers::new([LEFT_V4.into(), RIGHT_V4.into()], protocol, [source_port, 9]) }
 }
 
 pub fn ip_udp(id: u16, source_port: u16, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = [&[0; UDP_LEN], payload].concat();
-    let mut datagram = udp::MutableUdpPacket::new(&mut bytes).unwrap();
-    datagram.set_source(source_port);
-    datagram.set_destination(9);
-    datagram.set_length((UDP_LEN + payload.len()) as u16);
-    datagram.set_checksum(udp::ipv4_checksum(&datagram.to_immutable(), &LEFT_V4, &RIGHT_V4));
-    ip(id, IpNextHeaderProtocols::Udp, &bytes)
+    headers(id, UDP, source_port).frame(payload).unwrap().split_off(ETHERNET_LEN)
 }
 
-pub fn ip_tcp(id: u16, sequence: u32, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = [&[0; TCP_LEN], payload].concat();
-    let mut segment = tcp::MutableTcpPacket::new(&mut bytes).unwrap();
-    segment.set_source(1000);
-    segment.set_destination(9);
-    segment.set_sequence(sequence);
-    segment.set_data_offset(5);
-    segment.set_flags(tcp::TcpFlags::ACK);
-    segment.set_checksum(tcp::ipv4_checksum(&segment.to_immutable(), &LEFT_V4, &RIGHT_V4));
-    ip(id, IpNextHeaderProtocols::Tcp, &bytes)
+pub fn ip_tcp(id: u16, tcp_seq: u32, payload: &[u8]) -> Vec<u8> {
+    Headers { tcp_seq, ..headers(id, TCP, 1000) }.frame(payload).unwrap().split_off(ETHERNET_LEN)
 }
 
-/// Cuts a packet into fragments that carry `len` bytes each, a multiple of 8.
-pub fn fragments(packet: &[u8], len: usize) -> Vec<Vec<u8>> {
-    let fragment = |(index, part): (usize, &[u8])| {
-        let mut bytes = [&packet[..IP_LEN], part].concat();
-        let mut header = ipv4::MutableIpv4Packet::new(&mut bytes).unwrap();
-        header.set_total_length((IP_LEN + part.len()) as u16);
-        header.set_fragment_offset((index * len / 8) as u16);
-        header.set_flags(if IP_LEN + (index + 1) * len < packet.len() { ipv4::Ipv4Flags::MoreFragments } else { 0 });
-        header.set_checksum(ipv4::checksum(&header.to_immutable()));
-        bytes
-    };
-    packet[IP_LEN..].chunks(len).enumerate().map(fragment).collect()
-}
-
-fn ip(id: u16, protocol: IpNextHeaderProtocol, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = [&[0; IP_LEN], payload].concat();
-    let mut packet = ipv4::MutableIpv4Packet::new(&mut bytes).unwrap();
-    packet.set_version(4);
-    packet.set_header_length(5);
-    packet.set_total_length((IP_LEN + payload.len()) as u16);
-    packet.set_identification(id);
-    packet.set_ttl(64);
-    packet.set_next_level_protocol(protocol);
-    packet.set_source(LEFT_V4);
-    packet.set_destination(RIGHT_V4);
-    packet.set_checksum(ipv4::checksum(&packet.to_immutable()));
-    bytes
+/// A datagram in fragments that carry `len` bytes each, a multiple of 8.
+pub fn fragments(id: u16, payload: &[u8], len: usize) -> Vec<Vec<u8>> {
+    let (whole, end) = (headers(id, UDP, 1000 + id).frame(payload).unwrap(), UDP_LEN + payload.len());
+    (0..end).step_by(len).map(|at| support::fragment(&whole, id, at..end.min(at + len))).collect()
 }
 
 /// An untagged datagram.

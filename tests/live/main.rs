@@ -1,5 +1,8 @@
 //! `pktsieve run` on real sockets, in network namespaces that each test makes and removes. Needs root.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod ctl;
 mod daemon;
 mod frames;

@@ -83,13 +83,12 @@ fn fragments_cross_several_threads_unchanged_and_in_order() {
     let mut daemon = Daemon::start(&net, &bridge_config(4));
     let (left, right) = net.wires();
     for id in 0..50 {
-        let fragments = frames::fragments(&frames::ip_udp(id, 1000 + id, &frames::harmless(5000)), 1480);
-        let sent: Vec<_> = fragments.iter().map(|fragment| frames::ethernet(&[], fragment)).collect();
+        let sent = frames::fragments(id, &frames::harmless(5000), 1480);
         left.send_all(&sent);
         right.expect(&sent);
     }
     // A datagram that is never completed is not held back.
-    let first = frames::ethernet(&[], &frames::fragments(&frames::ip_udp(99, 1000, &[0; 100]), 8)[0]);
+    let first = frames::fragments(99, &[0; 100], 8).remove(0);
     left.send(&first);
     assert_eq!(right.receive(PATIENCE), Some(first));
     assert_eq!(daemon.stop().fates(), [201, 0, 0]);

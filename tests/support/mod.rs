@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test program uses a different part")]
 
 mod frames;
+mod pcap;
 mod references;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 pub use frames::*;
+pub use pcap::*;
 pub use references::*;
 
 /// Where and how kernels run.

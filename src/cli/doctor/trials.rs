@@ -60,12 +60,13 @@ pub fn load(config: &Path) -> Vec<Finding> {
     findings
 }
 
-/// A raw IP capture: from 192.0.2.1 and from 192.0.2.2.
+/// A capture of frames from 192.0.2.1 and from 192.0.2.2.
 fn two_packets() -> Vec<u8> {
     let words = |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
-    let header = words(&[0xa1b2_c3d4, 0x0002_0004, 0, 0, 65_535, crate::port::live::LINK_RAW_IP.into()]);
-    let packet = |source| words(&[0, 0, 20, 20, 0x4500_0014, 0, 0x40fd_0000, source, 0xc633_6401]);
-    [header, packet(0xc000_0201), packet(0xc000_0202)].concat()
+    let headers = |host| crate::frame::Headers::new([[192, 0, 2, host].into(), [198, 51, 100, 1].into()], 253, [0; 2]);
+    let packet = |host| [words(&[0, 0, 34, 34]), headers(host).frame(&[]).unwrap_or_default()].concat();
+    [words(&[0xa1b2_c3d4, 0x0002_0004, 0, 0, 65_535, crate::batch::LINK_ETHERNET.into()]), packet(1), packet(2)]
+        .concat()
 }
 
 /// `input` must fit a pipe.

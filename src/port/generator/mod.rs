@@ -1,21 +1,21 @@
 //! Seeded UDP or TCP traffic for demos, tests and benchmarks.
 
-mod frame;
 mod prose;
 
 use std::collections::HashMap;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use ipnet::Ipv4Net;
+use pnet::packet::tcp::TcpFlags;
 use pnet::util::MacAddr;
 
 use super::paced::Schedule;
 use super::{Losses, Pace, Sink, Stop};
 use crate::batch::{Batch, Capacity, Descriptor, Filler, LINK_ETHERNET};
 use crate::error::{Error, Result};
-use frame::{Transport, write_headers};
+use crate::frame::{Headers, TCP, UDP};
 use prose::Prose;
 
 /// Frame sizes that the generator can make, without the FCS.
@@ -24,6 +24,7 @@ pub const FRAME_SIZES: RangeInclusive<usize> = 60..=65_535;
 const MATERIAL_BYTES: usize = 8 << 20;
 /// 2026-01-01, so that equal seeds give equal files.
 const FIRST_TIMESTAMP: u64 = 1_767_225_600_000_000_000;
+const FIRST_PORT: u64 = 1024;
 const BATCH: Capacity = Capacity { bytes: 512 << 10, packets: 256 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -148,41 +149,47 @@ impl Generator {
             Sizes::Imix => [60, 60, 60, 60, 60, 60, 60, 590, 590, 590, 590, 1514][self.rng.usize(..12)],
         };
         let flow = self.rng.u32(..self.recipe.flows.max(1));
-        let transport = match self.streams.get(&flow) {
-            _ if !self.recipe.tcp => Transport::Udp,
-            Some(&seq) => Transport::Data { seq },
-            None => Transport::Syn { seq: self.rng.u32(..) },
-        };
-        let len = if matches!(transport, Transport::Syn { .. }) { *FRAME_SIZES.start() } else { len };
+        let mut headers = self.headers(flow);
+        match self.streams.get(&flow) {
+            _ if !self.recipe.tcp => {}
+            Some(&seq) => headers.tcp_seq = seq,
+            None => (headers.tcp_seq, headers.tcp_flags) = (self.rng.u32(..), TcpFlags::SYN),
+        }
+        let (seq, is_syn) = (headers.tcp_seq, headers.tcp_flags == TcpFlags::SYN);
+        let len = if is_syn { *FRAME_SIZES.start() } else { len };
         let mut packet =
             Descriptor { cap_len: len as u32, wire_len: len as u32, link_type: LINK_ETHERNET, ..Default::default() };
         packet.timestamp = FIRST_TIMESTAMP.saturating_add((self.schedule.next(&packet) * 1e9).round() as u64);
         let Some(frame) = filler.reserve(&[], packet) else { return };
-        let (headers, payload) = frame.split_at_mut(transport.payload_at());
-        let used = headers.len()
-            + match transport {
-                Transport::Udp => {
-                    let from = self.rng.usize(..MATERIAL_BYTES - len);
-                    self.fill(payload, from)
-                }
-                Transport::Syn { seq } => {
-                    self.streams.insert(flow, seq.wrapping_add(1));
-                    payload.fill(0);
-                    0
-                }
-                // A stream reads on through the material, so two segments can meet in a pattern only where it wraps.
-                Transport::Data { seq } => {
-                    self.streams.insert(flow, seq.wrapping_add(payload.len() as u32));
-                    self.fill(payload, seq as usize % (MATERIAL_BYTES - FRAME_SIZES.end()))
-                }
-            };
-        write_headers(&mut frame[..used], &self.recipe, flow, transport);
+        let payload = &mut frame[headers.payload_at()..];
+        if is_syn {
+            self.streams.insert(flow, seq.wrapping_add(1));
+            payload.fill(0);
+        } else if self.recipe.tcp {
+            // A stream reads on through the material, so two segments can meet in a pattern only where it wraps.
+            self.streams.insert(flow, seq.wrapping_add(payload.len() as u32));
+            self.fill(payload, seq as usize % (MATERIAL_BYTES - FRAME_SIZES.end()));
+        } else {
+            let from = self.rng.usize(..MATERIAL_BYTES - len);
+            self.fill(payload, from);
+        }
+        headers.write(&mut frame[..if is_syn { headers.payload_at() } else { len }]);
         self.packets += 1;
         self.bytes += len as u64;
     }
 
-    /// Writes a payload from this place in the material, and returns its length.
-    fn fill(&mut self, payload: &mut [u8], from: usize) -> usize {
+    /// Leaves out the UDP checksum, as IPv4 allows.
+    fn headers(&self, flow: u32) -> Headers {
+        let Recipe { tcp, sources, destination, destination_mac, .. } = self.recipe;
+        let hosts = 1u64 << (32 - sources.prefix_len());
+        let (host, round) = (u64::from(flow) % hosts, u64::from(flow) / hosts);
+        let addresses = [Ipv4Addr::from(sources.network().to_bits() + host as u32), *destination.ip()].map(Into::into);
+        let ports = [(FIRST_PORT + (host + round) % (65_536 - FIRST_PORT)) as u16, destination.port()];
+        Headers { destination_mac, is_summed: tcp, ..Headers::new(addresses, if tcp { TCP } else { UDP }, ports) }
+    }
+
+    /// Writes a payload from this place in the material.
+    fn fill(&mut self, payload: &mut [u8], from: usize) {
         let (number, text) = payload.split_at_mut(if self.recipe.numbered { payload.len().min(8) } else { 0 });
         number.copy_from_slice(&self.packets.to_be_bytes()[8 - number.len()..]);
         text.copy_from_slice(&self.material[from..][..text.len()]);
@@ -193,6 +200,5 @@ impl Generator {
             text[at..at + pattern.len()].copy_from_slice(pattern);
             self.planted += 1;
         }
-        payload.len()
     }
 }

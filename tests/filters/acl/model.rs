@@ -104,10 +104,5 @@ pub fn frame(tuple: &Tuple) -> Vec<u8> {
     if ports.is_some() || !WITH_PORTS.contains(&protocol) {
         return ip(src, dst, protocol, &body);
     }
-    if src.is_ipv6() {
-        return ip(src, dst, 44, &[&[protocol, 0, 0, 8, 0, 0, 0, 1], &body[..]].concat());
-    }
-    let mut fragment = ip(src, dst, protocol, &body);
-    fragment[14 + 7] = 1;
-    fragment
+    Headers { fragment_offset: 8, fragment_id: 1, ..bare(src, dst, protocol) }.frame(&body).unwrap()
 }

@@ -1,14 +1,14 @@
-mod builder;
 mod corpus;
 mod model;
+mod traffic;
 
 use std::net::{IpAddr, SocketAddr};
 
 use fastrand::Rng;
 
 use crate::support::*;
-use builder::{Builder, Mapping};
 use model::anonymize;
+use traffic::{Mapping, Traffic};
 
 const KEY: &[u8] = b"0123456789abcdef";
 
@@ -41,7 +41,7 @@ fn mapped(address: IpAddr) -> IpAddr {
 /// Each frame must come out as if it had been built from the mapped addresses. Every other one is cut short.
 fn check_random_frames(backend: Backend, key: &[u8], tunnels: bool, count: u64) {
     let build = |seed: u64, map: Mapping, marker| {
-        Builder { rng: Rng::with_seed(seed), map, tunnels, marker, offloaded: seed.is_multiple_of(14) }.frame()
+        Traffic { rng: Rng::with_seed(seed), map, tunnels, marker, offloaded: seed.is_multiple_of(14) }.frame()
     };
     let rng = &mut Rng::with_seed(count);
     let packet = |seed| {
@@ -76,7 +76,7 @@ fn runs_clean_under_oclgrind() {
     let damaged = |seed| {
         let map: Mapping = &<[u8]>::to_vec;
         let mut frame =
-            Builder { rng: Rng::with_seed(seed), map, tunnels: true, marker: None, offloaded: false }.frame();
+            Traffic { rng: Rng::with_seed(seed), map, tunnels: true, marker: None, offloaded: false }.frame();
         for _ in 0..8 {
             *rng.choice(&mut frame[14..]).unwrap() = rng.choice([0, 1, 4, 43, 60, 255]).unwrap();
         }

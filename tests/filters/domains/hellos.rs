@@ -8,9 +8,6 @@ use fastrand::Rng;
 use crate::support::*;
 
 pub const LISTED: [&str; 2] = ["blocked.example", "also.test"];
-pub const SYN: u8 = 0x02;
-pub const RST: u8 = 0x04;
-pub const ACK: u8 = 0x10;
 pub const URG: u8 = 0x20;
 
 /// A name, and the rule that it matches.

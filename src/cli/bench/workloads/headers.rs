@@ -1,13 +1,14 @@
 //! Small packets whose addresses and ports spread over the lists.
 
+use std::net::Ipv4Addr;
+
 use fastrand::Rng;
 
 use super::block::{Block, IN_ACL, IN_EXPR, IN_IP_LIST};
-use super::firewall::{Addresses, Flow, ICMP, Rules, TCP, UDP, public_address};
+use super::firewall::{Addresses, Flow, Rules, TCP, public_address};
+use crate::frame::Headers;
 
 const FRAME_LEN: usize = 64;
-const ETHERNET: [u8; 14] = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x08, 0x00];
-const IP_LEN: usize = 20;
 
 pub const EXPRESSION: &str =
     "tcp and src net 64.0.0.0/3 and (dst port 22 or dst port 1433) and not src port 8080 and len < 99";
@@ -37,25 +38,8 @@ pub fn block(bytes: u64, rules: &Rules, addresses: &Addresses, rng: &mut Rng) ->
     })
 }
 
-/// Into a frame of zeros. Only the IP header gets a checksum.
+/// Only the IP header gets a checksum.
 pub fn write(frame: &mut [u8], flow: &Flow) {
-    let (ethernet, packet) = frame.split_at_mut(ETHERNET.len());
-    ethernet.copy_from_slice(&ETHERNET);
-    let len = packet.len() as u16;
-    let (ip, transport) = packet.split_at_mut(IP_LEN);
-    (ip[0], ip[8], ip[9]) = (0x45, 64, flow.protocol);
-    ip[2..4].copy_from_slice(&len.to_be_bytes());
-    ip[12..].copy_from_slice(flow.addresses.map(u32::to_be_bytes).as_flattened());
-    let checksum = pnet::util::checksum(ip, 5);
-    ip[10..12].copy_from_slice(&checksum.to_be_bytes());
-    if flow.protocol != ICMP {
-        transport[..4].copy_from_slice(flow.ports.map(u16::to_be_bytes).as_flattened());
-    }
-    match flow.protocol {
-        UDP => transport[4..6].copy_from_slice(&(len - IP_LEN as u16).to_be_bytes()),
-        // No options, and ACK.
-        TCP => (transport[12], transport[13]) = (0x50, 0x10),
-        // An echo request.
-        _ => transport[0] = 8,
-    }
+    let addresses = flow.addresses.map(|address| Ipv4Addr::from(address).into());
+    Headers { is_summed: false, tcp_window: 0, ..Headers::new(addresses, flow.protocol, flow.ports) }.write(frame);
 }

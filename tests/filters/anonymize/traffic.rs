@@ -1,12 +1,15 @@
 //! Random frames with every checksum computed in full. One seed gives the same frame around any mapping of addresses.
 
-use fastrand::Rng;
+use std::net::IpAddr;
 
-use crate::support::{ethernet, tagged};
+use fastrand::Rng;
+use pnet::util::checksum;
+
+use crate::support::{Headers, UDP, bare, ethernet, tagged};
 
 pub type Mapping<'a> = &'a dyn Fn(&[u8]) -> Vec<u8>;
 
-pub struct Builder<'a> {
+pub struct Traffic<'a> {
     pub rng: Rng,
     pub map: Mapping<'a>,
     /// Whether the mapping reaches into tunnels.
@@ -27,16 +30,19 @@ struct Head {
     options: Vec<Vec<u8>>,
 }
 
-pub fn sum(bytes: &[u8]) -> u16 {
-    let words = bytes.chunks(2).map(|word| u32::from(word[0]) << 8 | u32::from(*word.get(1).unwrap_or(&0)));
-    words.fold(0, |sum, word| ((sum + word) & 0xffff) + ((sum + word) >> 16)) as u16
+fn sum(bytes: &[u8]) -> u16 {
+    !checksum(bytes, usize::MAX)
+}
+
+fn address(bytes: &[u8]) -> IpAddr {
+    <[u8; 4]>::try_from(bytes).map_or_else(|_| <[u8; 16]>::try_from(bytes).unwrap().into(), IpAddr::from)
 }
 
 fn be16(value: usize) -> [u8; 2] {
     (value as u16).to_be_bytes()
 }
 
-impl Builder<'_> {
+impl Traffic<'_> {
     pub fn frame(&mut self) -> Vec<u8> {
         let frame = self.ethernet(0);
         let frame = if self.rng.u8(..5) == 0 { tagged(0x8100, 7, &frame) } else { frame };
@@ -126,21 +132,23 @@ impl Builder<'_> {
             }
             _ => {}
         }
+        let fixed = |protocol| bare(address(&src), address(&dst), protocol);
         if size == 4 {
-            let (options, flags) = (options.concat(), [0x2000, 5].get(usize::from(fragment)).unwrap_or(&0));
-            let (first, len) = (0x45 + options.len() as u8 / 4, be16(20 + options.len() + body.len()));
-            let fixed = [[first, 0], len, be16(self.rng.usize(..)), be16(*flags), [64, protocol], [0, 0]].concat();
-            let mut header = [fixed, src, dst, options].concat();
-            let checksum = if self.offloaded { 0 } else { !sum(&header) };
-            self.store(&mut header, 10, checksum);
-            return [header, body].concat();
+            let (more_fragments, fragment_offset) = (fragment == 0, if fragment == 1 { 40 } else { 0 });
+            let fragment_id = self.rng.usize(..) as u16 as u32;
+            let (headers, options) =
+                (Headers { more_fragments, fragment_offset, fragment_id, ..fixed(protocol) }, options.concat());
+            let mut packet = headers.frame(&[&options[..], &body].concat()).unwrap().split_off(14);
+            packet[0] += options.len() as u8 / 4;
+            let checksum = if self.offloaded { 0 } else { checksum(&packet[..20 + options.len()], 5) };
+            self.store(&mut packet, 10, checksum);
+            return packet;
         }
         options.extend([1, 40].get(usize::from(fragment)).map(|&offset| vec![44, 0, 0, offset, 0, 0, 0, 9]));
         for header in options.iter_mut().rev() {
             std::mem::swap(&mut header[0], &mut protocol);
         }
-        let rest = [options.concat(), body].concat();
-        [&[0x60, 0, 0, 0][..], &be16(rest.len()), &[protocol, 64], &src, &dst, &rest].concat()
+        fixed(protocol).frame(&[options.concat(), body].concat()).unwrap().split_off(14)
     }
 
     /// Fills in the checksum at `at`. `ends` is empty where there is no pseudo-header.
@@ -156,8 +164,9 @@ impl Builder<'_> {
         (protocol, body)
     }
 
-    fn udp(&mut self, ends: &[u8], port: usize, payload: &[u8]) -> (u8, Vec<u8>) {
-        let body = [&[be16(999), be16(port), be16(8 + payload.len()), [0, 0]].concat(), payload].concat();
+    fn udp(&mut self, ends: &[u8], port: u16, payload: &[u8]) -> (u8, Vec<u8>) {
+        let headers = Headers { is_summed: false, ..Headers::new([[0; 4].into(); 2], UDP, [999, port]) };
+        let body = crate::support::body(&headers.frame(payload).unwrap()).to_vec();
         if self.rng.u8(..5) == 0 { (17, body) } else { self.summed(ends, 17, 6, body) }
     }
 
@@ -221,7 +230,7 @@ impl Builder<'_> {
 
     fn tunnel(&mut self, ends: &[u8], depth: usize) -> (u8, Vec<u8>) {
         let map: Mapping = if self.tunnels { self.map } else { &<[u8]>::to_vec };
-        let mut inner = Builder { rng: self.rng.fork(), map, ..*self };
+        let mut inner = Traffic { rng: self.rng.fork(), map, ..*self };
         match self.rng.u8(..7) {
             0 => (4, inner.ip(4, depth)),
             1 => (41, inner.ip(16, depth)),
