@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pnet::packet::ip::IpNextHeaderProtocol;
+use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols::Ipv6Frag};
 use pnet::packet::{ipv4, ipv6, tcp, udp};
 use pnet::util::{MacAddr, checksum, ipv4_checksum, ipv6_checksum};
 
@@ -10,12 +10,11 @@ pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
-const IPV6_FRAGMENT: u8 = 44;
 const ETHERNET_LEN: usize = 14;
-const SOURCE_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
-const DESTINATION_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+/// The destination's, then the source's.
+const MACS: [[u8; 6]; 2] = [[2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1]];
 
-/// What stands before the payload. Pairs are the source's and then the destination's.
+/// What stands before the payload. Pairs are the source's and then the destination's. Offsets count bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Headers {
     pub destination_mac: MacAddr,
@@ -25,7 +24,6 @@ pub struct Headers {
     pub tos: u8,
     pub dont_fragment: bool,
     pub more_fragments: bool,
-    /// In bytes.
     pub fragment_offset: u16,
     pub fragment_id: u32,
     /// Whether the payload follows the IP header at once, as it does for all but TCP, UDP and ICMP.
@@ -37,8 +35,7 @@ pub struct Headers {
     pub tcp_ack: u32,
     pub tcp_flags: u8,
     pub tcp_window: u16,
-    pub icmp_type: u8,
-    pub icmp_code: u8,
+    pub icmp_type_and_code: [u8; 2],
 }
 
 impl Headers {
@@ -46,21 +43,21 @@ impl Headers {
     #[rustfmt::skip]
     pub fn new(addresses: [IpAddr; 2], protocol: u8, ports: [u16; 2]) -> Self {
         Self {
-            destination_mac: DESTINATION_MAC.into(), addresses, protocol, ttl: 64, tos: 0,
+            destination_mac: MACS[0].into(), addresses, protocol, ttl: 64, tos: 0,
             dont_fragment: false, more_fragments: false, fragment_offset: 0, fragment_id: 0,
             is_bare: !matches!(protocol, TCP | UDP | ICMP | ICMPV6), is_summed: true,
             ports, tcp_seq: 0, tcp_ack: 0, tcp_flags: tcp::TcpFlags::ACK, tcp_window: u16::MAX,
-            icmp_type: if protocol == ICMP { 8 } else { 128 }, icmp_code: 0,
+            icmp_type_and_code: [if protocol == ICMP { 8 } else { 128 }, 0],
         }
     }
 
-    fn transport_at(&self) -> usize {
+    fn ip_len(&self) -> usize {
         let is_fragment = self.more_fragments || self.fragment_offset != 0 || self.fragment_id != 0;
-        ETHERNET_LEN + if self.addresses[0].is_ipv4() { 20 } else { 40 + 8 * usize::from(is_fragment) }
+        if self.addresses[0].is_ipv4() { 20 } else { 40 + 8 * usize::from(is_fragment) }
     }
 
     pub fn payload_at(&self) -> usize {
-        self.transport_at() + usize::from(!self.is_bare) * if self.protocol == TCP { 20 } else { 8 }
+        ETHERNET_LEN + self.ip_len() + usize::from(!self.is_bare) * if self.protocol == TCP { 20 } else { 8 }
     }
 
     /// `None` where the payload is too long for IP, or the addresses are of two families.
@@ -72,46 +69,41 @@ impl Headers {
     /// The same, into a frame that has its payload and no padding.
     pub fn write(&self, frame: &mut [u8]) -> Option<()> {
         frame.get_mut(..self.payload_at())?.fill(0);
-        let (ip_len, (head, segment)) = (frame.len() - ETHERNET_LEN, frame.split_at_mut(self.transport_at()));
-        let (link, head) = head.split_at_mut(ETHERNET_LEN);
-        link[..12].copy_from_slice([self.destination_mac.octets(), SOURCE_MAC].as_flattened());
-        link[12..].copy_from_slice(if self.addresses[0].is_ipv4() { &[0x08, 0x00] } else { &[0x86, 0xdd] });
+        frame[..12].copy_from_slice([self.destination_mac.octets(), MACS[1]].as_flattened());
+        frame[12..14].copy_from_slice(if self.addresses[0].is_ipv4() { &[0x08, 0x00] } else { &[0x86, 0xdd] });
+        let (head, segment) = frame[ETHERNET_LEN..].split_at_mut(self.ip_len());
         let (protocol, more) = (IpNextHeaderProtocol(self.protocol), u8::from(self.more_fragments));
         match self.addresses {
-            [IpAddr::V4(source), IpAddr::V4(destination)] => {
+            [IpAddr::V4(from), IpAddr::V4(to)] => {
                 (head[0], head[1]) = (0x45, self.tos);
                 let mut ip = ipv4::MutableIpv4Packet::new(head)?;
-                ip.set_total_length(ip_len.try_into().ok()?);
+                ip.set_total_length((20 + segment.len()).try_into().ok()?);
                 ip.set_identification(self.fragment_id as u16);
                 ip.set_flags(u8::from(self.dont_fragment) << 1 | more);
                 ip.set_fragment_offset(self.fragment_offset / 8);
                 ip.set_ttl(self.ttl);
                 ip.set_next_level_protocol(protocol);
-                ip.set_source(source);
-                ip.set_destination(destination);
+                ip.set_source(from);
+                ip.set_destination(to);
                 ip.set_checksum(ipv4::checksum(&ip.to_immutable()));
-                self.write_transport(segment, |bytes, at| {
-                    ipv4_checksum(bytes, at, &[], &source, &destination, protocol)
-                })
+                self.write_transport(segment, |bytes, at| ipv4_checksum(bytes, at, &[], &from, &to, protocol))
             }
-            [IpAddr::V6(source), IpAddr::V6(destination)] => {
+            [IpAddr::V6(from), IpAddr::V6(to)] => {
                 let (head, extension) = head.split_at_mut(40);
                 let mut ip = ipv6::MutableIpv6Packet::new(head)?;
                 ip.set_version(6);
                 ip.set_traffic_class(self.tos);
-                ip.set_payload_length((ip_len - 40).try_into().ok()?);
-                ip.set_next_header(if extension.is_empty() { protocol } else { IpNextHeaderProtocol(IPV6_FRAGMENT) });
+                ip.set_payload_length((extension.len() + segment.len()).try_into().ok()?);
+                ip.set_next_header(if extension.is_empty() { protocol } else { Ipv6Frag });
                 ip.set_hop_limit(self.ttl);
-                ip.set_source(source);
-                ip.set_destination(destination);
+                ip.set_source(from);
+                ip.set_destination(to);
                 if let Some(mut fragment) = ipv6::MutableFragmentPacket::new(extension) {
                     fragment.set_next_header(protocol);
                     fragment.set_fragment_offset_with_flags(self.fragment_offset | u16::from(more));
                     fragment.set_id(self.fragment_id);
                 }
-                self.write_transport(segment, |bytes, at| {
-                    ipv6_checksum(bytes, at, &[], &source, &destination, protocol)
-                })
+                self.write_transport(segment, |bytes, at| ipv6_checksum(bytes, at, &[], &from, &to, protocol))
             }
             _ => None,
         }
@@ -119,32 +111,25 @@ impl Headers {
 
     /// `sum` adds the pseudo-header, and leaves out the word of this index.
     fn write_transport(&self, segment: &mut [u8], sum: impl Fn(&[u8], usize) -> u16) -> Option<()> {
-        let len = segment.len() as u16;
-        let checksum_at = match self.protocol {
+        let (len, ports) = (segment.len() as u16, self.ports.map(u16::to_be_bytes));
+        let (start, checksum_at) = match self.protocol {
             _ if self.is_bare => return Some(()),
             UDP => {
-                let mut header = udp::MutableUdpPacket::new(segment)?;
-                header.set_source(self.ports[0]);
-                header.set_destination(self.ports[1]);
-                header.set_length(len);
-                3
+                udp::MutableUdpPacket::new(segment)?.set_length(len);
+                (ports.as_flattened(), 3)
             }
             TCP => {
                 let mut header = tcp::MutableTcpPacket::new(segment)?;
-                header.set_source(self.ports[0]);
-                header.set_destination(self.ports[1]);
                 header.set_sequence(self.tcp_seq);
                 header.set_acknowledgement(self.tcp_ack);
                 header.set_data_offset(5);
                 header.set_flags(self.tcp_flags);
                 header.set_window(self.tcp_window);
-                8
+                (ports.as_flattened(), 8)
             }
-            _ => {
-                (segment[0], segment[1]) = (self.icmp_type, self.icmp_code);
-                1
-            }
+            _ => (&self.icmp_type_and_code[..], 1),
         };
+        segment[..start.len()].copy_from_slice(start);
         if self.is_summed {
             let sum = if self.protocol == ICMP { checksum(segment, checksum_at) } else { sum(segment, checksum_at) };
             // To UDP, 0 would mean that there is none.
@@ -156,7 +141,7 @@ impl Headers {
 }
 
 pub fn ethernet(ether_type: u16, body: &[u8]) -> Vec<u8> {
-    [&DESTINATION_MAC[..], &SOURCE_MAC, &ether_type.to_be_bytes(), body].concat()
+    [MACS.as_flattened(), &ether_type.to_be_bytes(), body].concat()
 }
 
 /// The frame with one more VLAN tag, outermost.

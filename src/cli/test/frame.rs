@@ -47,8 +47,7 @@ pub fn build(mut keys: Keys) -> Result<Vec<u8>> {
         keys.finish("a frame with its own ether_type, whose payload follows at once")?;
         ethernet(ether_type as u16, &payload)
     } else {
-        let mut headers = ip(&mut keys)?;
-        transport(&mut keys, &mut headers)?;
+        let headers = headers(&mut keys)?;
         keys.finish(&match headers.fragment_offset {
             0 => format!("protocol {}", headers.protocol),
             _ => "a later fragment, which has only payload".to_owned(),
@@ -79,7 +78,7 @@ fn payload(keys: &mut Keys) -> Result<Vec<u8>> {
     Ok(payload)
 }
 
-fn ip(keys: &mut Keys) -> Result<Headers> {
+fn headers(keys: &mut Keys) -> Result<Headers> {
     let addresses = addresses(keys)?;
     let is_v6 = addresses[0].is_ipv6();
     let has = |prefix: &str| FIELDS.iter().any(|field| field.starts_with(prefix) && keys.has(field));
@@ -93,38 +92,28 @@ fn ip(keys: &mut Keys) -> Result<Headers> {
         return Err(keys.place_of("dont_fragment").invalid("IPv6 has no dont_fragment; remove it"));
     }
     let protocol = keys.take("protocol", protocol)?.or(implied.map(|(_, protocol)| protocol)).unwrap_or(UDP);
-    let usual = Headers::new(addresses, protocol, [49152, 9]);
-    Ok(Headers {
-        ttl: keys.number("ttl", BYTE)?.map_or(usual.ttl, |ttl| ttl as u8),
-        tos: keys.number("tos", BYTE)?.unwrap_or(0) as u8,
-        dont_fragment: keys.flag("dont_fragment")?,
-        more_fragments: keys.flag("more_fragments")?,
-        fragment_offset: fragment_offset.unwrap_or(0),
-        fragment_id: keys.number("fragment_id", if is_v6 { u32::MAX } else { WORD })?.unwrap_or(0),
-        is_bare: usual.is_bare || fragment_offset > Some(0),
-        ..usual
-    })
-}
-
-fn transport(keys: &mut Keys, headers: &mut Headers) -> Result<()> {
-    match headers.protocol {
-        _ if headers.is_bare => return Ok(()),
-        TCP | UDP => {
-            for (port, key) in headers.ports.iter_mut().zip(["src_port", "dst_port"]) {
-                *port = keys.number(key, WORD)?.map_or(*port, |given| given as u16);
-            }
+    let mut headers = Headers::new(addresses, protocol, [49152, 9]);
+    headers.ttl = keys.number("ttl", BYTE)?.map_or(headers.ttl, |given| given as u8);
+    headers.tos = keys.number("tos", BYTE)?.unwrap_or(0) as u8;
+    (headers.dont_fragment, headers.more_fragments) = (keys.flag("dont_fragment")?, keys.flag("more_fragments")?);
+    headers.fragment_offset = fragment_offset.unwrap_or(0);
+    headers.fragment_id = keys.number("fragment_id", if is_v6 { u32::MAX } else { WORD })?.unwrap_or(0);
+    headers.is_bare |= headers.fragment_offset > 0;
+    if matches!(protocol, TCP | UDP) && !headers.is_bare {
+        for (port, key) in headers.ports.iter_mut().zip(["src_port", "dst_port"]) {
+            *port = keys.number(key, WORD)?.map_or(*port, |given| given as u16);
         }
-        _ => {
-            headers.icmp_type = keys.number("icmp_type", BYTE)?.map_or(headers.icmp_type, |given| given as u8);
-            headers.icmp_code = keys.number("icmp_code", BYTE)?.unwrap_or(0) as u8;
+    } else if !headers.is_bare {
+        for (field, key) in headers.icmp_type_and_code.iter_mut().zip(["icmp_type", "icmp_code"]) {
+            *field = keys.number(key, BYTE)?.map_or(*field, |given| given as u8);
         }
     }
-    if headers.protocol == TCP {
+    if protocol == TCP && !headers.is_bare {
         headers.tcp_seq = keys.number("tcp_seq", u32::MAX)?.unwrap_or(0);
         headers.tcp_ack = keys.number("tcp_ack", u32::MAX)?.unwrap_or(0);
         headers.tcp_flags = keys.take("tcp_flags", tcp_flags)?.unwrap_or(headers.tcp_flags);
     }
-    Ok(())
+    Ok(headers)
 }
 
 fn addresses(keys: &mut Keys) -> Result<[IpAddr; 2]> {
