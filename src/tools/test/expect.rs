@@ -2,9 +2,9 @@
 
 use toml::Value;
 
-use super::keys::{Keys, Read, each, number, position, text};
+use super::keys::{Keys, Read, number, position, text};
 use crate::batch::Event;
-use crate::config::{Config, find_egress};
+use crate::config::{Config, find_egress, one_or_many};
 use crate::error::Result;
 use crate::filter::Chain;
 use crate::text::{quote, suggest};
@@ -95,7 +95,7 @@ fn verdict(word: &str, config: &Config) -> Read<String> {
 
 /// The named ones, in the order of `known`.
 fn some_of(value: &Value, what: &str, known: &[&str]) -> Read<Vec<String>> {
-    let mut indices = each(value).map(|name| position(text(name)?, what, known)).collect::<Read<Vec<_>>>()?;
+    let mut indices = one_or_many(value).iter().map(|name| position(text(name)?, what, known)).collect::<Read<Vec<_>>>()?;
     indices.sort_unstable();
     indices.dedup();
     Ok(indices.into_iter().map(|index| known[index].to_owned()).collect())

@@ -86,10 +86,7 @@ pub fn text(value: &Value) -> Read<&str> {
     value.as_str().ok_or_else(|| "give text in quotes".to_owned())
 }
 
-/// The entries of a list, or else the value alone.
-pub fn each(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
-}
+
 
 /// Pairs of hex digits, with any spaces, line ends and colons between them.
 pub fn hex_bytes(value: &Value) -> Read<Vec<u8>> {
