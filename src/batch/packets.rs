@@ -243,7 +243,7 @@ impl Batch {
         &self.memory.bytes()[self.placement.report.clone()]
     }
 
-    pub(super) fn report_mut(&mut self) -> (&mut Tally, &mut [Outcome]) {
+    pub fn report_mut(&mut self) -> (&mut Tally, &mut [Outcome]) {
         let report = &mut self.memory.bytes_mut()[self.placement.report.clone()];
         let (tally, outcomes) = report.split_at_mut(size_of::<Tally>());
         (bytemuck::from_bytes_mut(tally), &mut bytemuck::cast_slice_mut(outcomes)[..self.len])

@@ -19,7 +19,7 @@ pub use control::Control;
 pub use fallback::Fallback;
 pub use filters::{Argument, Decision, Filter, FilterFile};
 pub use flows::{Flows, LONGEST_MATCH};
-pub use ports::{FileLimits, Mode, Port, PortKind, find_egress, find_ingress, with_members};
+pub use ports::{Mode, Port, PortKind, find_egress, find_ingress, with_members};
 pub use processor::{BATCH_SIZES, BATCHES_IN_FLIGHT, Processor, Selector, Transfer, WORK_GROUPS, Wait};
 pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value};
 

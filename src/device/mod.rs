@@ -6,7 +6,7 @@ pub mod fake;
 mod opencl;
 mod report;
 
-pub use boundary::{Compiled, Device, DeviceInfo, DeviceKind, Job, Load, LoadedChain, Tuning};
+pub use boundary::{Device, DeviceInfo, DeviceKind, Job, Load, LoadedChain, Tuning};
 #[cfg(feature = "hot-loops")]
 pub use opencl::headers::pack as pack_headers;
 pub use opencl::{PLAIN_HEADERS, hidden_gpu_advice, list_devices, open, prepare_environment, warm_cache};

@@ -32,7 +32,7 @@ mod threads;
 mod watchdog;
 
 pub use buffers::Buffers;
-pub use measures::{Histogram, Measures};
+pub use measures::Histogram;
 pub use output::{Output, Tap};
 pub use pipeline::Pipeline;
 pub use plan::{NO_PORT, Plan, Ports, Purpose, ingress};

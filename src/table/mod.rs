@@ -13,5 +13,5 @@ mod rules;
 pub use edits::{Edited, Edits};
 pub use image::{Lengths, Table};
 pub use kind::Kind;
-pub use list::{List, Options};
+pub use list::{Line, List, Options};
 pub use patterns::read_patterns;

@@ -162,7 +162,7 @@ impl Source for Batcher {
         (!lenders.is_empty()).then(|| Box::new(LendersByPort(lenders)) as Box<dyn Lender>)
     }
 
-    fn understudy(&self) -> Option<Box<dyn Source>> {
+    fn standby(&self) -> Option<Box<dyn Source>> {
         Some(Box::new(Self::new(self.inlets.clone(), self.timing)))
     }
 

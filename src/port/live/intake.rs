@@ -11,7 +11,7 @@ use crate::port::{Lender, Losses};
 /// (512 KiB, with BIG TCP) and its headers.
 pub const MAX_FRAME: usize = (512 << 10) + 256;
 
-/// An intake, and the port that it belongs to. A clone is for an understudy, so the lock is never contended.
+/// An intake, and the port that it belongs to. A clone is for a standby, so the lock is never contended.
 #[derive(Clone)]
 pub struct Inlet {
     intake: Arc<Mutex<dyn Intake>>,

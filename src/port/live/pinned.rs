@@ -28,17 +28,13 @@ fn move_to(cpu: usize) -> Result<()> {
 }
 
 impl Source for Pinned {
-    fn batches_held(&self) -> usize {
-        self.source.batches_held()
-    }
-
     fn lender(&self) -> Option<Box<dyn Lender>> {
         self.source.lender()
     }
 
-    fn understudy(&self) -> Option<Box<dyn Source>> {
+    fn standby(&self) -> Option<Box<dyn Source>> {
         // Unpinned, since the stuck thread may be spinning on that CPU.
-        self.source.understudy()
+        self.source.standby()
     }
 
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {

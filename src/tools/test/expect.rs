@@ -95,7 +95,8 @@ fn verdict(word: &str, config: &Config) -> Read<String> {
 
 /// The named ones, in the order of `known`.
 fn some_of(value: &Value, what: &str, known: &[&str]) -> Read<Vec<String>> {
-    let mut indices = one_or_many(value).iter().map(|name| position(text(name)?, what, known)).collect::<Read<Vec<_>>>()?;
+    let mut indices =
+        one_or_many(value).iter().map(|name| position(text(name)?, what, known)).collect::<Read<Vec<_>>>()?;
     indices.sort_unstable();
     indices.dedup();
     Ok(indices.into_iter().map(|index| known[index].to_owned()).collect())

@@ -146,7 +146,8 @@ fn tcp_flags(value: &Value) -> Read<u8> {
     if value.is_integer() {
         return Ok(number(value, BYTE)? as u8);
     }
-    let names = one_or_many(value).iter().map(text).collect::<Read<Vec<_>>>()?.join(" ").to_lowercase().replace("tcp_", "");
+    let names =
+        one_or_many(value).iter().map(text).collect::<Read<Vec<_>>>()?.join(" ").to_lowercase().replace("tcp_", "");
     let mut names = names.split([' ', ',', '|', '+']).filter(|name| !name.is_empty());
     names.try_fold(0, |flags, name| Ok(flags | 1 << position(name, "flag", &TCP_FLAGS)?))
 }

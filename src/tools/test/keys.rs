@@ -86,8 +86,6 @@ pub fn text(value: &Value) -> Read<&str> {
     value.as_str().ok_or_else(|| "give text in quotes".to_owned())
 }
 
-
-
 /// Pairs of hex digits, with any spaces, line ends and colons between them.
 pub fn hex_bytes(value: &Value) -> Read<Vec<u8>> {
     let digits = text(value)?.replace(|character: char| character.is_whitespace() || character == ':', "");

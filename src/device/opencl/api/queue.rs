@@ -1,4 +1,5 @@
 //! The commands that a queue takes: transfers, fills and launches.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::ptr;

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess};
 
+use super::output;
 use super::pcap::{PcapWriter, USUAL_LAYOUT};
 use super::pcapng::PcapngWriter;
-use super::output;
 use super::writer::{CaptureWriter, Format, cannot_write};
 use crate::batch::{LINK_ETHERNET, PcapLayout};
 use crate::error::{Error, Result};

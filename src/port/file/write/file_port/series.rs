@@ -11,8 +11,8 @@ use super::encode::{Chunk, ORDER};
 use crate::batch::LINK_ETHERNET;
 use crate::error::{Error, Result};
 use crate::port::file::format::pcapng_blocks as blocks;
-use crate::port::file::write::writer::cannot_write;
 use crate::port::file::write::plan::name;
+use crate::port::file::write::writer::cannot_write;
 
 /// Rotation deletes files by name, so the name must not be one that people give, such as a date.
 const PART: &str = ".part";
