@@ -1,11 +1,8 @@
 //! `pktsieve extcap`, as tshark runs it.
 
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
-use nix::sched::{CloneFlags, unshare};
-
-use crate::support::{Ran, Sandbox, datagram, skip, socket, udp};
+use crate::support::{Ran, Sandbox, datagram, eventually, needs_own_network, socket, udp};
 use crate::{assert_has, printed};
 
 /// `run` would bridge the two ports and write the file.
@@ -26,10 +23,7 @@ action = "copy:evidence"
 
 /// tshark looks at every interface that it finds, so this thread and its children get a network of their own.
 fn installed_in_own_network() -> Option<Sandbox> {
-    if unshare(CloneFlags::CLONE_NEWNET).is_err() {
-        skip("a network namespace needs root");
-        return None;
-    }
+    needs_own_network()?;
     let sandbox = Sandbox::new();
     sandbox.write("it's here/Site.toml", CONFIG);
     let mut install = sandbox.command(&["extcap", "--install", "-c", "it's here/Site.toml"]);
@@ -80,11 +74,7 @@ fn a_live_capture_only_listens() {
     }
     let mut command = tshark(&sandbox, &["show:all"]);
     let capture = command.args(["-c", "4"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let is_listening = |_| {
-        std::thread::sleep(Duration::from_millis(50));
-        ip("-d link show b0").contains("promiscuity 1")
-    };
-    assert!((0..1200).any(is_listening));
+    assert!(eventually(|| ip("-d link show b0").contains("promiscuity 1")));
     assert!(!ip("link show a1").contains("xdp"));
     for to in ["192.0.2.2:8", "192.0.2.2:7"] {
         let flags = ["gen", "--send", "a0", "--count", "2", "--size", "60", "--src", "192.0.2.1", "--dst", to];

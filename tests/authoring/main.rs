@@ -13,7 +13,7 @@ mod scaffold;
 use support::Ran;
 
 fn printed(ran: &Ran) -> String {
-    String::from_utf8_lossy(&ran.stdout).into_owned()
+    ran.text()
 }
 
 #[track_caller]

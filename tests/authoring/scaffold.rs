@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Ran, Sandbox, skip};
+use crate::support::{Ran, Sandbox, needs};
 use crate::{assert_has, printed};
 
 /// Each fenced block's label and text.
@@ -74,9 +74,7 @@ fn a_name_that_c_cannot_take_is_mended() {
 #[test]
 fn clangd_understands_a_new_filter() {
     let is_installed = |name: &&str| Command::new(name).arg("--version").output().is_ok();
-    let Some(clangd) = ["clangd", "clangd-15"].into_iter().find(is_installed) else {
-        return skip("clangd is not installed");
-    };
+    let Some(clangd) = needs("clangd", ["clangd", "clangd-15"].into_iter().find(is_installed)) else { return };
     let sandbox = Sandbox::new();
     sandbox.pktsieve(&["new", "mine"]).succeeded();
     let check =

@@ -114,7 +114,7 @@ fn runs_clean_under_oclgrind() {
 #[test]
 fn agrees_with_tshark_on_the_corpus() {
     for name in ["pcpp-example.pcap", "pcpp-example2.pcap", "pcpp-sll.pcap", "pcpp-dnspackets.pcap"] {
-        let Some(capture) = corpus(&format!("captures/{name}")) else { return };
+        let Some(capture) = corpus(&format!("captures/{name}")) else { continue };
         let fields = tshark(&capture, &["-E", "occurrence=f"], &["frame.len", "ip.src", "ipv6.src"]);
         let sent = |fields: &Vec<String>| {
             Some((fields[1..].iter().find_map(|text| text.parse::<IpAddr>().ok())?, fields[0].parse().unwrap()))

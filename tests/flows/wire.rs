@@ -13,7 +13,7 @@ pub const SECOND: u64 = 1_000_000_000;
 /// Small tables, so that the simulator starts quickly.
 pub const SMALL: &str = "[flows]\nsize = 4096\nmemory = '4MiB'\n";
 
-/// Replays take turns, or each would compile the kernels that they share.
+/// Replays take turns, or each would compile the kernels that they share. Under nextest, a test group sees to that.
 static TURN: Mutex<()> = Mutex::new(());
 
 /// One direction of a connection. Positions count from the byte after its SYN.

@@ -5,11 +5,12 @@ mod support;
 
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use pktsieve::{Action, Arg, Filter, Packet, Packets, Processor, Sink, Source, Verdict};
+use support::example;
 
 /// pktsieve parses no headers in this link type, so the whole frame is payload.
 const PLAIN_BYTES: u16 = 147;
@@ -225,11 +226,8 @@ fn devices_configs_and_chains_are_checked() {
     );
 }
 
-/// `cargo test` builds them beside the binary, unless it is told to build only some tests.
 #[test]
 fn the_examples_run() {
-    let example =
-        |name| Command::new(std::path::Path::new(env!("CARGO_BIN_EXE_pktsieve")).with_file_name("examples").join(name));
     let judged = String::from_utf8(support::Ran::of(&mut example("judge")).succeeded().stdout).unwrap();
     assert!(judged.ends_with("verdicts: [Drop, Forward, Forward]\nwith TTL 64: 2\n"), "{judged}");
     let mut stream = example("stream")

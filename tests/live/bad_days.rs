@@ -1,22 +1,15 @@
 //! Links that go down, and interfaces that go away.
 
-use std::thread;
-use std::time::Duration;
-
 use crate::bridging::assert_flows_cross;
 use crate::daemon::{Daemon, bridge_config};
+use crate::eventually;
 use crate::frames::{self, DOT1AD};
-use crate::net::Net;
+use crate::net::{Net, await_deliveries};
 use crate::wire::{Wire, assert_crosses};
-use crate::{eventually, sys};
 
-/// A thread that spins would use most of the half second, even on a busy machine.
 #[track_caller]
 pub fn assert_rests(daemon: &Daemon) {
-    let before = daemon.processor_time();
-    thread::sleep(Duration::from_millis(500));
-    let used = daemon.processor_time() - before;
-    assert!(used <= 5, "it used {used}0 ms of processor time while idle");
+    daemon.await_rest(5, 6);
 }
 
 pub fn assert_bridges(net: &Net) {
@@ -59,15 +52,14 @@ fn a_renamed_interface_is_left_alone_until_it_has_its_name_back() {
         net.left.await_link("end");
     };
     let (left, right) = net.wires();
-    let crosses = || {
-        left.send(&frames::datagram(b"hello"));
-        !right.rest().is_empty()
-    };
+    let receiving = daemon.receiving_sockets();
     rename("a", "other");
     daemon.await_log("a: the interface is gone", 1);
-    assert!(eventually(|| !crosses() && !crosses()));
+    assert!(eventually(|| daemon.receiving_sockets() < receiving));
+    left.send_all(&frames::numbered(2, 1));
+    await_deliveries();
     rename("other", "a");
-    assert!(eventually(crosses));
+    assert_eq!(first_to_cross(&left, &right), frames::datagram(b"probe"));
     daemon.stop();
 }
 
@@ -125,7 +117,7 @@ fn super_frames_waiting_through_a_flap_are_not_mixed_up() {
 #[test]
 fn an_interface_made_again_is_reopened() {
     for threads in [1, 3] {
-        let Some(net) = Net::new() else { return };
+        let Some(net) = Net::new() else { continue };
         let mut daemon = Daemon::start(&net, &bridge_config(threads));
         for round in 1..=2 {
             net.middle.run("ip link delete dev b");
@@ -151,13 +143,21 @@ fn an_interface_made_again_is_reopened() {
     }
 }
 
+/// Sends probes until any frame arrives.
+fn first_to_cross(from: &Wire, to: &Wire) -> Vec<u8> {
+    let mut arrived = Vec::new();
+    assert!(eventually(|| {
+        from.send(&frames::datagram(b"probe"));
+        arrived = to.rest();
+        !arrived.is_empty()
+    }));
+    arrived.remove(0)
+}
+
 /// Sends probes from the right until one crosses, then waits until none is under way.
 pub fn await_reception(net: &Net) {
     let (left, right) = net.wires();
-    assert!(eventually(|| {
-        right.send(&frames::datagram(b"probe"));
-        left.receive(Duration::from_millis(100)).is_some()
-    }));
+    first_to_cross(&right, &left);
     let last = frames::datagram(b"last probe");
     right.send(&last);
     assert!(eventually(|| left.rest().contains(&last)));
@@ -168,7 +168,7 @@ fn an_interface_made_again_with_another_link_type_is_not_used() {
     let Some(net) = Net::new() else { return };
     let mut daemon = Daemon::bridge(&net);
     net.middle.run("ip link delete dev b");
-    let Some(_tun) = net.middle.enter(|| sys::make_tun("b")) else { return crate::net::skip("it needs tun") };
+    let Some(_tun) = net.middle.needs_tun("b") else { return };
     net.middle.run("ip link set dev b up");
     daemon.await_log("b: the link type has changed", 1);
     Wire::open(&net.left, "end").send(&frames::datagram(b"Ethernet"));

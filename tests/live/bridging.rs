@@ -65,7 +65,7 @@ fn the_same_holds_with_the_threaded_pipeline() {
 #[test]
 fn one_frame_in_is_exactly_one_out() {
     for threads in [1, 3] {
-        let Some(net) = Net::new() else { return };
+        let Some(net) = Net::new() else { continue };
         let mut daemon = Daemon::start(&net, &bridge_config(threads));
         let (left, right) = net.wires();
         // The middle host's own frame leaves by "a", and is not the bridge's to forward.
@@ -94,7 +94,7 @@ pub fn assert_flows_cross(from: &Wire, to: &Wire, count: usize) {
 #[test]
 fn several_threads_keep_each_flows_order() {
     for processor in ["", THREADED] {
-        let Some(net) = Net::new() else { return };
+        let Some(net) = Net::new() else { continue };
         let mut daemon = Daemon::start(&net, &(bridge_config(4) + processor));
         assert_eq!(daemon.receiving_sockets(), 8);
         let (left, right) = net.wires();

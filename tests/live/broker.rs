@@ -46,7 +46,7 @@ fn a_group_of_thirty_interfaces_gets_each_flow_whole_and_in_order() {
 #[test]
 fn no_number_of_threads_or_devices_multiplies_a_limit() {
     for (per, devices, passed) in [("src", "0", 10), ("flow", "0", 160), ("flow", "[0, 1]", 160)] {
-        let Some(net) = Mode::Packet.net(4) else { return };
+        let Some(net) = Mode::Packet.net(4) else { continue };
         let limit = format!("args = {{ rate = '0.001pps', burst = 10, per = '{per}', keys = 4096 }}");
         let chain = format!("{FILTER}[[filters]]\nuse = 'rate_limit'\n{limit}\n[processor]\ndevice = {devices}\n");
         let environment: &[_] = if devices == "0" { &[] } else { &[("POCL_DEVICES", "pthread pthread")] };

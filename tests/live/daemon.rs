@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -124,6 +125,20 @@ impl Daemon {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
         let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
         fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    }
+
+    /// Waits until its processor time proves that it uses under this share of a core. Fails once it has used `most`
+    /// hundredths of a second, as a thread that spins soon does, however busy the machine.
+    #[track_caller]
+    pub fn await_rest(&self, percent: u64, most: u64) {
+        let (before, started, mut used) = (self.processor_time(), Instant::now(), 0);
+        let is_settled = || {
+            let elapsed = started.elapsed().as_secs_f64();
+            used = self.processor_time() - before;
+            // The user and the system time are each rounded down.
+            used >= most || (used + 2) as f64 <= elapsed * percent as f64
+        };
+        assert!(eventually(is_settled) && used < most, "it used {used}0 ms of processor time while idle");
     }
 
     /// How many of the packet sockets in its namespace are receiving.

@@ -1,11 +1,11 @@
 //! What holds for AF_PACKET, AF_XDP and NFQUEUE alike.
 
 use std::thread;
-use std::time::Duration;
 
 use crate::daemon::{Daemon, FILTER, THREADED, own_filter};
 use crate::frames::{ETHERNET_LEN, IP_LEN, UDP_LEN};
 use crate::mode::{Flows, Mode};
+use crate::net::next_datagram;
 
 const MODES: [Mode; 3] = [Mode::Packet, Mode::Xdp, Mode::Nfqueue];
 
@@ -32,7 +32,7 @@ fn send_rounds(flows: &mut Flows, rounds: usize, is_swapped: bool) -> usize {
 
 fn counts_match_and_flows_keep_order(mode: Mode) {
     for (queues, threads, processor) in [(1, 1, ""), (4, if mode == Mode::Xdp { 3 } else { 4 }, ""), (2, 2, THREADED)] {
-        let Some(net) = mode.net(queues) else { return };
+        let Some(net) = mode.net(queues) else { continue };
         let mut daemon = Daemon::start(&net, &(mode.ports(threads) + FILTER + processor));
         let mut flows = Flows::new(&net);
         // Several laps of a receive ring.
@@ -85,10 +85,15 @@ fn overload_is_counted_and_outlived() {
         // Once a marker is through, so is everything before it.
         let mut arrived = Vec::new();
         assert!(crate::eventually(|| {
-            let marker = flows.send(b"mark", 0);
+            flows.send(b"mark", 0);
             arrived.extend(flows.rest());
-            arrived.contains(&marker)
+            arrived.last().is_some_and(|payload| payload.starts_with(b"mark"))
         }));
+        // The ring has room now, so this one is not lost.
+        let last = flows.send(b"last", 0);
+        while arrived.last() != Some(&last) {
+            arrived.push(next_datagram(&flows.receiver));
+        }
         let arrived_between = send_rounds(&mut flows, 1, false);
         // This overflow is the last thing that happens, and the stop has to drain it.
         flood(&mut flows);
@@ -109,10 +114,9 @@ fn an_idle_daemon_uses_under_one_percent_of_a_core() {
         Some((mode, daemon, net))
     };
     let running: Vec<_> = MODES.into_iter().filter_map(start).collect();
-    let before: Vec<u64> = running.iter().map(|(_, daemon, _)| daemon.processor_time()).collect();
-    thread::sleep(Duration::from_secs(3));
-    for ((mode, daemon, _), before) in running.iter().zip(before) {
-        let used = daemon.processor_time() - before;
-        assert!(used < 3, "{mode:?} used {used} of 300 ticks");
-    }
+    thread::scope(|scope| {
+        for (mode, daemon, _) in &running {
+            thread::Builder::new().name(format!("{mode:?}")).spawn_scoped(scope, || daemon.await_rest(1, 3)).unwrap();
+        }
+    });
 }

@@ -7,9 +7,9 @@ use tempfile::TempDir;
 
 use crate::ctl::CONTROL;
 use crate::daemon::{Daemon, FILTER, own_filter};
-use crate::eventually;
 use crate::mode::{Flows, Mode};
 use crate::net::Net;
+use crate::systemd::Systemd;
 
 /// In the capture thread, and on threads of the processor's own.
 const PROCESSORS: [&str; 2] = ["[processor]\n", "[processor]\ntransfer = \"copy\"\nwait = \"sleep\"\n"];
@@ -58,7 +58,7 @@ fn packets_get_on_failure_until_the_device_is_rebuilt() {
     let faults = Faults::new();
     let cases = [("forward", ["launch", "release"]), ("drop", ["wait", "release"])];
     for (processor, (on_failure, calls)) in PROCESSORS.into_iter().flat_map(|ours| cases.map(|case| (ours, case))) {
-        let Some(net) = Mode::Packet.net(1) else { return };
+        let Some(net) = Mode::Packet.net(1) else { continue };
         let config = format!("{}{FILTER}{CONTROL}{processor}on_failure = \"{on_failure}\"\n", Mode::Packet.ports(1));
         let (mut daemon, mut flows) = (faults.start(&net, &config), Flows::new(&net));
         daemon.ctl(&["list", "add", "patterns", "worse"]);
@@ -74,8 +74,8 @@ fn packets_get_on_failure_until_the_device_is_rebuilt() {
 
         faults.end(&calls);
         daemon.await_log("judges packets again", 1);
-        flows.send(b"wors", 0);
-        assert_eq!(flows.rest().len(), 1);
+        let unlisted = flows.send(b"wors", 0);
+        flows.expect(vec![unlisted]);
         assert_judged(&mut flows);
         assert!(daemon.ctl(&["list", "remove", "patterns", "worse"]).contains("removed 1"));
         let summary = daemon.stop();
@@ -124,7 +124,7 @@ fn with_forward_a_hung_kernel_costs_no_packet_in_any_mode() {
     let [here, threaded] = PROCESSORS;
     let cases = [(Mode::Packet, 1, here), (Mode::Xdp, 2, here), (Mode::Nfqueue, 2, here), (Mode::Xdp, 1, threaded)];
     for (mode, threads, processor) in cases {
-        let Some(net) = mode.net(threads) else { return };
+        let Some(net) = mode.net(threads) else { continue };
         let keys = "on_failure = \"forward\"\nrestart_after = \"1h\"\n";
         let mut daemon = Daemon::start(&net, &endless_config(mode, threads, processor, keys));
         let mut flows = Flows::new(&net);
@@ -146,7 +146,7 @@ fn with_forward_a_hung_kernel_costs_no_packet_in_any_mode() {
 #[test]
 fn with_drop_a_hung_kernel_is_counted_and_ends_the_daemon() {
     for processor in PROCESSORS {
-        let Some(net) = Mode::Packet.net(1) else { return };
+        let Some(net) = Mode::Packet.net(1) else { continue };
         let mut daemon = Daemon::start(&net, &endless_config(Mode::Packet, 1, processor, "restart_after = \"1h\"\n"));
         let mut flows = Flows::new(&net);
         (0..50).for_each(|_| drop(flows.send(b"hang", 0)));
@@ -163,25 +163,29 @@ fn a_restart_that_meets_the_same_hang_keeps_the_link_up_for_longer() {
     let config =
         endless_config(Mode::Packet, 1, "[processor]\n", "on_failure = \"forward\"\nrestart_after = \"200ms\"\n");
     let runtime = TempDir::new().unwrap();
-    let start = || Daemon::start_with(&net, &config, &[("RUNTIME_DIRECTORY", runtime.path().to_str().unwrap())]);
+    let runtime_folder = ("RUNTIME_DIRECTORY", runtime.path().to_str().unwrap());
     let note = runtime.path().join("faults");
     let mut flows = Flows::new(&net);
     let mut hang = || {
         let poison = flows.send(b"hang", 0);
         flows.expect(vec![poison]);
     };
-    let mut first = start();
+    let mut first = Daemon::start_with(&net, &config, &[runtime_folder]);
     hang();
     assert_eq!((first.await_exit().code(), fs::read_to_string(&note).unwrap().as_str()), (Some(1), "1"));
 
     // Nine in a row make it wait for an hour.
     fs::write(&note, "9").unwrap();
-    let mut second = start();
+    let systemd = Systemd::new();
+    let mut second = Daemon::start_with(&net, &config, &[runtime_folder, ("NOTIFY_SOCKET", &systemd.address)]);
     assert!(second.log().contains("the last run ended over its device"));
     second.await_log("judges packets again", 1);
     hang();
-    assert!(eventually(|| second.stats()["state"] == "hung"));
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    systemd.await_message("STATUS=the device has hung");
+    // Before each of these it decides whether to exit, and two are further apart than `restart_after`.
+    (0..5).for_each(|_| systemd.await_message("WATCHDOG=1"));
+    drop(systemd);
+    assert_eq!(second.stats()["state"], "hung");
     hang();
     assert_eq!((second.stop().fates(), note.exists()), ([2, 0, 0], false));
 }

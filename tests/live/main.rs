@@ -9,6 +9,7 @@ mod frames;
 mod mode;
 mod net;
 mod sys;
+mod systemd;
 mod wire;
 
 mod bad_days;
@@ -31,22 +32,7 @@ mod threads;
 mod vlans;
 mod xdp;
 
-use std::time::{Duration, Instant};
-
-/// How long to wait for something that must happen. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Waits for a condition, and says whether it came about.
-fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let started = Instant::now();
-    while !condition() {
-        if started.elapsed() > PATIENCE {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    true
-}
+use support::{PATIENCE, eventually};
 
 /// A receive with a time-out fails when another test's child process ends at the wrong moment.
 fn uninterrupted<T>(mut receive: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {

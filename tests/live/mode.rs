@@ -1,8 +1,12 @@
 //! The three ways to put pktsieve between the left and right ends, and numbered flows to send through it.
 
 use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
 
-use crate::net::{self, LEFT_V4, Net, RIGHT_V4, next_datagram};
+use nix::sys::socket::{MsgFlags, recv};
+
+use crate::net::{LEFT_V4, Net, RIGHT_V4, await_deliveries, next_datagram};
+use crate::support::needs;
 use crate::{frames, sys};
 
 /// Source ports start here.
@@ -23,9 +27,7 @@ impl Mode {
         net.add_silent_ipv4();
         if self == Self::Nfqueue {
             net.route_ipv4();
-            if net.middle.try_run("env iptables -A FORWARD -j NFQUEUE --queue-num 0").is_err() {
-                return skipped("it needs iptables and its NFQUEUE target");
-            }
+            net.middle.needs("iptables and its NFQUEUE target", "env iptables -A FORWARD -j NFQUEUE --queue-num 0")?;
             // The kernel's own balancing looks only at addresses, and all flows have the same.
             for queue in 1..queues {
                 let ports = format!("{}:{}", FIRST_PORT + queue * FLOWS / queues, FIRST_PORT + FLOWS);
@@ -51,7 +53,8 @@ impl Mode {
 
 /// A network with no addresses, and with the offloads as they come. `None`, with a message, without AF_XDP.
 pub fn untuned_xdp_net(queues: usize) -> Option<Net> {
-    Net::with_queues(queues).and_then(|net| if sys::has_xdp_sockets() { Some(net) } else { skipped("it needs AF_XDP") })
+    let net = Net::with_queues(queues)?;
+    needs("AF_XDP", sys::has_xdp_sockets().then_some(net))
 }
 
 /// The same without the offloads that AF_XDP cannot see.
@@ -64,11 +67,6 @@ pub fn xdp_net(queues: usize) -> Option<Net> {
         });
     }
     Some(net)
-}
-
-fn skipped(reason: &str) -> Option<Net> {
-    net::skip(reason);
-    None
 }
 
 /// UDP sockets on the left that all send to one on the right.
@@ -116,15 +114,12 @@ impl Flows {
         assert!(wrong.is_empty(), "a datagram was changed, or a flow reordered: {wrong:?}");
     }
 
-    /// Every datagram that has arrived and has not been read.
+    /// Every datagram that has been sent on to the right and has not been read.
     pub fn rest(&self) -> Vec<Vec<u8>> {
+        await_deliveries();
         let mut room = [0; 2000];
-        self.receiver.set_read_timeout(Some(std::time::Duration::from_millis(100))).unwrap();
-        let rest = std::iter::from_fn(|| {
-            crate::uninterrupted(|| self.receiver.recv(&mut room)).ok().map(|len| room[..len].to_vec())
-        })
-        .collect();
-        self.receiver.set_read_timeout(Some(crate::PATIENCE)).unwrap();
-        rest
+        let next =
+            || recv(self.receiver.as_raw_fd(), &mut room, MsgFlags::MSG_DONTWAIT).ok().map(|len| room[..len].to_vec());
+        std::iter::from_fn(next).collect()
     }
 }

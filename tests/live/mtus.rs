@@ -9,7 +9,7 @@ use crate::wire::assert_crosses;
 #[test]
 fn full_frames_and_tcp_cross_at_any_mtu() {
     for mtu in [576, 1280, 1500, 9000] {
-        let Some(net) = Net::new() else { return };
+        let Some(net) = Net::new() else { continue };
         net.set_mtus([mtu; 4]);
         let mut daemon = Daemon::bridge(&net);
         let (left, right) = net.wires();

@@ -5,18 +5,19 @@
 //! ```
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns};
 use nix::sys::socket::{setsockopt, sockopt};
+use nix::unistd::Pid;
 use pnet::util::MacAddr;
 
+use crate::support::{needs, needs_namespaces};
 use crate::wire::Wire;
-use crate::{PATIENCE, eventually};
+use crate::{PATIENCE, eventually, sys};
 
 pub const LEFT_MAC: MacAddr = MacAddr(2, 0, 0, 0, 0, 1);
 pub const RIGHT_MAC: MacAddr = MacAddr(2, 0, 0, 0, 0, 2);
@@ -28,11 +29,6 @@ pub const RIGHT_ADDRESSES: [IpAddr; 2] = [IpAddr::V4(RIGHT_V4), IpAddr::V6(RIGHT
 
 /// Enough that a test's own sockets never lose anything, even if they are read only at the end.
 pub const RECEIVE_BUFFER: usize = 128 << 20;
-
-/// Says that the current test is skipped, past the test harness's capture of output.
-pub fn skip(reason: &str) {
-    let _ = writeln!(std::io::stderr(), "skipped {}: {reason}", thread::current().name().unwrap_or("a test"));
-}
 
 /// A network namespace that sends nothing by itself, and is removed on drop.
 pub struct Namespace(String);
@@ -67,6 +63,18 @@ impl Namespace {
 
     pub fn run(&self, line: &str) -> String {
         self.try_run(line).unwrap_or_else(|complaint| panic!("{line}: {complaint}"))
+    }
+
+    /// Runs a command line that only a kernel with this feature accepts. A skip gives the complaint.
+    pub fn needs(&self, feature: &str, line: &str) -> Option<()> {
+        let complaint = self.try_run(line).err();
+        let reason = complaint.as_ref().and_then(|complaint| complaint.lines().next()).unwrap_or_default();
+        needs(&format!("{feature} ({reason})"), complaint.is_none().then_some(()))
+    }
+
+    /// Makes a tun interface, and returns its non-blocking far end.
+    pub fn needs_tun(&self, interface: &str) -> Option<File> {
+        needs("/dev/net/tun", self.enter(|| sys::make_tun(interface)))
     }
 
     /// Waits until the kernel has noticed the carrier. Until then it discards what is sent.
@@ -109,11 +117,7 @@ impl Net {
     }
 
     pub fn with_queues(queues: usize) -> Option<Self> {
-        let may_unshare = || thread::spawn(|| unshare(CloneFlags::CLONE_NEWNET).is_ok()).join().unwrap();
-        if !nix::unistd::geteuid().is_root() || !may_unshare() {
-            skip("it needs root, with the right to make network namespaces");
-            return None;
-        }
+        needs_namespaces()?;
         let net = Self { left: Namespace::new(), middle: Namespace::new(), right: Namespace::new(), queues };
         net.plug("a");
         net.plug("b");
@@ -186,4 +190,23 @@ pub fn next_datagram(socket: &UdpSocket) -> Vec<u8> {
     let mut room = [0; 1 << 16];
     let len = crate::uninterrupted(|| socket.recv(&mut room)).expect("a datagram arrives");
     room[..len].to_vec()
+}
+
+/// Waits until every frame that a veth has taken has reached its socket.
+///
+/// Such frames wait in a queue of the sending CPU's, which all namespaces and their loopbacks share. So a marker
+/// through a loopback, from each CPU, arrives behind them.
+pub fn await_deliveries() {
+    let send_markers = || {
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
+        for cpu in (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap()) {
+            let mut only = CpuSet::new();
+            only.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &only)).unwrap();
+            socket.send_to(b"marker", socket.local_addr().unwrap()).unwrap();
+            next_datagram(&socket);
+        }
+    };
+    thread::spawn(send_markers).join().unwrap();
 }

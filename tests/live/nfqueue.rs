@@ -18,7 +18,7 @@ const FAIL_OPEN: &str = "[processor]\non_failure = \"forward\"\n";
 #[test]
 fn tcp_is_judged_in_super_packets_unless_the_chain_rewrites() {
     for rewriter in [String::new(), own_filter("swap")] {
-        let Some(net) = Mode::Nfqueue.net(1) else { return };
+        let Some(net) = Mode::Nfqueue.net(1) else { continue };
         // The right end then checks every checksum.
         net.middle.enter(|| sys::disable_transmit_offloads("b"));
         let mut daemon = Daemon::start(&net, &format!("{PORT}gso = true\n{FILTER}{rewriter}"));
@@ -33,7 +33,7 @@ fn tcp_is_judged_in_super_packets_unless_the_chain_rewrites() {
 fn each_datagram_of_a_udp_super_packet_is_judged_alone_and_in_order() {
     // The super-packet is found while it runs, or while it drains.
     for (gso, signal) in [(true, Signal::SIGCONT), (true, Signal::SIGTERM), (false, Signal::SIGCONT)] {
-        let Some(net) = Mode::Nfqueue.net(1) else { return };
+        let Some(net) = Mode::Nfqueue.net(1) else { continue };
         let mut daemon = Daemon::start(&net, &format!("{PORT}gso = {gso}\n{FILTER}"));
         let (sender, receiver) = net.udp_pair(RIGHT_V4.into());
         let mut payload = frames::harmless(39 * 1200 + 7);
@@ -68,7 +68,7 @@ fn expressions_are_compiled_for_raw_ip() {
 #[test]
 fn a_truncated_copy_is_never_written_back() {
     for processor in ["", FAIL_OPEN] {
-        let Some(net) = Mode::Nfqueue.net(1) else { return };
+        let Some(net) = Mode::Nfqueue.net(1) else { continue };
         net.middle.run("ip link set dev lo up");
         net.middle.run("iptables -A INPUT -i lo -j NFQUEUE --queue-num 0");
         let mut daemon = Daemon::start(&net, &format!("{PORT}{FILTER}{}{processor}", own_filter("swap")));
@@ -92,8 +92,12 @@ fn with_on_failure_forward_an_overflow_passes_and_is_counted() {
     let mut daemon = Daemon::start(&net, &format!("{PORT}{FILTER}{FAIL_OPEN}"));
     let mut flows = Flows::new(&net);
     daemon.freeze();
-    (0..50_000).for_each(|_| drop(flows.send(b"evil", 0)));
-    let passed = flows.rest().len();
+    // In rounds, so that no queue but the daemon's overflows.
+    let round = |_| {
+        (0..500).for_each(|_| drop(flows.send(b"evil", 0)));
+        flows.rest().len()
+    };
+    let passed: usize = (0..100).map(round).sum();
     assert!((1..50_000).contains(&passed));
     assert_eq!(daemon.stop().fates(), [passed, 50_000 - passed, 0]);
     assert_eq!((flows.rest().len(), daemon.times_logged("passes unjudged")), (0, 1));
@@ -135,7 +139,7 @@ fn copies_reach_a_tun_finished_and_are_refused_for_ethernet() {
         );
     }
 
-    let Some(mut tun) = net.middle.enter(|| sys::make_tun("t")) else { return net::skip("it needs tun") };
+    let Some(mut tun) = net.middle.needs_tun("t") else { return };
     net.middle.run("ip link set dev t up");
     let mut daemon = Daemon::start(&net, &config("t", &copier));
     net.left

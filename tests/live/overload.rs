@@ -5,9 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::daemon::Daemon;
-use crate::net::{self, Net};
+use crate::net::Net;
 use crate::wire::assert_crosses;
-use crate::{PATIENCE, frames};
+use crate::{PATIENCE, eventually, frames};
 
 #[test]
 fn a_full_ring_is_counted_and_a_stop_drains_it() {
@@ -45,9 +45,8 @@ fn a_frame_that_the_kernel_cut_short_is_never_forwarded() {
 fn a_full_transmit_queue_costs_only_the_frames_that_it_refuses() {
     let Some(net) = Net::new() else { return };
     // A queue of some 30 frames, which lets 20 out in a second.
-    if net.middle.try_run("tc qdisc add dev b root tbf rate 10kbit burst 1600 limit 2000").is_err() {
-        return net::skip("it needs the tbf queueing discipline");
-    }
+    let limit = "tc qdisc add dev b root tbf rate 10kbit burst 1600 limit 2000";
+    let Some(()) = net.middle.needs("the tbf queueing discipline", limit) else { return };
     let mut daemon = Daemon::bridge(&net);
     let (left, right) = net.wires();
     let sent = frames::numbered(3000, 1);
@@ -64,6 +63,7 @@ fn a_full_transmit_queue_costs_only_the_frames_that_it_refuses() {
         let frame = right.receive(PATIENCE).expect("a frame counted as forwarded arrives");
         assert!(unseen.any(|sent| *sent == frame), "a frame was reordered or repeated");
     }
+    assert!(eventually(|| net.middle.run("tc -s qdisc show dev b").contains("backlog 0b 0p")));
     assert_eq!((right.rest().len(), daemon.times_logged("lost as `send_queue_full`")), (0, 1));
 }
 

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 
 use crate::daemon::{Daemon, FILTER, bridge_config};
-use crate::net::{self, Net, next_datagram};
+use crate::net::{Net, next_datagram};
 use crate::{eventually, frames, sys};
 
 fn listener_config(interface: &str) -> String {
@@ -43,11 +43,11 @@ fn tun_interfaces_are_bridged_as_raw_ip() {
     let Some(net) = Net::new() else { return };
     let tuns = ["a", "b"].map(|name| {
         net.middle.run(&format!("ip link delete dev {name}"));
-        let tun = net.middle.enter(|| sys::make_tun(name))?;
+        let tun = net.middle.needs_tun(name)?;
         net.middle.run(&format!("ip link set dev {name} up"));
         Some(tun)
     });
-    let [Some(mut a), Some(mut b)] = tuns else { return net::skip("it needs tun") };
+    let [Some(mut a), Some(mut b)] = tuns else { return };
     let mut daemon = Daemon::bridge(&net);
     let packet = frames::ip_udp(0, 1000, &frames::harmless(1472));
     a.write_all(&frames::ip_udp(0, 1000, b"evil")).unwrap();

@@ -2,16 +2,17 @@
 
 use std::io::Write;
 use std::net::Ipv4Addr;
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
+use crate::PATIENCE;
 use crate::ctl::CONTROL;
 use crate::daemon::{Daemon, FILTER, THREADED, own_filter};
 use crate::mode::{Flows, Mode};
-use crate::{PATIENCE, eventually};
+use crate::systemd::Systemd;
 
 /// Sends rounds of datagrams while `work` runs. Asserts that just the good ones arrive, and returns how many do.
 fn under_traffic(flows: &mut Flows, work: impl FnOnce()) -> usize {
@@ -25,7 +26,6 @@ fn under_traffic(flows: &mut Flows, work: impl FnOnce()) -> usize {
                 let good: Vec<_> = sent.filter(|payload| payload.starts_with(b"good")).collect();
                 arrived += good.len();
                 flows.expect(good);
-                std::thread::sleep(std::time::Duration::from_millis(2));
             }
             arrived
         });
@@ -90,7 +90,7 @@ fn many_clients_at_once_hold_up_neither_each_other_nor_packets() {
 #[test]
 fn every_mode_reloads_by_signal_under_traffic() {
     for (mode, processor) in [(Mode::Packet, THREADED), (Mode::Xdp, ""), (Mode::Nfqueue, "")] {
-        let Some(net) = mode.net(2) else { return };
+        let Some(net) = mode.net(2) else { continue };
         let config =
             |more: &str| mode.ports(2) + processor + &FILTER.replace("\"evil\"", &format!("\"evil\", \"vile\"{more}"));
         let (mut daemon, mut flows) = (Daemon::start(&net, &config("")), Flows::new(&net));
@@ -150,18 +150,11 @@ fn systemd_is_told_and_signals_still_work_after_a_cold_build() {
     let Some(net) = Mode::Packet.net(1) else { return };
     for stop in [Signal::SIGTERM, Signal::SIGINT] {
         let folder = TempDir::new().unwrap();
-        let [notify, cache] = ["notify", "cache"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
-        let systemd = UnixDatagram::bind(&notify).unwrap();
-        systemd.set_read_timeout(Some(PATIENCE)).unwrap();
-        let await_message = |start: &str| {
-            let mut room = [0; 999];
-            assert!(eventually(|| crate::uninterrupted(|| systemd.recv(&mut room))
-                .map(|len| room[..len].starts_with(start.as_bytes()))
-                .unwrap()));
-        };
+        let (systemd, cache) = (Systemd::new(), folder.path().join("cache"));
+        let await_message = |start: &str| systemd.await_message(start);
         let environment = [
-            ("NOTIFY_SOCKET", &*notify),
-            ("POCL_CACHE_DIR", &cache),
+            ("NOTIFY_SOCKET", &*systemd.address),
+            ("POCL_CACHE_DIR", cache.to_str().unwrap()),
             ("RUNTIME_DIRECTORY", folder.path().to_str().unwrap()),
         ];
         let mut daemon = Daemon::start_with(&net, &Mode::Packet.ports(1), &environment);

@@ -47,7 +47,8 @@ fn replay_sends_what_it_forwards_round_after_round() {
     on_the_left(&net, &folder, "replay in.pcap --send end --rate 1Mpps", 0);
     assert_eq!(numbers(), (0..40).collect::<Vec<_>>());
 
-    if net.left.try_run("tc qdisc add dev end root tbf rate 200kbit burst 1600 limit 1600").is_ok() {
+    let limit = "tc qdisc add dev end root tbf rate 200kbit burst 1600 limit 1600";
+    if net.left.needs("the tbf queueing discipline", limit).is_some() {
         on_the_left(&net, &folder, "replay in.pcap --send end --loop 3 --speed max", 0);
         wire.receive(crate::PATIENCE).unwrap();
     }

@@ -8,7 +8,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{self, AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockProtocol, SockType, sockopt};
 
-use crate::net::{Namespace, RECEIVE_BUFFER};
+use crate::net::{Namespace, RECEIVE_BUFFER, await_deliveries};
 use crate::{PATIENCE, sys};
 
 /// The length of a `virtio_net_hdr`.
@@ -77,9 +77,10 @@ impl Wire {
         }
     }
 
-    /// Every frame that has arrived and has not been read.
+    /// Every frame that has been sent to this wire and has not been read.
     pub fn rest(&self) -> Vec<Vec<u8>> {
-        std::iter::from_fn(|| self.receive(Duration::from_millis(50))).collect()
+        await_deliveries();
+        std::iter::from_fn(|| self.receive(Duration::ZERO)).collect()
     }
 }
 

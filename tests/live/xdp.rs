@@ -7,7 +7,7 @@ use crate::bridging::assert_tcp_crosses;
 use crate::daemon::{Daemon, FILTER, THREADED};
 use crate::frames::{self, DOT1AD, DOT1Q};
 use crate::mode::{Mode, untuned_xdp_net, xdp_net};
-use crate::net::{self, Net, RIGHT_ADDRESSES, RIGHT_V4};
+use crate::net::{Net, RIGHT_ADDRESSES, RIGHT_V4};
 use crate::offloads::{GSO_NONE, GSO_TCPV4, GSO_UDP_L4, send_unfinished};
 use crate::wire::{Wire, assert_crosses};
 use crate::{eventually, sys};
@@ -37,6 +37,10 @@ fn ping_tcp_and_tagged_frames_cross() {
     let tagged = [&[][..], &[(DOT1Q, 0)], &[(DOT1Q, 0xe005)]].map(|tags| frames::sized(tags, 1500));
     assert_crosses(&left, &right, &tagged);
     assert_crosses(&right, &left, &[frames::sized(&[(DOT1AD, 5), (DOT1Q, 5)], 100)]);
+    // A frame too many would arrive before these.
+    let marker = [frames::datagram(b"marker")];
+    assert_crosses(&left, &right, &marker);
+    assert_crosses(&right, &left, &marker);
     assert_eq!((left.rest(), right.rest()), (vec![], vec![]));
     drop((left, right));
     net.add_ipv4();
@@ -92,7 +96,7 @@ fn frames_come_back_on_every_path() {
         ),
     ];
     for (fate, config) in ways {
-        let Some(net) = xdp_net(1) else { return };
+        let Some(net) = xdp_net(1) else { continue };
         if fate == "lost" {
             net.middle.run("ip link set dev b mtu 576");
         }
@@ -142,7 +146,7 @@ fn what_cannot_work_is_refused() {
     });
     assert_eq!(daemon.await_exit().code(), Some(1));
     assert!(daemon.log().contains("cap_net_raw"));
-    let Some(_tun) = net.middle.enter(|| sys::make_tun("t")) else { return net::skip("it needs tun") };
+    let Some(_tun) = net.middle.needs_tun("t") else { return };
     assert!(Daemon::refusal(&net, &port("t", "xdp", ""), 2).contains("AF_XDP needs Ethernet"));
 }
 

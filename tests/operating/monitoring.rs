@@ -1,15 +1,12 @@
 //! The alert rules and the dashboard, against a real daemon and Prometheus's own tool.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Command;
 
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::daemon::{Daemon, leave_the_network};
-use crate::in_repository;
 use crate::support::*;
+use crate::{DAEMON, in_repository};
 
 fn shipped(name: &str) -> String {
     std::fs::read_to_string(in_repository("packaging/prometheus").join(name)).unwrap()
@@ -17,14 +14,9 @@ fn shipped(name: &str) -> String {
 
 #[test]
 fn every_metric_and_label_that_they_name_is_served() {
-    if !leave_the_network() {
-        return;
-    }
+    let Some(()) = needs_own_loopback() else { return };
     let sandbox = Sandbox::new();
-    let _daemon = Daemon::start(&sandbox);
-    let (mut stream, mut page) = (TcpStream::connect("127.0.0.1:9464").unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut page).unwrap();
+    let page = LoopbackDaemon::start(&sandbox, DAEMON).metrics();
 
     let metric = Regex::new(r#"(pktsieve_\w+)(?:\{(\w+="\w+")\})?"#).unwrap();
     let label = Regex::new(r"\$labels\.(\w+)|\{\{(\w+)\}\}").unwrap();

@@ -45,6 +45,8 @@ fn the_shipped_config_filters_nothing_until_its_examples_are_uncommented() {
 fn the_package_is_whole() {
     let sandbox = Sandbox::new();
     let mut build = Command::new(in_repository("scripts/build-deb.sh"));
+    // Compressing a debug binary would take most of the time.
+    build.env("DPKG_DEB_COMPRESSOR_TYPE", "none");
     let package = printed(build.arg(env!("CARGO_BIN_EXE_pktsieve")).arg(sandbox.path("")));
     printed(Command::new("dpkg-deb").args(["--raw-extract", package.trim()]).arg(sandbox.path("root")));
     let text = |path: &str| String::from_utf8(sandbox.read(&format!("root/{path}"))).unwrap();

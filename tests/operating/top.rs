@@ -4,7 +4,7 @@ use std::process::Command;
 
 use regex::Regex;
 
-use crate::daemon::{Daemon, eventually, leave_the_network};
+use crate::DAEMON;
 use crate::support::*;
 
 /// A shell in a tmux server of its own.
@@ -33,7 +33,7 @@ impl<'a> Window<'a> {
     #[track_caller]
     fn shows(&self, pattern: &str, meanwhile: impl Fn()) {
         let pattern = Regex::new(&format!("(?m){pattern}")).unwrap();
-        eventually(|| {
+        await_ok(|| {
             meanwhile();
             let screen = self.tmux(&["capture-pane", "-p"]);
             if pattern.is_match(&screen) { Ok(()) } else { Err(screen) }
@@ -44,7 +44,7 @@ impl<'a> Window<'a> {
     #[track_caller]
     fn is_given_back(&self, round: &str) {
         let state = || self.tmux(&["display-message", "-p", "#{alternate_on}#{cursor_flag}#{wrap_flag}"]);
-        eventually(|| Some(state()).filter(|state| state != "011\n").map_or(Ok(()), Err));
+        await_ok(|| Some(state()).filter(|state| state != "011\n").map_or(Ok(()), Err));
         self.enter(&format!("s=$?; stty -g | cmp - modes && echo {round}=$s"));
     }
 }
@@ -57,11 +57,9 @@ impl Drop for Window<'_> {
 
 #[test]
 fn it_follows_traffic_resizing_and_a_restart_and_gives_the_terminal_back() {
-    if !leave_the_network() {
-        return;
-    }
+    let Some(()) = needs_own_loopback() else { return };
     let sandbox = Sandbox::new();
-    let (daemon, window) = (Daemon::start(&sandbox), Window::open(&sandbox));
+    let (daemon, window) = (LoopbackDaemon::start(&sandbox, DAEMON), Window::open(&sandbox));
     let top = "$BINARY top --socket control.sock --interval 100ms";
     window.enter(&format!("stty -g >modes; {top}"));
     daemon.send("evil", 70);
@@ -78,7 +76,7 @@ fn it_follows_traffic_resizing_and_a_restart_and_gives_the_terminal_back() {
     }
     drop(daemon);
     window.shows("waiting for the daemon", || {});
-    let daemon = Daemon::start(&sandbox);
+    let daemon = LoopbackDaemon::start(&sandbox, DAEMON);
     daemon.send("evil", 5);
     window.shows("words:2 +0 +5$", || {});
 

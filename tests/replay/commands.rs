@@ -39,16 +39,7 @@ fn every_shipped_config_passes_check() {
     assert!(!configs.is_empty());
     for config in configs {
         // The simulator compiles in a tenth of PoCL's time, and the filters' own tests run on both.
-        let mut check = std::process::Command::new("oclgrind");
-        check.args([
-            "--global-mem-size",
-            "2000000000",
-            env!("CARGO_BIN_EXE_pktsieve"),
-            "check",
-            "--device",
-            "oclgrind",
-        ]);
-        Ran::of(check.arg("-c").arg(config)).succeeded();
+        Ran::of(&mut Sandbox::new().simulator(&[], &["check", "-c", config.to_str().unwrap()])).succeeded();
     }
 }
 

@@ -1,18 +1,26 @@
 //! Runs the real binary on real OpenCL, in a folder of its own.
 #![allow(dead_code, unused_imports, reason = "each test program uses a different part")]
 
+mod daemon;
 mod frames;
+mod header;
 mod pcap;
 mod references;
+mod skip;
+mod wait;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+pub use daemon::*;
 pub use frames::*;
+pub use header::*;
 pub use pcap::*;
 pub use references::*;
+pub use skip::*;
+pub use wait::*;
 
 /// Where and how kernels run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +87,11 @@ impl Ran {
         self
     }
 
+    /// Its stdout.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.stdout).unwrap_or_else(|error| panic!("{error}\n{}", self.stderr))
     }
@@ -106,16 +119,28 @@ impl Judged {
     }
 }
 
+/// One of the crate's examples. Cargo builds them beside the binary, unless it is told to build only some tests.
+pub fn example(name: &str) -> Command {
+    Command::new(Path::new(env!("CARGO_BIN_EXE_pktsieve")).with_file_name("examples").join(name))
+}
+
 /// A temporary working folder.
-pub struct Sandbox(tempfile::TempDir);
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    binary: PathBuf,
+}
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self::with_binary(env!("CARGO_BIN_EXE_pktsieve"))
+    }
+
+    pub fn with_binary(binary: impl Into<PathBuf>) -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), binary: binary.into() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
@@ -136,8 +161,17 @@ impl Sandbox {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pktsieve"));
-        command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
+        let mut command = Command::new(&self.binary);
+        command.args(args).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+    }
+
+    /// The same on the simulator, with these of its options.
+    pub fn simulator(&self, options: &[&str], args: &[&str]) -> Command {
+        let mut command = Command::new("oclgrind");
+        // Its threads contend for locks, and the other cores have tests of their own.
+        command.args(options).args(["--num-threads", "1", "--global-mem-size", "2000000000"]).arg(&self.binary);
+        command.args(args).args(["--device", "oclgrind"]).current_dir(self.folder.path()).stdin(Stdio::null());
         command
     }
 
@@ -151,11 +185,7 @@ impl Sandbox {
         self.write("judge.toml", format!("{config}\n{}", backend.processor_table()));
         let device = std::env::var("PKTSIEVE_TEST_DEVICE").unwrap_or("auto".into());
         let mut command = if backend.is_simulated() {
-            let mut simulator = Command::new("oclgrind");
-            simulator.args(["--data-races", "--uniform-writes", "--check-api", "--log", "oclgrind.log"]);
-            simulator.args(["--global-mem-size", "2000000000", env!("CARGO_BIN_EXE_pktsieve")]);
-            simulator.args(["replay", "--device", "oclgrind"]).current_dir(self.0.path());
-            simulator
+            self.simulator(&["--data-races", "--uniform-writes", "--check-api", "--log", "oclgrind.log"], &["replay"])
         } else {
             self.command(&["replay", "--device", &device])
         };

@@ -1,23 +1,13 @@
 //! Real data, and the tools whose reading of it is the reference.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Ran;
-
-/// Says that the running test is skipped, past the harness's capture of output.
-pub fn skip(reason: &str) {
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
-}
+use super::{Ran, needs};
 
 /// A file or folder of the corpus, or `None`, having said so, where `PKTSIEVE_CORPUS` is unset.
 pub fn corpus(path: &str) -> Option<PathBuf> {
-    let Some(folder) = std::env::var_os("PKTSIEVE_CORPUS") else {
-        skip("PKTSIEVE_CORPUS is unset");
-        return None;
-    };
+    let folder = needs("real data, in the folder PKTSIEVE_CORPUS", std::env::var_os("PKTSIEVE_CORPUS"))?;
     Some(Path::new(&folder).join(path).canonicalize().unwrap())
 }
 
