@@ -24,10 +24,10 @@ deb: $(if $(BINARY),,build)
 
 test:
 	@scripts/install-packages.sh run live deb test promtool
-	PATH="$$PATH:$(CURDIR)/target/tools" cargo test --locked --no-fail-fast $(TESTS)
+	@scripts/test.sh $(TESTS)
 
 test-all:
-	@$(MAKE) test TESTS="-- --include-ignored"
+	@$(MAKE) --no-print-directory test TESTS=--include-ignored
 
 lint:
 	@scripts/install-packages.sh lint

@@ -30,6 +30,7 @@ for purpose in "$@"; do
     test)
         for tool in oclgrind tshark tcpdump ethtool iptables tmux; do need_command "$tool" "$tool"; done
         need_command script bsdutils
+        command -v clangd-15 >/dev/null || need_command clangd clangd
         ;;
     promtool) command -v promtool >/dev/null || [[ -x $tools/promtool ]] || needs_promtool=prometheus ;;
     bench)
