@@ -1,5 +1,6 @@
 PKTSIEVE := target/release/pktsieve
 DEMO := target/demo
+PYTHON_TOOLS := target/venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: build demo demo-live deb test test-all lint bench
@@ -32,8 +33,13 @@ test-all:
 lint:
 	@scripts/install-packages.sh lint
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh packaging/deb/p* packaging/test/*.sh
+	@test -x $(PYTHON_TOOLS)/mypy || { python3 -m venv target/venv && $(PYTHON_TOOLS)/pip install -q ruff mypy; }
+	$(PYTHON_TOOLS)/ruff check --no-cache --line-length 120 scripts
+	$(PYTHON_TOOLS)/ruff format --no-cache --line-length 120 --check scripts
+	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy scripts
+	scripts/check-layers.py
 
 bench: build
 	@scripts/install-packages.sh live bench

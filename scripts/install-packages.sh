@@ -40,7 +40,10 @@ for purpose in "$@"; do
         pkg-config --exists libdpdk 2>/dev/null || missing+=(libdpdk-dev)
         [[ $(uname -m) != x86_64 ]] || pkg-config --exists libhs 2>/dev/null || missing+=(libhyperscan-dev)
         ;;
-    lint) need_command shellcheck shellcheck ;;
+    lint)
+        need_command shellcheck shellcheck
+        python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+        ;;
     *)
         echo "usage: $0 (run | live | deb | test | lint | bench | container | promtool)..." >&2
         exit 2

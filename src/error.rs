@@ -3,11 +3,14 @@
 use std::path::Path;
 use std::{fmt, io};
 
+use derive_more::Display;
+
 /// A result whose error is ready to show to the user.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why something was refused or failed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display("{message}")]
 pub struct Error {
     message: String,
     details: Vec<String>,
@@ -64,16 +67,10 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
 impl std::error::Error for Error {}
 
 /// Where the user wrote something: `FILE:LINE`, or a command-line flag.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 pub struct Place(String);
 
 impl Place {
@@ -88,11 +85,5 @@ impl Place {
     /// A refusal of what stands at this place.
     pub fn invalid(&self, message: impl fmt::Display) -> Error {
         Error::invalid(format!("{self}: {message}"))
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytemuck::Zeroable;
+use derive_more::AddAssign;
+use serde::{Deserialize, Serialize};
 
 use super::framing::Framing;
 use super::memory::{Anchor, Memory};
@@ -64,11 +65,11 @@ pub struct FilterLabel {
 }
 
 /// Where a device's time for a batch went, by its own clock.
-#[derive(Debug, Default, Clone, Copy)]
-pub struct DeviceTimes {
-    pub queue: Duration,
-    pub transfer: Duration,
-    pub kernel: Duration,
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize, AddAssign)]
+pub struct DeviceSeconds {
+    pub queue: f64,
+    pub transfer: f64,
+    pub kernel: f64,
 }
 
 /// Packets from one port, in order. Whoever owns the batch may touch its memory.
@@ -86,7 +87,7 @@ pub struct Batch {
     /// The chain that judged it, by filter.
     pub filters: Arc<[FilterLabel]>,
     /// Zero unless the processor is asked to measure them.
-    pub device_times: DeviceTimes,
+    pub device_seconds: DeviceSeconds,
     pub(super) outputs: Outputs,
 }
 
@@ -114,7 +115,7 @@ impl Batch {
             origin: Origin::default(),
             events: Vec::new(),
             filters: Arc::default(),
-            device_times: DeviceTimes::default(),
+            device_seconds: DeviceSeconds::default(),
             outputs: Outputs::default(),
         })
     }
@@ -153,7 +154,7 @@ impl Batch {
     /// Forgets the packets and their origin, and leaves the bytes as they are.
     pub fn clear(&mut self) {
         (self.len, self.bytes_used, self.wire_bytes) = (0, 0, 0);
-        self.device_times = DeviceTimes::default();
+        self.device_seconds = DeviceSeconds::default();
         self.events.clear();
         self.outputs.clear();
         let mut link_types = std::mem::take(&mut self.origin.link_types);
@@ -302,17 +303,5 @@ impl Filler<'_> {
         }
         self.bytes[start..offset].copy_from_slice(prefix);
         Some(&mut self.bytes[offset..*self.bytes_used])
-    }
-
-    /// Copies a packet in after the last one, setting the offset and `cap_len`. False where it does not fit.
-    #[cfg(test)]
-    #[must_use]
-    pub fn append(&mut self, packet: &[u8], descriptor: Descriptor) -> bool {
-        let offset = *self.bytes_used;
-        let Some(room) = self.bytes.get_mut(offset..offset + packet.len()) else {
-            return false;
-        };
-        room.copy_from_slice(packet);
-        self.describe(Descriptor { offset: offset as u32, cap_len: packet.len() as u32, prefix_len: 0, ..descriptor })
     }
 }

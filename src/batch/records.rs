@@ -9,6 +9,8 @@ pub const MAX_FILTERS: usize = 64;
 
 /// `LINKTYPE_ETHERNET`.
 pub const LINK_ETHERNET: u16 = 1;
+/// `LINKTYPE_RAW`: an IPv4 or IPv6 packet with no link header.
+pub const LINK_RAW_IP: u16 = 101;
 
 /// Where one packet lies in its batch, and what its source knows about it.
 #[repr(C)]

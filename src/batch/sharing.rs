@@ -15,7 +15,7 @@ impl Batch {
     /// Takes over what was decided for a copy. Returns how many packets that is.
     pub fn merge_report(&mut self, copy: &Self) -> usize {
         self.events.extend(&copy.events);
-        self.device_times = copy.device_times;
+        self.device_seconds = copy.device_seconds;
         let (tally, outcomes) = self.report_mut();
         let sums: &mut [u32] = bytemuck::cast_slice_mut(bytemuck::bytes_of_mut(tally));
         let counts: &[u32] = bytemuck::cast_slice(bytemuck::bytes_of(copy.tally()));
@@ -34,10 +34,7 @@ impl Batch {
     }
 
     fn decided(&self) -> impl Iterator<Item = usize> + Clone {
-        self.outcomes()
-            .iter()
-            .enumerate()
-            .filter(|(_, outcome)| outcome.fate != Outcome::ELSEWHERE)
-            .map(|(index, _)| index)
+        let outcomes = self.outcomes();
+        (0..outcomes.len()).filter(move |&index| outcomes[index].fate != Outcome::ELSEWHERE)
     }
 }

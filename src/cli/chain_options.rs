@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::build_flags::BuildFlags;
-use crate::config::{Argument, Config, Decision, Fallback, Filter, parse_value};
+use crate::config::{Argument, Config, Decision, Fallback, Filter, find_ingress, parse_value};
+use crate::engine::NO_PORT;
 use crate::error::{Error, Place, Result};
 
 use crate::text::quote;
@@ -31,6 +32,9 @@ pub struct ChainOptions {
     /// Apply filters to the packet inside GRE, ERSPAN, VXLAN, Geneve, GTP-U and IP-in-IP; tcpdump expressions still see the outer one
     #[arg(long)]
     tunnels: bool,
+    /// The config's port that the packets came in by
+    #[arg(long, value_name = "NAME", requires = "config")]
+    as_port: Option<String>,
 }
 
 impl ChainOptions {
@@ -65,6 +69,15 @@ impl ChainOptions {
         }
         config.filters.push(filter);
         Ok(config)
+    }
+
+    /// The port that the packets count as coming in by.
+    pub fn ingress(&self, config: &Config) -> Result<u8> {
+        let remedy = "this filter has `on`; say where the packets came in with --as-port NAME";
+        match (&self.as_port, config.filters.iter().find(|filter| filter.on.is_some())) {
+            (Some(name), _) => find_ingress(&config.ports, name).map_err(|why| Place::flag("--as-port").invalid(why)),
+            (None, choosy) => choosy.map_or(Ok(NO_PORT), |filter| Err(filter.place.invalid(remedy))),
+        }
     }
 
     fn arguments(&self) -> Result<Vec<Argument>> {

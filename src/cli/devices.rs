@@ -22,7 +22,7 @@ pub fn run(options: &Options) -> Result<()> {
             json!({
                 "index": device.index,
                 "name": device.name,
-                "kind": device.kind.name(),
+                "kind": device.kind.to_string(),
                 "platform": device.platform,
                 "driver": device.driver,
                 "compute_units": device.compute_units,
@@ -32,7 +32,7 @@ pub fn run(options: &Options) -> Result<()> {
         return terminal::print_json(&json!({ "devices": devices.iter().map(describe).collect::<Vec<_>>() }));
     }
     let row = |device: &DeviceInfo| {
-        let texts = [device.kind.name(), &device.name, &device.platform, &device.driver].map(str::to_owned);
+        let texts = [&device.kind.to_string(), &device.name, &device.platform, &device.driver].map(String::clone);
         let sizes = [device.compute_units.to_string(), HumanBytes(device.memory).to_string()];
         [&[device.index.to_string()][..], &texts, &sizes].concat()
     };

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::chain_options::ChainOptions;
 use super::device_option::DeviceOption;
 use super::terminal;
-use crate::engine::ingress;
 use crate::error::Result;
 use crate::tools::explain::explain;
 
@@ -21,9 +20,7 @@ pub struct Options {
     chain: ChainOptions,
     #[command(flatten)]
     device: DeviceOption,
-    /// The config's port that the packets came in by
-    #[arg(long, value_name = "NAME", requires = "config")]
-    as_port: Option<String>,
+
     /// Print a JSON line for each packet
     #[arg(long)]
     json: bool,
@@ -31,7 +28,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let config = options.device.apply(options.chain.load()?);
-    let port = ingress(&config, options.as_port.as_deref())?;
+    let port = options.chain.ingress(&config)?;
     explain(config, &options.capture, port, &options.packets, |explanation| match options.json {
         true => terminal::print_json(&serde_json::json!(explanation)),
         false => terminal::to_stdout(&explanation.text()),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::terminal;
-use crate::config::FilterFile;
+use crate::config::{Build, FilterFile};
 use crate::error::{Place, Result};
 use crate::filter::{Definition, Parameter, Role, Scalar, bundled};
 
@@ -21,7 +21,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let names = options.name.as_deref().map_or_else(|| bundled::names().collect(), |name| vec![name]);
-    let load = |name: &str| Definition::load(&FilterFile::Bundled(name.to_owned()), &Place::flag("filters"));
+    let place = Place::flag("filters");
+    let load = |name: &str| Definition::load(&FilterFile::Bundled(name.to_owned()), &Build::default(), &place);
     let definitions: Vec<Definition> = names.into_iter().map(load).collect::<Result<_>>()?;
     if options.json {
         return terminal::print_json(&json!({ "filters": definitions.iter().map(to_json).collect::<Vec<_>>() }));

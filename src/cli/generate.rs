@@ -75,7 +75,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let started = std::time::Instant::now();
     let amount = options.bytes.map_or(Amount::Packets(options.count), Amount::Bytes);
     let lost = generator.run(amount, sink.as_mut(), &interrupt.stop)?;
-    let (packets, planted) = (generator.packets() - lost.total(), generator.planted());
+    let (packets, planted) = (generator.packets - lost.total(), generator.planted);
     if options.send.is_some() {
         let rate = per_second(packets as f64 / started.elapsed().as_secs_f64(), "pps");
         log::info!("sent {} packets at {rate}", HumanCount(packets));
@@ -99,10 +99,6 @@ pub fn open_interface(name: &str, link_types: &[u16], pace: Pace, interrupt: &In
             "{name} carries link type {carried}, and the packets have {other}; name another interface"
         )));
     }
-    Ok(Box::new(Paced::new(
-        packet::open_patient_sink(&interface, interrupt.stop.clone())?,
-        carried,
-        pace,
-        interrupt.stop.clone(),
-    )))
+    let sink = packet::open_patient_sink(&interface, interrupt.stop.clone())?;
+    Ok(Box::new(Paced::new(sink, carried, pace, interrupt.stop.clone())))
 }

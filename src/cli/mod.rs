@@ -16,7 +16,6 @@ mod generate;
 mod manual;
 mod new;
 
-mod progress;
 mod replay;
 mod report;
 mod run;

@@ -3,22 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use indicatif::{ProgressBar, ProgressStyle};
+
 use super::chain_options::ChainOptions;
 use super::device_option::DeviceOption;
 use super::generate::{open_interface, unless_lost};
-use super::progress::Progress;
+
 use super::report::Report;
 use super::traffic_options::parse_rate;
-use crate::config::Config;
-use crate::engine::ports::{Claims, file_ports, labels};
-use crate::engine::{Engine, Plan, Purpose, Tap, ingress};
+use crate::config::{Config, Rotation};
+use crate::engine::ports::{Claims, file_ports};
+use crate::engine::{Engine, Plan, Purpose, Tap};
 use crate::error::{Error, Result};
 use crate::filter::Chain;
-use crate::port::file::{CaptureSource, CaptureWriter, FilePort, Inputs, LoopedSource, Rotation, rotated_files};
+use crate::port::file::{CaptureSource, CaptureWriter, FilePort, Inputs, looped, rotated_files};
 use crate::port::{Pace, Source};
 use crate::process::{Interrupt, with_stdout_diverted};
 use crate::tools::dump::Dump;
-use crate::tools::event_log::EventLog;
+use crate::tools::event_log;
 
 type FileOutput = (usize, PathBuf, Rotation);
 
@@ -34,9 +36,7 @@ pub struct Options {
     chain: ChainOptions,
     #[command(flatten)]
     device: DeviceOption,
-    /// The config's port that the packets came in by
-    #[arg(long, value_name = "NAME", requires = "config")]
-    as_port: Option<String>,
+
     /// Write the config's file ports into this folder
     #[arg(long, value_name = "DIR", requires = "config")]
     output_dir: Option<PathBuf>,
@@ -72,7 +72,7 @@ pub struct Options {
 pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let started = Instant::now();
     let mut config = options.device.apply(options.chain.load()?);
-    let port = ingress(&config, options.as_port.as_deref())?;
+    let port = options.chain.ingress(&config)?;
     let files = options.file_ports(&config);
     if files.is_empty() && file_ports(&config).next().is_some() {
         log::info!("the config's file ports are counted, but written only with --output-dir DIR");
@@ -82,12 +82,11 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let inputs = Inputs::open(&options.captures, options.keep_going)?;
     let dumps: Vec<Dump> =
         options.dumps.iter().map(|request| Dump::plan(request, &mut plan.chain)).collect::<Result<_>>()?;
-    options.check_outputs(&plan.chain, &inputs, &files, &dumps)?;
+    options.check_outputs(&plan.chain, &files, &dumps)?;
     let mut writers = Vec::new();
     for (tap, path) in [(Tap::Forwarded, &options.write), (Tap::Dropped, &options.write_dropped)] {
-        writers.extend(
-            path.as_deref().map(|path| CaptureWriter::plan(path, &inputs)).transpose()?.map(|plan| (tap, plan)),
-        );
+        let plan = path.as_deref().map(|path| CaptureWriter::plan(path, &inputs)).transpose()?;
+        writers.extend(plan.map(|plan| (tap, plan)));
     }
 
     if options.rounds > 1 && inputs.total_bytes().is_none() {
@@ -102,7 +101,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let source = CaptureSource::new(inputs, port, pipeline.sizing().readers);
     let source: Box<dyn Source> = match options.rounds {
         1 => Box::new(source),
-        rounds => Box::new(LoopedSource::new(source, &options.captures, rounds)),
+        rounds => Box::new(looped(source, options.captures.clone(), rounds)),
     };
 
     // Nothing can be refused from here on, so existing files may be replaced.
@@ -115,19 +114,22 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
         output.tap(Tap::Forwarded, wire);
     }
     for (port, path, rotation) in files {
-        output.connect(port, Box::new(FilePort::create(&path, labels(&pipeline.plan().config), rotation)?));
+        output.connect(port, Box::new(FilePort::create(&path, pipeline.plan().config.port_names(), rotation)?));
     }
     if let Some(path) = &options.events {
-        output.tap(Tap::Batches, Box::new(EventLog::create(path, &options.captures)?));
+        output.tap(Tap::Batches, Box::new(event_log::create(path, &options.captures)?));
     }
     let (streamed, lasting): (Vec<Dump>, Vec<Dump>) = dumps.into_iter().partition(Dump::is_streamed);
     for dump in streamed {
         output.tap(Tap::Batches, Box::new(dump.stream()?));
     }
-    output.tap(Tap::Batches, Box::new(Progress::new(total_bytes.and_then(|bytes| bytes.checked_mul(options.rounds)))));
+    let bar = progress_bar(total_bytes.and_then(|bytes| bytes.checked_mul(options.rounds)));
+    let advancing = bar.clone();
+    output.gather(Tap::Batches, move |(), batch, _| advancing.inc(batch.origin.input_bytes));
 
     let startup = started.elapsed();
     let (elapsed, outcome) = with_stdout_diverted(|| Ok(pipeline.run(vec![source], output, &interrupt.stop)))?;
+    bar.finish_and_clear();
     // One that fails does not cost the others.
     let saved = lasting.iter().map(|dump| dump.save(&pipeline)).fold(Ok(()), Result::and);
     let shown = Report(pipeline.summary(usize::MAX, startup, elapsed)).show(options.json);
@@ -145,7 +147,7 @@ impl Options {
         file_ports(config).filter_map(file).collect()
     }
 
-    fn check_outputs(&self, chain: &Chain, inputs: &Inputs, file_ports: &[FileOutput], dumps: &[Dump]) -> Result<()> {
+    fn check_outputs(&self, chain: &Chain, file_ports: &[FileOutput], dumps: &[Dump]) -> Result<()> {
         if let Some(folder) = &self.output_dir {
             std::fs::create_dir_all(folder).map_err(|error| {
                 Error::invalid(format!("--output-dir: cannot create {}: {error}", folder.display()))
@@ -161,15 +163,22 @@ impl Options {
         }
         let ports = file_ports.iter().map(|(_, path, _)| ("--output-dir", path.as_path()));
         let dumps = dumps.iter().map(|dump| ("--dump", dump.path.as_path()));
-        let mut claims = Claims::new(self.chain.config.as_deref(), chain);
+        let mut claims =
+            Claims::of_inputs(self.captures.iter().chain(&self.chain.config).cloned().chain(chain.files()));
         for (flag, path) in flags.chain(ports).chain(dumps).chain(self.json.then_some(("--json", Path::new("-")))) {
-            if inputs.contains(path) {
-                return Err(Error::invalid(format!("{flag}: {} is also an input; name another file", path.display())));
-            }
             claims.add(flag, path)?;
         }
         Ok(())
     }
+}
+
+/// It shows only on a terminal. `total_bytes` is unknown for a pipe.
+fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total_bytes {
+        Some(total) => (ProgressBar::new(total), "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {decimal_bytes} read in {elapsed}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 fn parse_speed(text: &str) -> std::result::Result<Pace, String> {

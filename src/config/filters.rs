@@ -9,10 +9,10 @@ use toml::{Spanned, Value};
 use super::build::{Build, is_c_name};
 use super::ports::{Port, find_egress, find_ingress};
 use super::syntax::{Document, Words};
+use crate::batch::MAX_FILTERS;
 use crate::error::{Place, Result};
 use crate::text::{quote, suggest};
 
-const MAX_FILTERS: usize = 64;
 const MAX_MARKS: usize = 16;
 
 /// One link of the chain.
@@ -98,6 +98,12 @@ impl Filter {
             dry_run: false,
             records_matches: false,
         }
+    }
+
+    /// In place of any earlier value.
+    pub fn set_argument(&mut self, argument: Argument) {
+        self.args.retain(|other| other.name != argument.name);
+        self.args.push(argument);
     }
 }
 

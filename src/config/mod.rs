@@ -19,7 +19,7 @@ pub use control::Control;
 pub use fallback::Fallback;
 pub use filters::{Argument, Decision, Filter, FilterFile};
 pub use flows::{Flows, LONGEST_MATCH};
-pub use ports::{Mode, Port, PortKind, find_egress, find_ingress, with_members};
+pub use ports::{Mode, Port, PortKind, Rotation, find_egress, find_ingress, with_members};
 pub use processor::{BATCH_SIZES, BATCHES_IN_FLIGHT, Processor, Selector, Transfer, WORK_GROUPS, Wait};
 pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value};
 
@@ -110,6 +110,10 @@ impl Config {
             action.event = for_log && (action.event || log_all);
             *records_matches = action.event || forwards_to_file || reaches_file(targets);
         }
+    }
+
+    pub fn port_names(&self) -> Vec<String> {
+        self.ports.iter().map(|port| port.name.clone()).collect()
     }
 
     pub fn has_groups(&self) -> bool {

@@ -10,6 +10,7 @@ use toml::{Spanned, Value};
 
 use super::syntax::{Document, Words, duration_value, size_value};
 use crate::error::{Place, Result};
+
 use crate::text::{quote, suggest};
 
 /// A port set is 32 bits wide.
@@ -47,7 +48,7 @@ pub enum PortKind {
     },
     File {
         path: PathBuf,
-        limits: FileLimits,
+        rotation: Rotation,
     },
     /// Each flow leaves by one of these ports.
     Group {
@@ -57,10 +58,12 @@ pub enum PortKind {
 
 /// When a file port begins a new file, and how many it keeps.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct FileLimits {
-    pub rotate_size: Option<u64>,
-    pub rotate_time: Option<Duration>,
-    pub max_files: Option<usize>,
+pub struct Rotation {
+    pub size: Option<u64>,
+    /// Counted from the file's first packet.
+    pub time: Option<Duration>,
+    /// With the one being written.
+    pub most_files: Option<usize>,
 }
 
 /// The kind of socket on an interface.
@@ -133,11 +136,11 @@ impl Keys {
         let mode = document.word("mode", &self.mode, &[("packet", Mode::Packet), ("xdp", Mode::Xdp)])?;
         let threads = document.number("threads", &self.threads, 1..=MAX_THREADS as i64)?;
         let queues = document.convert("nfqueue", &self.nfqueue, parse_queues)?;
-        let limits = self.file_limits(document)?;
+        let rotation = self.rotation(document)?;
         let has_socket_keys = mode.is_some() || threads.is_some() || direction.is_some();
         let chosen = match (&self.interface, &self.file, queues) {
             (.., None) if self.gso.is_some() => Err("only an nfqueue port has `gso`; remove it"),
-            (_, None, _) if limits != FileLimits::default() => {
+            (_, None, _) if rotation != Rotation::default() => {
                 Err("only a file port rotates; remove `rotate_size`, `rotate_time` and `max_files`")
             }
             (None, None, None) if self.balance.is_some() && !has_socket_keys => {
@@ -167,7 +170,7 @@ impl Keys {
                 Err("a file port writes pcapng; end the file's name with .pcapng")
             }
             (None, Some(file), None) => {
-                Ok((PortKind::File { path: document.folder().join(file), limits }, (false, true)))
+                Ok((PortKind::File { path: document.folder().join(file), rotation }, (false, true)))
             }
             _ => Err("give the port exactly one of `interface`, `nfqueue`, `file` and `balance`"),
         };
@@ -178,17 +181,17 @@ impl Keys {
         Ok(port)
     }
 
-    fn file_limits(&self, document: &Document) -> Result<FileLimits> {
-        let rotate_size = document.convert("rotate_size", &self.rotate_size, |value| match size_value(value)? {
+    fn rotation(&self, document: &Document) -> Result<Rotation> {
+        let size = document.convert("rotate_size", &self.rotate_size, |value| match size_value(value)? {
             size @ 4096.. => Ok(size),
             _ => Err("use at least \"4KiB\"".to_owned()),
         })?;
-        let rotate_time = document.convert("rotate_time", &self.rotate_time, |value| match duration_value(value)? {
+        let time = document.convert("rotate_time", &self.rotate_time, |value| match duration_value(value)? {
             time if time >= Duration::from_secs(1) => Ok(time),
             _ => Err("use at least \"1s\"".to_owned()),
         })?;
-        let max_files = document.number("max_files", &self.max_files, 1..=1_000_000)?;
-        Ok(FileLimits { rotate_size, rotate_time, max_files })
+        let most_files = document.number("max_files", &self.max_files, 1..=1_000_000)?;
+        Ok(Rotation { size, time, most_files })
     }
 }
 

@@ -1,6 +1,5 @@
 //! The `[processor]` table.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -16,7 +15,8 @@ pub const BATCHES_IN_FLIGHT: RangeInclusive<i64> = 1..=32;
 pub const WORK_GROUPS: RangeInclusive<i64> = 1..=1024;
 
 /// Which OpenCL device to use.
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Selector {
     /// A GPU if there is one, else a CPU.
     #[default]
@@ -36,18 +36,6 @@ impl From<&str> for Selector {
             "cpu" => Self::Cpu,
             // "4090" is part of a name.
             other => other.parse().ok().filter(|&index| index < 64).map_or(Self::Name(other.to_owned()), Self::Index),
-        }
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Gpu => f.write_str("gpu"),
-            Self::Cpu => f.write_str("cpu"),
-            Self::Index(index) => write!(f, "{index}"),
-            Self::Name(name) => f.write_str(name),
         }
     }
 }

@@ -33,10 +33,9 @@ fn find<'a>(
     is_wanted: fn(&ChainParameter) -> bool,
 ) -> Result<ChainParameter<'a>> {
     let names = |all: &[ChainParameter]| all.iter().map(ChainParameter::full_name).collect::<Vec<_>>();
-    let (mut found, others): (Vec<_>, Vec<_>) = chain
-        .parameters()
-        .filter(is_wanted)
-        .partition(|ours| ours.full_name() == name || ours.link.name == name || ours.parameter.name == name);
+    let is_named = |ours: &ChainParameter| ours.link.name == name || ours.parameter.name == name;
+    let (mut found, others): (Vec<_>, Vec<_>) =
+        chain.parameters().filter(is_wanted).partition(|ours| is_named(ours) || ours.full_name() == name);
     if found.len() > 1 {
         let (name, all) = (quote(name), names(&found).join(", "));
         return Err(Error::invalid(format!("{name} fits more than one {kind}; use one of: {all}")));
@@ -106,11 +105,8 @@ impl Loader {
         let (parameter, place) = (found.slot.parameter, Place::flag("ctl set"));
         self.change(&found, |binding| binding.set(found.link, parameter, parse_value(value), place).map(|()| true))?;
         let is_secret = matches!(found.parameter.role, Role::Scalar(Scalar::Secret));
-        Ok(logged(format!(
-            "set {} to {}",
-            found.full_name(),
-            if is_secret { "a new secret".into() } else { quote(value) }
-        )))
+        let shown = if is_secret { "a new secret".into() } else { quote(value) };
+        Ok(logged(format!("set {} to {shown}", found.full_name())))
     }
 
     pub(super) fn edits(&self, name: &str) -> Result<Vec<String>> {

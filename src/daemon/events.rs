@@ -62,7 +62,7 @@ impl Broadcast {
             let why = "no filter has the action \"event\"; write action = [\"event\", \"drop\"] for one, and reload";
             return Answer::Now(reply::<()>(Err(Error::invalid(why))));
         }
-        let ports: Vec<String> = config.ports.iter().map(|port| port.name.clone()).collect();
+        let ports = config.port_names();
         let ((sender, notices), missed) = (bounded::<Notice>(BACKLOG), Arc::<AtomicU64>::default());
         let mut followers = lock(&self.followers);
         followers.retain(Follower::is_there);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::status::Status;
-use super::systemd;
+use super::systemd::{self, NotifyState};
 use crate::config::{Config, Selector};
 use crate::engine::ports::{Claims, LivePorts};
 use crate::engine::{Engine, Health, Plan};
@@ -64,7 +64,7 @@ impl Loader {
     pub fn reload(&mut self) -> Result<String> {
         systemd::reloading();
         let reloaded = self.try_reload();
-        systemd::ready();
+        systemd::notify(&[NotifyState::Ready]);
         let mut loads = lock(&self.status.loads);
         loads.last_reload_failed = reloaded.is_err();
         *(if reloaded.is_ok() { &mut loads.reloads } else { &mut loads.failed_reloads }) += 1;

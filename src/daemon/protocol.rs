@@ -11,46 +11,23 @@ pub const USUAL_SOCKET: &str = "/run/pktsieve/control.sock";
 pub const LONGEST_REQUEST: u64 = 129 << 20;
 
 /// A `name` is `FILTER.ARGUMENT`, or either half where that is enough. Offsets and lengths count elements.
+///
+/// `Stats` is answered with a `Summary`, `Buffers` with a list of [`BufferInfo`], `Read` with [`Elements`], `Edits` with
+/// a line for each, and whatever changes something with a sentence.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Answered with a `Summary`.
     Stats,
-    /// Answered with a sentence, as are all that change something.
     Reload,
     Events,
-    /// Answered with a list of [`BufferInfo`].
     Buffers,
-    /// Answered with [`Elements`].
-    Read {
-        name: String,
-        offset: usize,
-        length: Option<usize>,
-    },
-    Write {
-        name: String,
-        offset: usize,
-        data: Data,
-    },
-    Clear {
-        name: String,
-    },
-    Set {
-        name: String,
-        value: String,
-    },
-    /// Answered with a line for each.
-    Edits {
-        name: String,
-    },
-    Add {
-        name: String,
-        entries: Vec<String>,
-    },
-    Remove {
-        name: String,
-        entries: Vec<String>,
-    },
+    Read { name: String, offset: usize, length: Option<usize> },
+    Write { name: String, offset: usize, data: Data },
+    Clear { name: String },
+    Set { name: String, value: String },
+    Edits { name: String },
+    Add { name: String, entries: Vec<String> },
+    Remove { name: String, entries: Vec<String> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

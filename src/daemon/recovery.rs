@@ -41,18 +41,9 @@ impl Recovery {
         // With "drop" the link is down already, and a restart is the quickest way back.
         let restart_after =
             if settings.on_failure == Fallback::Forward { settings.restart_after } else { Duration::ZERO };
-        let (health, pause) = (Health::Judging, Duration::ZERO);
-        Self {
-            note,
-            restart_after,
-            is_supervised,
-            health,
-            since: now,
-            pause,
-            last_rebuild: now,
-            is_rebuilding: false,
-            has_given_up: false,
-        }
+        let (health, since, last_rebuild) = (Health::Judging, now, now);
+        let (pause, is_rebuilding, has_given_up) = Default::default();
+        Self { note, restart_after, is_supervised, health, since, pause, last_rebuild, is_rebuilding, has_given_up }
     }
 
     /// `has_obstacle` says that the last rebuild failed.

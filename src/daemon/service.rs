@@ -15,7 +15,7 @@ use super::loader::{ConfigFile, Loader};
 use super::recovery::{Recovery, Step};
 use super::requests::Responder;
 use super::status::Status;
-use super::systemd;
+use super::systemd::{self, NotifyState};
 use super::work_queue::WorkQueue;
 use crate::config::Fallback;
 use crate::engine::ports::{LivePorts, describe_routes, expected_ports};
@@ -68,7 +68,7 @@ pub fn run(file: ConfigFile, show: impl FnOnce(Summary) -> Result<()> + Send + '
         ran.and(show(status.summary(usize::MAX)))
     })?;
     log::info!("ready: {}", service.routes);
-    systemd::ready();
+    systemd::notify(&[NotifyState::Ready]);
     let outcome = service.attend(&mut main_loop, pipeline);
     let (Service { responder: Responder { loader, reader, .. }, recovery, .. }, deadline) =
         (service, Instant::now() + LAST_REQUEST);
@@ -130,12 +130,12 @@ impl Service {
         let (mut reload, mut rebuild, mut given_up, mut shown) = (None, None, None, String::new());
         loop {
             let (now, has_ended, status) = (Instant::now(), pipeline.has_ended(), &self.responder.status);
-            self.control
-                .iter_mut()
-                .for_each(|server| server.serve(main_loop, now, |line| self.responder.control(line)));
-            self.metrics
-                .iter_mut()
-                .for_each(|server| server.serve(main_loop, now, |line| self.responder.metrics(line)));
+            if let Some(server) = &mut self.control {
+                server.serve(main_loop, now, |line| self.responder.control(line));
+            }
+            if let Some(server) = &mut self.metrics {
+                server.serve(main_loop, now, |request| self.responder.metrics(request));
+            }
             if has_ended {
                 return given_up.map_or(Ok(()), Err).and(pipeline.join());
             }
@@ -164,14 +164,14 @@ impl Service {
                 if state != shown {
                     systemd::status(&state);
                 }
-                systemd::still_alive();
+                systemd::notify(&[NotifyState::Watchdog]);
                 (shown, next_tick) = (state, now + TICK);
             }
             let next_rebuild = self.recovery.next_rebuild().filter(|_| !main_loop.interrupt.stop.is_requested());
             let was_signalled = main_loop.interrupt.is_signalled();
             main_loop.turn(next_rebuild.into_iter().chain([next_look, next_tick]).min())?;
             if main_loop.interrupt.is_signalled() && !was_signalled {
-                systemd::stopping();
+                systemd::notify(&[NotifyState::Stopping]);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::engine::summary::{DaemonSummary, Summary};
-use crate::engine::{Health, Pipeline, Watchdog};
+use crate::engine::{Pipeline, Watchdog};
 use crate::error::{Error, Result};
 use crate::process::lock;
 
@@ -44,13 +44,9 @@ impl Status {
 
     pub fn summary(&self, most_rules: usize) -> Summary {
         let Loads { reloads, failed_reloads, last_reload_failed, obstacle } = lock(&self.loads).clone();
-        let state = match self.pipeline.health() {
-            Health::Judging => "judging",
-            Health::Down => "rebuilding",
-            Health::Hung => "hung",
-        };
+
         let daemon = DaemonSummary {
-            state: state.to_owned(),
+            state: self.pipeline.health().to_string(),
             problem: obstacle.as_ref().map(Error::to_string),
             device_failures: self.pipeline.watchdog().map_or(0, Watchdog::failures),
             reloads,

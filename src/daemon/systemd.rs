@@ -3,18 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use sd_notify::NotifyState;
+pub use sd_notify::NotifyState;
 
 use crate::text::printable;
 
-fn notify(states: &[NotifyState]) {
+pub fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         log::debug!("cannot notify systemd: {error}");
     }
-}
-
-pub fn ready() {
-    notify(&[NotifyState::Ready]);
 }
 
 pub fn reloading() {
@@ -22,17 +18,9 @@ pub fn reloading() {
     notify(&states);
 }
 
-pub fn stopping() {
-    notify(&[NotifyState::Stopping]);
-}
-
 /// The line that `systemctl status` shows.
 pub fn status(text: &str) {
     notify(&[NotifyState::Status(&printable(text))]);
-}
-
-pub fn still_alive() {
-    notify(&[NotifyState::Watchdog]);
 }
 
 /// Whether an exit is likely to be followed by a restart.

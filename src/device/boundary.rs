@@ -10,21 +10,17 @@ use crate::config::{Transfer, Wait};
 use crate::error::Result;
 use crate::kernel::{BufferId, KernelLimits, LaunchPlan, Program};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a device is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum DeviceKind {
+    /// A graphics processor.
     Gpu,
+    /// The host's own cores.
     Cpu,
+    /// Any other accelerator.
     Other,
-}
-
-impl DeviceKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gpu => "gpu",
-            Self::Cpu => "cpu",
-            Self::Other => "other",
-        }
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -45,7 +41,7 @@ pub struct DeviceInfo {
 
 impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}, {})", self.name, self.kind.name(), self.platform)
+        write!(f, "{} ({}, {})", self.name, self.kind, self.platform)
     }
 }
 
@@ -58,7 +54,7 @@ pub struct Tuning {
     /// Whether only headers are uploaded. Packing costs the host a copy.
     pub pack_headers: bool,
     pub wait: Wait,
-    /// Whether batches get their `device_times`.
+    /// Whether batches get their `device_seconds`.
     pub is_timed: bool,
 }
 

@@ -1,11 +1,12 @@
 //! Runs launches on batches, and holds buffers. The rest of pktsieve knows a device only by the traits in `boundary`.
 
 mod boundary;
-#[cfg(test)]
-pub mod fake;
+
 mod opencl;
 mod report;
 
+#[cfg(test)]
+pub use boundary::Compiled;
 pub use boundary::{Device, DeviceInfo, DeviceKind, Job, Load, LoadedChain, Tuning};
 #[cfg(feature = "hot-loops")]
 pub use opencl::headers::pack as pack_headers;

@@ -46,15 +46,9 @@ impl Compiler<'_> {
         let definitions: Vec<&Definition> = chain.links[filters.clone()].iter().map(|link| &link.definition).collect();
         let program = plan.program(filters.clone())?;
         let (limits, log) = self.build(&program, &definitions)?;
-        let names_a_filter = |line: &String| {
-            definitions
-                .iter()
-                .flat_map(|ours| &ours.source.files)
-                .any(|file| line.starts_with(&*file.to_string_lossy()))
-        };
-        log.iter()
-            .filter(|line| line.contains("warning") && names_a_filter(line))
-            .for_each(|line| log::warn!("{line}"));
+        let files = || definitions.iter().flat_map(|ours| &ours.source.files).map(|file| file.to_string_lossy());
+        let is_users = |line: &&String| line.contains("warning") && files().any(|file| line.starts_with(&*file));
+        log.iter().filter(is_users).for_each(|line| log::warn!("{line}"));
         // A raw kernel has its program to itself.
         let mut raw =
             program.launches.iter().zip(&limits).filter(|(launch, _)| matches!(launch.group, Group::Exactly(_)));

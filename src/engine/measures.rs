@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, DeviceTimes};
+use crate::batch::{Batch, DeviceSeconds};
 
 const LATENCY_BOUNDS: [f64; 15] =
     [1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 1e-2, 2.5e-2, 5e-2, 0.1, 0.25, 1.0];
@@ -47,13 +47,6 @@ impl Histogram {
     }
 }
 
-#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
-pub struct DeviceSeconds {
-    pub queue: f64,
-    pub transfer: f64,
-    pub kernel: f64,
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Measures {
     /// For each packet, from its arrival until its verdict has been acted on.
@@ -80,9 +73,6 @@ impl Measures {
         }
         let by_bytes = batch.bytes_used() as f64 / capacity.bytes as f64;
         self.batch_fill.add(by_bytes.max(batch.len() as f64 / capacity.packets as f64), 1);
-        let DeviceTimes { queue, transfer, kernel } = batch.device_times;
-        self.device_seconds.queue += queue.as_secs_f64();
-        self.device_seconds.transfer += transfer.as_secs_f64();
-        self.device_seconds.kernel += kernel.as_secs_f64();
+        self.device_seconds += batch.device_seconds;
     }
 }

@@ -27,7 +27,7 @@ mod start;
 mod submitted;
 pub mod summary;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod threads;
 mod watchdog;
 
@@ -35,7 +35,7 @@ pub use buffers::Buffers;
 pub use measures::Histogram;
 pub use output::{Output, Tap};
 pub use pipeline::Pipeline;
-pub use plan::{NO_PORT, Plan, Ports, Purpose, ingress};
+pub use plan::{NO_PORT, Plan, Ports, Purpose};
 pub use sizing::Sizing;
 pub use start::Engine;
 pub use watchdog::{Health, LOOKS_PER_DEADLINE, Watchdog};

@@ -67,6 +67,23 @@ impl Output {
         self.taps.push((tap, Arc::new(Mutex::new(sink))));
     }
 
+    /// Taps with a closure that adds up what it sees. The sum starts as its default.
+    pub fn gather<T>(&mut self, tap: Tap, mut add: impl FnMut(&mut T, &Batch, &[u32]) + Send + 'static) -> Arc<Mutex<T>>
+    where
+        T: Default + Send + 'static,
+    {
+        let sum = Arc::<Mutex<T>>::default();
+        let ours = Arc::clone(&sum);
+        self.tap(
+            tap,
+            Box::new(move |batch: &Batch, picks: &[u32]| {
+                add(&mut lock(&ours), batch, picks);
+                Ok(())
+            }),
+        );
+        sum
+    }
+
     /// Acts on a judged batch. Its packets are counted even where a sink fails.
     pub(super) fn deliver(&mut self, batch: &Batch, counters: &Mutex<Counters>) -> Result<()> {
         let (received, dropped) = (batch.len() as u64, u64::from(batch.tally().dropped));

@@ -1,8 +1,8 @@
 //! What an engine is asked to run.
 
 use crate::batch::Capacity;
-use crate::config::{Config, find_ingress};
-use crate::error::{Place, Result};
+use crate::config::Config;
+use crate::error::Result;
 use crate::filter::{Bindings, BoundValue, Chain, Slot};
 use crate::port::file::Inputs;
 
@@ -16,7 +16,7 @@ pub struct Plan {
     pub chain: Chain,
     /// Without them, the engine reads the arguments and lists.
     pub bindings: Option<Bindings>,
-    /// Whether batches get their `device_times`, which costs speed.
+    /// Whether batches get their `device_seconds`, which costs speed.
     pub is_timed: bool,
 }
 
@@ -88,13 +88,4 @@ impl From<&Inputs> for Ports {
         let file_bytes = inputs.total_bytes().filter(|_| inputs.any_plain_file());
         Self { link_types: inputs.link_types(), file_bytes, ..Self::default() }
     }
-}
-
-/// The port that packets from a file count as coming in by, given `--as-port`.
-pub fn ingress(config: &Config, as_port: Option<&str>) -> Result<u8> {
-    if let Some(name) = as_port {
-        return find_ingress(&config.ports, name).map_err(|why| Place::flag("--as-port").invalid(why));
-    }
-    let remedy = "this filter has `on`; say where the packets came in with --as-port NAME";
-    config.filters.iter().find(|filter| filter.on.is_some()).map_or(Ok(NO_PORT), |ours| Err(ours.place.invalid(remedy)))
 }

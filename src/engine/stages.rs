@@ -32,15 +32,8 @@ pub struct Stages {
 impl Stages {
     pub fn new(sizing: Sizing, counters: Counters, watchdog: Option<Watchdog>) -> Result<Self> {
         let (pool, counters) = (Pool::new(sizing.batches, sizing.capacity)?, Mutex::new(counters));
-        Ok(Self {
-            pool,
-            sizing,
-            counters,
-            watchdog,
-            processor: Mutex::default(),
-            next_in_line: Mutex::default(),
-            undelivered: 0.into(),
-        })
+        let (processor, next_in_line, undelivered) = Default::default();
+        Ok(Self { pool, sizing, counters, watchdog, processor, next_in_line, undelivered })
     }
 
     pub fn health(&self) -> Health {

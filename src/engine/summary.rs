@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use nix::time::ClockId;
+
 use serde::{Deserialize, Serialize};
 
 use super::buffers::Buffers;
@@ -13,7 +13,8 @@ use super::measures::Measures;
 use super::plan::Plan;
 use crate::filter::records::{self, Record, Talker};
 use crate::filter::{Chain, Role, Slot};
-use crate::port::{Loss, Losses};
+use crate::port::Losses;
+use crate::process::cpu_seconds;
 
 const MOST_TALKERS: usize = 100;
 
@@ -112,14 +113,14 @@ impl Summary {
             FilterSummary { counts, rules: rules.unwrap_or_default(), state: state.unwrap_or_default() }
         };
         let (ports, filters) = (config.ports.iter().map(|port| &port.name), chain.links.iter().map(|link| &link.name));
-        let cpu = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from);
+
         Self {
             total: PortSummary::from(&counters.total()),
             dry_run: chain.dry_run,
             would_drop: counters.would_drop,
             seconds: elapsed.as_secs_f64(),
             startup_seconds: startup.as_secs_f64(),
-            cpu_seconds: cpu.unwrap_or_default().as_secs_f64(),
+            cpu_seconds: cpu_seconds(),
             device: devices.iter().map(|device| device.name.as_str()).collect::<Vec<_>>().join(" + "),
             ports: ports.cloned().zip(counters.ports.iter().map(PortSummary::from)).collect(),
             filters: filters.cloned().zip(counters.filters.iter().enumerate().map(filter)).collect(),
@@ -131,7 +132,7 @@ impl Summary {
 
 impl From<&PortCounters> for PortSummary {
     fn from(port: &PortCounters) -> Self {
-        let by_cause = |losses: &Losses| Loss::ALL.map(|cause| (cause.name().to_owned(), losses.get(cause))).into();
+        let by_cause = |losses: &Losses| losses.by_cause().map(|(cause, count)| (cause.to_string(), count)).collect();
         // A late loss can be taken off a moment before its packet is added.
         let settled = |count: u64| count.cast_signed().max(0).cast_unsigned();
         Self {

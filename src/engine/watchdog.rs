@@ -19,11 +19,13 @@ pub const LOOKS_PER_DEADLINE: u32 = 4;
 const DEADLINES_FOR_HOST_WORK: u32 = 5;
 
 /// Whether packets are being judged.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Health {
     Judging,
     /// The device has failed, or is not ready yet.
     #[default]
+    #[strum(to_string = "rebuilding")]
     Down,
     /// A batch has overrun the deadline. Only a new process can use the device again.
     Hung,

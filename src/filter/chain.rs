@@ -40,7 +40,7 @@ impl Chain {
         let mut taken: HashSet<String> = config.filters.iter().filter_map(|filter| filter.name.clone()).collect();
         let mut links = Vec::new();
         for settings in &config.filters {
-            let definition = Definition::load_with(&settings.file, &settings.build, &settings.place)?;
+            let definition = Definition::load(&settings.file, &settings.build, &settings.place)?;
             let name = settings.name.clone().unwrap_or_else(|| {
                 let own = &definition.filter.name;
                 let numbered = (2..).map(|number| format!("{own}_{number}"));
@@ -63,13 +63,6 @@ impl Chain {
     /// Those of every filter, in order.
     pub fn parameters(&self) -> impl Iterator<Item = ChainParameter<'_>> {
         ChainParameter::all(&self.links)
-    }
-
-    /// Gives one of a filter's arguments another value.
-    pub fn set_argument(&mut self, filter: usize, argument: config::Argument) {
-        let args = &mut self.links[filter].settings.args;
-        args.retain(|other| other.name != argument.name);
-        args.push(argument);
     }
 
     /// Has expressions checked and compiled for these link types from the start. Others are compiled for as they come.

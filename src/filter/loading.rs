@@ -15,11 +15,7 @@ use crate::error::{Place, Result};
 use crate::text::quote;
 
 impl Definition {
-    pub fn load(file: &FilterFile, place: &Place) -> Result<Self> {
-        Self::load_with(file, &Build::default(), place)
-    }
-
-    pub fn load_with(file: &FilterFile, build: &Build, place: &Place) -> Result<Self> {
+    pub fn load(file: &FilterFile, build: &Build, place: &Place) -> Result<Self> {
         let source = Source::load(file, build, place)?;
         let text = source.text.clone();
         let mut all = tokens(&text);

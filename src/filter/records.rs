@@ -6,7 +6,8 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
 pub enum Record {
     ByteHash,
     MapEntry,
@@ -16,13 +17,7 @@ pub enum Record {
 
 impl Record {
     pub fn named(spelling: &str) -> Option<Self> {
-        match spelling {
-            "byte_hash" => Some(Self::ByteHash),
-            "map_entry" => Some(Self::MapEntry),
-            "talker" => Some(Self::Talker),
-            "statistic" => Some(Self::Statistic),
-            _ => None,
-        }
+        spelling.parse().ok()
     }
 
     pub fn size(self) -> usize {

@@ -1,6 +1,5 @@
 //! The values of filters' parameters, as a device needs them.
 
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -36,9 +35,10 @@ impl Bound {
 }
 
 /// A value with an id, which clones share. A device keeps one buffer for each id, from one chain to the next.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Deref)]
 pub struct BoundValue {
     pub id: u64,
+    #[deref(forward)]
     bound: Arc<Bound>,
 }
 
@@ -56,14 +56,6 @@ impl BoundValue {
 impl PartialEq for BoundValue {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
-    }
-}
-
-impl Deref for BoundValue {
-    type Target = Bound;
-
-    fn deref(&self) -> &Bound {
-        &self.bound
     }
 }
 

@@ -103,15 +103,9 @@ impl<'a> LaunchPlan<'a> {
     pub fn program(&self, filters: Range<usize>) -> Result<Program> {
         let steps = schedule::steps(self.chain, filters.clone(), self.target.layout());
         let options = self.chain.links.get(filters.start).map(|first| first.definition.options.clone());
-        Ok(Program {
-            source: codegen::program(self.chain, filters, &steps, self.expressions, self.target),
-            options: options.unwrap_or_default(),
-            launches: steps
-                .iter()
-                .enumerate()
-                .map(|(number, step)| self.launch(number, step))
-                .collect::<Result<_>>()?,
-        })
+        let launches = steps.iter().enumerate().map(|(number, step)| self.launch(number, step));
+        let source = codegen::program(self.chain, filters, &steps, self.expressions, self.target);
+        Ok(Program { source, options: options.unwrap_or_default(), launches: launches.collect::<Result<_>>()? })
     }
 
     /// Refuses a launch of this filter's raw kernel that the device cannot make.
@@ -184,9 +178,6 @@ fn items(task: Task, layout: Layout) -> Items {
 pub fn size_probe(definition: &Definition, spelling: &str) -> Program {
     let (kernel, arguments) = (codegen::kernel_name(0), vec![Argument::Report]);
     let launch = Launch { kernel, arguments, group: Group::AtMost(1), items: Items::One, rounds: None };
-    Program {
-        source: codegen::size_probe(definition, spelling),
-        options: definition.options.clone(),
-        launches: vec![launch],
-    }
+    let source = codegen::size_probe(definition, spelling);
+    Program { source, options: definition.options.clone(), launches: vec![launch] }
 }

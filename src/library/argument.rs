@@ -95,13 +95,13 @@ fn decode(numeric: Numeric, bytes: &[u8]) -> Result<Value, String> {
 }
 
 macro_rules! from_values {
-    ($($kind:ty => $convert:expr,)*) => {$(
+    ($($($kind:ty),* => $convert:expr;)*) => {$($(
         impl From<$kind> for Arg {
             fn from(value: $kind) -> Self {
                 Self(Form::Value($convert(value)))
             }
         }
-    )*};
+    )*)*};
 }
 
 /// TOML's integers end at 2^63, and text carries the rest.
@@ -110,22 +110,10 @@ fn integer(number: impl TryInto<i64> + ToString + Copy) -> Value {
 }
 
 from_values! {
-    i8 => integer,
-    u8 => integer,
-    i16 => integer,
-    u16 => integer,
-    i32 => integer,
-    u32 => integer,
-    i64 => integer,
-    u64 => integer,
-    usize => integer,
-    f32 => Value::from,
-    f64 => Value::from,
-    bool => Value::from,
-    &str => Value::from,
-    String => Value::from,
-    &String => |text: &String| Value::from(text.as_str()),
-    Duration => |time: Duration| Value::from(format!("{}s {}ns", time.as_secs(), time.subsec_nanos())),
+    i8, u8, i16, u16, i32, u32, i64, u64, usize => integer;
+    f32, f64, bool, &str, String => Value::from;
+    &String => |text: &String| Value::from(text.as_str());
+    Duration => |time: Duration| Value::from(format!("{}s {}ns", time.as_secs(), time.subsec_nanos()));
 }
 
 impl From<&Path> for Arg {

@@ -28,7 +28,7 @@ impl Draft {
     }
 
     pub fn set(&mut self, slot: Slot, argument: Argument, buffer: Option<BoundValue>) {
-        self.plan.chain.set_argument(slot.filter, argument);
+        self.plan.chain.links[slot.filter].settings.set_argument(argument);
         self.buffers.retain(|(other, _)| *other != slot);
         self.buffers.extend(buffer.map(|buffer| (slot, buffer)));
         self.fresh.push(slot);

@@ -5,24 +5,12 @@ use std::fmt;
 use super::error::{Error, Result};
 use super::packet::Verdict;
 use crate::config::{self, Fallback, Selector};
-use crate::device;
+use crate::device::{self, DeviceKind};
 use crate::engine::Sizing;
 
 /// Every OpenCL device. It is an error if there is none.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     Ok(device::list_devices().map_err(Error::ours)?.iter().map(DeviceInfo::of).collect())
-}
-
-/// What a device is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// A graphics processor.
-    Gpu,
-    /// The host's own cores.
-    Cpu,
-    /// Any other accelerator.
-    Other,
 }
 
 /// A device, as its driver describes it. Its `Display` form is one line.
@@ -47,12 +35,7 @@ pub struct DeviceInfo {
 
 impl DeviceInfo {
     pub(super) fn of(device: &device::DeviceInfo) -> Self {
-        let device::DeviceInfo { index, name, platform, driver, compute_units, memory, .. } = device.clone();
-        let kind = match device.kind {
-            device::DeviceKind::Gpu => DeviceKind::Gpu,
-            device::DeviceKind::Cpu => DeviceKind::Cpu,
-            device::DeviceKind::Other => DeviceKind::Other,
-        };
+        let device::DeviceInfo { index, name, kind, platform, driver, compute_units, memory, .. } = device.clone();
         Self { index, name, kind, platform, driver, compute_units, memory }
     }
 }

@@ -1,4 +1,4 @@
-//! The Rust API. Everything here is public for good, so it wraps the inner types and exposes none.
+//! The Rust API. Everything here is public for good, so it wraps the inner types.
 
 mod argument;
 mod buffer;
@@ -10,9 +10,10 @@ mod flow;
 mod packet;
 mod processor;
 
+pub use crate::device::DeviceKind;
 pub use argument::{Arg, ArgKey};
 pub use buffer::Buffer;
-pub use device::{Config, DeviceInfo, DeviceKind, devices};
+pub use device::{Config, DeviceInfo, devices};
 pub use error::{Error, Result};
 pub use filter::{Action, Filter, FilterId};
 pub use flow::{Sink, Source};

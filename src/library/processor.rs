@@ -26,6 +26,8 @@ use crate::text::{quote, suggest};
 
 type Callback<T> = Box<dyn FnMut(&T) + Send>;
 
+type Kind = fn(&Parameter) -> bool;
+
 #[derive(Default)]
 struct Callbacks {
     event: Option<Callback<Event>>,
@@ -242,11 +244,8 @@ impl Processor {
             }
             for (label, bytes) in batch.outputs() {
                 let slot = Slot { filter: label.filter, parameter: label.parameter };
-                callbacks
-                    .outputs
-                    .iter_mut()
-                    .filter(|(ours, _)| *ours == slot)
-                    .for_each(|(_, callback)| callback(bytes));
+                let wanting = callbacks.outputs.iter_mut().filter(|(ours, _)| *ours == slot);
+                wanting.for_each(|(_, callback)| callback(bytes));
             }
             deliver(batch)
         })
@@ -261,9 +260,8 @@ impl Processor {
         }
         let Some(Ready { plan, .. }) = self.ready.as_ref().filter(|_| !self.is_loaded) else { return Ok(()) };
         let alike = self.running.as_ref().filter(|(_, config)| *config == self.config).map(|(pipeline, _)| pipeline);
-        loaded(&self.running)
-            .map(|old| self.buffers.fetch(old, |value| alike.and(plan.slot_of(value)).is_some()))
-            .transpose()?;
+        let is_kept = |value: &_| alike.and(plan.slot_of(value)).is_some();
+        loaded(&self.running).map(|old| self.buffers.fetch(old, is_kept)).transpose()?;
         match alike {
             Some(pipeline) => self.engine.replace(pipeline, plan.clone())?,
             None => {
@@ -276,21 +274,10 @@ impl Processor {
         Ok(())
     }
 
-    fn find(
-        &self,
-        filter: FilterId,
-        key: ArgKey,
-        kind: &str,
-        is_wanted: fn(&Parameter) -> bool,
-    ) -> Result<(Slot, &Parameter)> {
-        let link: &Link = self
-            .draft
-            .plan
-            .chain
-            .links
-            .get(filter.index)
-            .filter(|_| filter.processor == self.id)
-            .ok_or_else(|| Error::invalid("the filter is another processor's; compile it for this one"))?;
+    fn find(&self, filter: FilterId, key: ArgKey, kind: &str, is_wanted: Kind) -> Result<(Slot, &Parameter)> {
+        let link = self.draft.plan.chain.links.get(filter.index).filter(|_| filter.processor == self.id);
+        let link: &Link =
+            link.ok_or_else(|| Error::invalid("the filter is another processor's; compile it for this one"))?;
         let all: Vec<_> = link.definition.parameters.iter().enumerate().filter(|(_, ours)| is_wanted(ours)).collect();
         let found = match key {
             ArgKey::Index(index) => all.get(index).ok_or_else(|| format!("{index}; it has {}", all.len())),

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::ops::AddAssign;
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// Why a packet, or a copy of one, was lost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Loss {
     /// The kernel's receive ring or queue had no room.
     RingFull,
@@ -28,40 +31,9 @@ pub enum Loss {
     Stopped,
 }
 
-impl Loss {
-    pub const ALL: [Self; 10] = [
-        Self::RingFull,
-        Self::Truncated,
-        Self::TooBig,
-        Self::SendQueueFull,
-        Self::LinkDown,
-        Self::SendFailed,
-        Self::DeviceFailed,
-        Self::DiskSlow,
-        Self::DiskFailed,
-        Self::Stopped,
-    ];
-
-    /// The name in reports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RingFull => "ring_full",
-            Self::Truncated => "truncated",
-            Self::TooBig => "too_big",
-            Self::SendQueueFull => "send_queue_full",
-            Self::LinkDown => "link_down",
-            Self::SendFailed => "send_failed",
-            Self::DeviceFailed => "device_failed",
-            Self::DiskSlow => "disk_slow",
-            Self::DiskFailed => "disk_failed",
-            Self::Stopped => "stopped",
-        }
-    }
-}
-
 /// A count for each cause.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Losses([u64; Loss::ALL.len()]);
+pub struct Losses([u64; Loss::VARIANTS.len()]);
 
 impl Losses {
     pub fn of(cause: Loss, packets: u64) -> Self {
@@ -76,6 +48,10 @@ impl Losses {
 
     pub fn get(&self, cause: Loss) -> u64 {
         self.0[cause as usize]
+    }
+
+    pub fn by_cause(&self) -> impl Iterator<Item = (Loss, u64)> {
+        Loss::VARIANTS.iter().copied().zip(self.0)
     }
 
     pub fn total(&self) -> u64 {
@@ -94,8 +70,8 @@ impl AddAssign for Losses {
 /// The total, and its causes if there are any.
 impl fmt::Display for Losses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let causes = Loss::ALL.into_iter().filter(|&cause| self.get(cause) > 0);
-        let causes: Vec<String> = causes.map(|cause| format!("{} {}", cause.name(), self.get(cause))).collect();
+        let met = self.by_cause().filter(|(_, count)| *count > 0);
+        let causes: Vec<String> = met.map(|(cause, count)| format!("{cause} {count}")).collect();
         if causes.is_empty() { f.write_str("0") } else { write!(f, "{} ({})", self.total(), causes.join(", ")) }
     }
 }

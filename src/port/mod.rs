@@ -1,5 +1,6 @@
 //! Where packets come from and go to. Nothing here knows about filters or threads of the pipeline.
 
+mod closures;
 pub mod file;
 pub mod generator;
 pub mod live;
@@ -8,6 +9,8 @@ pub mod memory;
 mod paced;
 mod traits;
 
+pub use crate::process::Stop;
+pub use closures::OnTheWay;
 pub use loss::{LateLoss, Loss, Losses};
 pub use paced::{Pace, Paced};
-pub use traits::{Feed, Lender, Sink, Source, Stop};
+pub use traits::{Feed, Lender, Sink, Source};

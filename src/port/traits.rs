@@ -1,11 +1,9 @@
 //! What a pipeline asks of its sources and sinks, and offers them.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::loss::{LateLoss, Losses};
 use crate::batch::Batch;
 use crate::error::Result;
+use crate::process::Stop;
 
 /// The pipeline, as a source sees it. Only live sources need more than `take` and `send`.
 pub trait Feed {
@@ -84,19 +82,5 @@ pub trait Sink: Send {
     /// Called once, after the last batch.
     fn finish(&mut self) -> Result<()> {
         self.flush()
-    }
-}
-
-/// A request to stop, shared by everything in a pipeline.
-#[derive(Debug, Default, Clone)]
-pub struct Stop(Arc<AtomicBool>);
-
-impl Stop {
-    pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
     }
 }

@@ -1,10 +1,14 @@
 //! What the process inherits, and what it hands on to copies of itself.
 #![allow(unsafe_code)]
 
-use std::process::Command;
+use std::io;
+use std::process::{Child, Command, Output};
 use std::sync::Mutex;
+use std::time::Duration;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
+use nix::unistd::Pid;
 
 use super::threads::lock;
 
@@ -39,8 +43,22 @@ pub fn end_with_parent() {
 /// The first word of a line of /proc/self/status.
 pub fn status_field(name: &str) -> Option<String> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next())
-        .map(str::to_owned)
+    let rest = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    rest.split_whitespace().next().map(str::to_owned)
+}
+
+/// Waits for a child, whose pipes are read meanwhile. `None` if it had to be killed, as `gives_up` said so.
+pub fn output_unless(child: Child, gives_up: impl Fn() -> bool) -> io::Result<Option<Output>> {
+    let (pid, (sender, ended)) = (Pid::from_raw(child.id() as i32), crossbeam_channel::bounded(1));
+    std::thread::Builder::new().spawn(move || sender.send(child.wait_with_output()))?;
+    while !gives_up() {
+        if let Ok(output) = ended.recv_timeout(Duration::from_millis(20)) {
+            return output.map(Some);
+        }
+    }
+    Ok(kill(pid, Signal::SIGKILL).map(|()| None)?)
+}
+
+pub fn cpu_seconds() -> f64 {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| Duration::from(time).as_secs_f64())
 }

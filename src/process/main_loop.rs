@@ -14,9 +14,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::crash;
 use super::environment::status_field;
-use super::threads::start_thread;
+use super::threads::{Stop, start_thread};
 use crate::error::{Error, Result};
-use crate::port::Stop;
 
 /// How long a stop may take before the process gives up on it.
 const STOP_LIMIT: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ mod stdout;
 mod threads;
 
 pub use crash::exit_at_once;
-pub use environment::{end_with_parent, is_our_variable, own_command, set_variable_unless_given, status_field};
+pub use environment::*;
 pub use main_loop::{Interrupt, MainLoop, Worker, run_task};
 pub use stdout::{create_output, with_stdout_diverted, with_stdout_on};
-pub use threads::{lock, start_thread};
+pub use threads::{Stop, lock, start_thread};

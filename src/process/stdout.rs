@@ -1,7 +1,7 @@
 //! Descriptor 1, where a filter's `printf` writes, and where it would spoil packets or JSON.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -23,8 +23,6 @@ pub fn with_stdout_diverted<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Creates a file. `-` is standard output as it is now, wherever it is diverted to later.
-pub fn create_output(path: &Path) -> io::Result<BufWriter<File>> {
-    let file =
-        if path.as_os_str() == "-" { io::stdout().as_fd().try_clone_to_owned()?.into() } else { File::create(path)? };
-    Ok(BufWriter::with_capacity(1 << 16, file))
+pub fn create_output(path: &Path) -> io::Result<File> {
+    if path.as_os_str() == "-" { Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) } else { File::create(path) }
 }

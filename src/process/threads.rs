@@ -1,6 +1,7 @@
-//! Threads and locks.
+//! Threads, locks and the request to stop.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
 use crate::error::{Error, Result};
@@ -14,4 +15,18 @@ pub fn start_thread<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Se
 /// A panic elsewhere already ends the run, so a poisoned lock needs no second one.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A request to stop, shared by everything in a pipeline.
+#[derive(Debug, Default, Clone)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
 }

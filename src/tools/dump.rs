@@ -70,11 +70,8 @@ impl Dump {
     }
 
     pub fn stream(self) -> Result<Stream> {
-        Ok(Stream {
-            out: create_output(&self.path).map_err(|error| self.cannot_write(&error))?,
-            dump: self,
-            has_begun: false,
-        })
+        let out = BufWriter::new(create_output(&self.path).map_err(|error| self.cannot_write(&error))?);
+        Ok(Stream { out, dump: self, has_begun: false })
     }
 
     pub fn save(&self, pipeline: &Pipeline) -> Result<()> {
@@ -87,7 +84,7 @@ impl Dump {
     }
 
     fn write(&self, buffer: &[u8]) -> io::Result<()> {
-        let mut out = create_output(&self.path)?;
+        let mut out = BufWriter::new(create_output(&self.path)?);
         match self.form {
             Form::Raw => out.write_all(buffer)?,
             Form::Numbers(numeric, Syntax::Json) => {

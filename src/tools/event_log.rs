@@ -1,16 +1,14 @@
 //! `replay --events`: one JSON line for each reported match.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::batch::{Batch, Event};
+use crate::batch::Batch;
 use crate::engine::events::{Match, logged};
 use crate::error::{Error, Result};
-use crate::port::{Losses, Sink};
+use crate::port::Sink;
 use crate::process::create_output;
 
 #[derive(Serialize)]
@@ -22,41 +20,18 @@ struct Line<'a> {
     found: Match<'a>,
 }
 
-pub struct EventLog {
-    path: PathBuf,
-    out: BufWriter<File>,
-    captures: Vec<String>,
-}
-
-impl EventLog {
-    pub fn create(path: &Path, captures: &[PathBuf]) -> Result<Self> {
-        let out = create_output(path).map_err(|error| cannot_write(path, &error))?;
-        let captures = captures.iter().map(|capture| capture.to_string_lossy().into_owned()).collect();
-        Ok(Self { path: path.to_owned(), out, captures })
-    }
-
-    fn write(&mut self, batch: &Batch, (event, timestamp): (&Event, u64)) -> io::Result<()> {
-        let line = Line {
-            capture: &self.captures[batch.origin.capture],
-            packet: batch.origin.packets_before + u64::from(event.packet) + 1,
-            found: Match::new(event, timestamp, &batch.filters[usize::from(event.filter)]),
-        };
-        serde_json::to_writer(&mut self.out, &line)?;
-        self.out.write_all(b"\n")
-    }
-}
-
-impl Sink for EventLog {
-    fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
-        let written = logged(batch).try_for_each(|event| self.write(batch, event));
-        written.map(|()| Losses::default()).map_err(|error| cannot_write(&self.path, &error))
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.out.flush().map_err(|error| cannot_write(&self.path, &error))
-    }
-}
-
-fn cannot_write(path: &Path, error: &io::Error) -> Error {
-    Error::failed(format!("cannot write events to {}: {error}", path.display()))
+pub fn create(path: &Path, captures: &[PathBuf]) -> Result<impl Sink + use<>> {
+    let name = path.display().to_string();
+    let cannot_write = move |error: io::Error| Error::failed(format!("cannot write events to {name}: {error}"));
+    let mut out = BufWriter::new(create_output(path).map_err(&cannot_write)?);
+    let captures: Vec<String> = captures.iter().map(|capture| capture.to_string_lossy().into_owned()).collect();
+    Ok(move |batch: &Batch, _: &[u32]| {
+        let (capture, before) = (&captures[batch.origin.capture], batch.origin.packets_before);
+        let written = logged(batch).try_for_each(|(event, timestamp)| {
+            let found = Match::new(event, timestamp, &batch.filters[usize::from(event.filter)]);
+            serde_json::to_writer(&mut out, &Line { capture, packet: before + u64::from(event.packet) + 1, found })?;
+            out.write_all(b"\n")
+        });
+        written.and_then(|()| out.flush()).map_err(&cannot_write)
+    })
 }

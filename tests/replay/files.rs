@@ -150,11 +150,13 @@ fn no_output_replaces_an_input_or_another_output() {
     sandbox.capture("in.pcap", &numbered(0..4));
     sandbox.write("list", "evil");
     std::fs::hard_link(sandbox.path("in.pcap"), sandbox.path("link.pcap")).unwrap();
+    std::os::unix::fs::symlink("in.pcap", sandbox.path("soft.pcap")).unwrap();
     let before = sandbox.read("in.pcap");
     for outputs in [
         &["-w", "./in.pcap"][..],
         &["--write-dropped", "link.pcap"],
         &["--events", "in.pcap"],
+        &["-w", "soft.pcap"],
         &["--events", "list"],
         &["-w", "new.pcap", "--write-dropped", "./new.pcap"],
         &["-w", "-", "--json"],

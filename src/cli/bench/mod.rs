@@ -9,7 +9,6 @@ use super::chain_options::ChainOptions;
 use super::terminal;
 use crate::config::{Config, Selector, parse_size};
 use crate::device::{self, list_devices};
-use crate::engine::ingress;
 use crate::engine::ports::Claims;
 use crate::error::{Error, Result};
 use crate::filter::Chain;
@@ -25,9 +24,7 @@ pub struct Options {
     captures: Vec<PathBuf>,
     #[command(flatten)]
     chain: ChainOptions,
-    /// The config's port that the packets came in by
-    #[arg(long, value_name = "NAME", requires = "config")]
-    as_port: Option<String>,
+
     /// Standard workloads, with commas: names from --list, parts of them such as 100k, or all
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',', conflicts_with = "captures")]
     #[arg(default_value = USUAL)]
@@ -76,7 +73,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
             Some(files) => (Config::load(&files.config)?, std::slice::from_ref(&files.capture)),
             None => (options.chain.load()?, options.captures.as_slice()),
         };
-        let port = ingress(&config, options.as_port.as_deref())?;
+        let port = options.chain.ingress(&config)?;
         let figures = with_stdout_diverted(|| trial.run(config, captures, port, options.runs, &interrupt.stop))?;
         return terminal::print_json(&serde_json::json!(figures));
     }
@@ -97,10 +94,8 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     interrupt.begin_work();
     if options.captures.is_empty() {
         let chosen = Workload::choose(&options.workloads)?;
-        bench.measure_workloads(
-            &chosen,
-            Folder::new(options.folder.as_deref(), options.seed, options.bytes, options.shrink.into())?,
-        )?;
+        let folder = Folder::new(options.folder.as_deref(), options.seed, options.bytes, options.shrink.into())?;
+        bench.measure_workloads(&chosen, folder)?;
     } else {
         bench.measure_captures()?;
     }
@@ -114,7 +109,7 @@ impl Options {
         if self.captures.is_empty() && (self.chain.config.is_some() || !config.filters.is_empty() || config.tunnels) {
             return Err(Error::invalid("your own filters need your own capture; name one, or make one with `gen`"));
         }
-        ingress(&config, self.as_port.as_deref())?;
+        self.chain.ingress(&config)?;
         let is_stream =
             |path: &&PathBuf| path.as_os_str() == "-" || (path.exists() && !path.is_file() && !path.is_dir());
         if let Some(stream) = self.captures.iter().find(is_stream) {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::json;
+use strum::VariantArray;
 
 use super::chart::{self, Bar};
 use crate::cli::terminal;
@@ -19,7 +20,7 @@ pub struct Results {
 impl Results {
     pub fn add(&mut self, case: Result<Case>) {
         let Ok(case) = case.inspect_err(terminal::show_error) else { return self.failures += 1 };
-        for cells in Measure::ALL.into_iter().filter_map(|measure| case.figures.cells(measure)) {
+        for cells in Measure::VARIANTS.iter().filter_map(|&measure| case.figures.cells(measure)) {
             let cells: Vec<String> = cells.iter().map(|(heading, cell)| format!("{heading} {cell}")).collect();
             log::info!("{} on {}: {}", case.workload, case.figures.device, cells.join(", "));
         }
@@ -40,7 +41,7 @@ impl Results {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             terminal::print_json(&json!({ "cores": cores, "cases": self.cases }))?;
         } else {
-            let tables: Vec<String> = Measure::ALL.into_iter().filter_map(|measure| self.table(measure)).collect();
+            let tables: Vec<String> = Measure::VARIANTS.iter().filter_map(|&measure| self.table(measure)).collect();
             terminal::to_stdout(&tables.join("\n"))?;
         }
         if let Some(path) = chart {

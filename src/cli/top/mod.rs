@@ -16,6 +16,7 @@ use crate::daemon::client::ask;
 use crate::daemon::protocol::{Request, USUAL_SOCKET};
 use crate::engine::summary::Summary;
 use crate::error::{Error, Result};
+use crate::process::start_thread;
 use crate::tools::top::{Size, page, waiting};
 use screen::Screen;
 
@@ -57,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
         let lines = page(&*stats(&options.socket)?, Some(&first), PAGE);
         return terminal::to_stdout(&(lines.join("\n") + "\n"));
     }
-    let events = listen(options).map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
+    let events = listen(options)?;
     let (mut now, mut before, mut screen) = (Ok(first), None, Screen::take()?);
     loop {
         let size = screen.size();
@@ -81,10 +82,10 @@ fn stats(socket: &Path) -> Result<Box<Summary>> {
 }
 
 /// Each source has a thread, so that a daemon that does not answer cannot keep the terminal.
-fn listen(options: &Options) -> io::Result<Receiver<Event>> {
+fn listen(options: &Options) -> Result<Receiver<Event>> {
     let (sender, events) = crossbeam_channel::bounded(0);
     let signals: SigSet = SIGNALS.into_iter().collect();
-    signals.thread_block()?;
+    signals.thread_block().map_err(|errno| Error::failed(format!("cannot watch for signals: {errno}")))?;
     relay(&sender, move || match signals.wait().ok()? {
         Signal::SIGWINCH => Some(Event::Resized),
         Signal::SIGTSTP => Some(Event::Suspend),
@@ -104,9 +105,7 @@ fn listen(options: &Options) -> io::Result<Receiver<Event>> {
     Ok(events)
 }
 
-fn relay(sender: &Sender<Event>, next: impl FnMut() -> Option<Event> + Send + 'static) -> io::Result<()> {
+fn relay(sender: &Sender<Event>, next: impl FnMut() -> Option<Event> + Send + 'static) -> Result<()> {
     let sender = sender.clone();
-    thread::Builder::new()
-        .spawn(move || std::iter::from_fn(next).try_for_each(|event| sender.send(event).ok()))
-        .map(drop)
+    start_thread("top", move || std::iter::from_fn(next).try_for_each(|event| sender.send(event).ok())).map(drop)
 }

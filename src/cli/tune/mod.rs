@@ -11,10 +11,9 @@ use super::chain_options::ChainOptions;
 use super::device_option::DeviceOption;
 use super::terminal;
 use crate::config::parse_duration;
-use crate::engine::ingress;
 use crate::error::{Error, Result};
 use crate::process::{Interrupt, exit_at_once, lock};
-use crate::tools::tune::{self, ConfigText, Request};
+use crate::tools::tune::{self, ConfigText, Course, Request};
 
 const LONGEST: Duration = Duration::from_secs(86_400);
 
@@ -27,9 +26,7 @@ pub struct Options {
     chain: ChainOptions,
     #[command(flatten)]
     device: DeviceOption,
-    /// The config's port that the packets came in by
-    #[arg(long, value_name = "NAME", requires = "config")]
-    as_port: Option<String>,
+
     /// The longest that the search may take, compiling included
     #[arg(long, value_name = "DURATION", default_value = "2min", value_parser = parse_limit)]
     budget: Duration,
@@ -48,17 +45,11 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let (started, &Options { budget, max_latency, .. }) = (Instant::now(), options);
     tune::refuse_pipes(options.captures.iter().chain(&options.chain.config))?;
     let config = options.chain.load()?;
-    let port = ingress(&config, options.as_port.as_deref())?;
+    let port = options.chain.ingress(&config)?;
     let text = ConfigText::new(options.chain.config.as_deref(), &config, &options.device.device)?;
-    let request = Request::new(
-        options.device.apply(config),
-        &options.captures,
-        port,
-        &options.only,
-        started,
-        budget,
-        &interrupt.stop,
-    )?;
+    let (captures, stop) = (options.captures.clone(), interrupt.stop.clone());
+    let course = Course { captures, port, ports: Default::default(), stop };
+    let request = Request::new(options.device.apply(config), course, &options.only, started, budget)?;
     interrupt.begin_work();
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     let (findings, is_stuck) = tune::search(request, max_latency, move |progress| spinner.set_message(progress))?;

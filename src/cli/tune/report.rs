@@ -6,8 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::terminal;
 use crate::error::{Error, Result};
-use crate::text::per_second;
-use crate::text::printable;
+use crate::text::{per_second, printable};
 use crate::tools::tune::{ConfigText, Findings, START, Status, Trial};
 
 /// Fails, after showing all, if no setting meets the latency bound.

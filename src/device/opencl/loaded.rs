@@ -135,10 +135,8 @@ impl LoadedChain for Loaded {
     fn submit(&self, mut batch: Batch) -> Box<dyn Job> {
         batch.reset_tally();
         let mut slot = self.free_slots.1.recv().ok();
-        let started = slot
-            .as_mut()
-            .ok_or_else(|| Error::failed("the device has closed"))
-            .and_then(|slot| self.start(&batch, slot));
+        let closed = || Err(Error::failed("the device has closed"));
+        let started = slot.as_mut().map_or_else(closed, |slot| self.start(&batch, slot));
         let slot = SlotLease { slot, returns: self.free_slots.0.clone() };
         Box::new(Submitted { slot, started, batch, tuning: self.tuning })
     }
@@ -197,7 +195,7 @@ impl Job for Submitted {
                 std::thread::sleep(NAP);
             }
             commands.last().wait()?;
-            batch.device_times = tuning.is_timed.then(|| commands.times()).flatten().unwrap_or_default();
+            batch.device_seconds = tuning.is_timed.then(|| commands.times()).flatten().unwrap_or_default();
             let events = Some(batch.tally().events as usize).filter(|events| *events <= slot.most_events);
             batch.events.resize(events.ok_or_else(|| impossible("number of events"))?, Event::zeroed());
             slot.queue.read(&slot.events, 0, bytemuck::cast_slice_mut(&mut batch.events))?;

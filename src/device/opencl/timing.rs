@@ -1,9 +1,7 @@
 //! Where a device's time for a batch went.
 
-use std::time::Duration;
-
 use super::api::Event;
-use crate::batch::DeviceTimes;
+use crate::batch::DeviceSeconds;
 
 /// The first and the last of some commands that follow each other.
 #[derive(Clone)]
@@ -22,13 +20,13 @@ impl Commands {
     }
 
     /// Whatever is neither transfer nor kernel is waiting in a queue.
-    pub fn times(&self) -> Option<DeviceTimes> {
+    pub fn times(&self) -> Option<DeviceSeconds> {
         let busy = |Span(first, last): &Span| Some(last.times()?[2].saturating_sub(first.times()?[1]));
         let transfer: u64 = self.upload.iter().chain(&self.download).map(busy).sum::<Option<_>>()?;
         let kernel = busy(&self.kernels)?;
         let whole = self.last().times()?[2].saturating_sub(self.upload.as_ref().unwrap_or(&self.kernels).0.times()?[0]);
         let [queue, transfer, kernel] =
-            [whole.saturating_sub(transfer + kernel), transfer, kernel].map(Duration::from_nanos);
-        Some(DeviceTimes { queue, transfer, kernel })
+            [whole.saturating_sub(transfer + kernel), transfer, kernel].map(|nanos| nanos as f64 / 1e9);
+        Some(DeviceSeconds { queue, transfer, kernel })
     }
 }

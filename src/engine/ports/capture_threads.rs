@@ -3,7 +3,7 @@
 use crate::config::{Config, Port, PortKind};
 use crate::error::Result;
 use crate::port::Source;
-use crate::port::live::{self, Batcher, Inlet, Timing};
+use crate::port::live::{Batcher, Inlet, Timing};
 
 /// With no more CPUs than this, a second capture thread would only compete with the kernel's work on the packets.
 const FEW_CPUS: usize = 2;
@@ -13,24 +13,22 @@ const FEW_CPUS: usize = 2;
 /// With few CPUs, the interfaces that ask for nothing else share one thread, so that a reply finds it awake.
 pub fn assign(config: &Config, inlets: Vec<Vec<Inlet>>, in_thread: bool) -> Result<Vec<Box<dyn Source>>> {
     let timing = Timing { max_delay: config.processor.max_delay, busy_poll: config.processor.busy_poll };
-    let source = |inlets| Box::new(Batcher::new(inlets, timing)) as Box<dyn Source>;
+
     let shares = in_thread && std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() <= FEW_CPUS);
-    let (mut sources, mut shared) = (Vec::new(), Vec::new());
+    let (mut sources, mut shared) = (Vec::<Box<dyn Source>>::new(), Vec::new());
     for (port, inlets) in config.ports.iter().zip(inlets) {
         if shares && can_share(port) {
             shared.extend(inlets);
             continue;
         }
         let mut cpus = port.cpus.iter().cycle();
-        for inlet in inlets {
-            sources.push(match cpus.next() {
-                Some(&cpu) => live::pin(source(vec![inlet]), cpu).map_err(|error| error.within(&port.place))?,
-                None => source(vec![inlet]),
-            });
+        for batcher in inlets.into_iter().map(|inlet| Batcher::new(vec![inlet], timing)) {
+            let pinned = if let Some(&cpu) = cpus.next() { batcher.pinned_to(cpu) } else { Ok(batcher) };
+            sources.push(Box::new(pinned.map_err(|error| error.within(&port.place))?));
         }
     }
     if !shared.is_empty() {
-        sources.push(source(shared));
+        sources.push(Box::new(Batcher::new(shared, timing)));
     }
     Ok(sources)
 }

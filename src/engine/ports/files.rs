@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::config::{Config, PortKind};
+use crate::config::{Config, PortKind, Rotation};
 use crate::error::{Error, Result};
 use crate::filter::Chain;
-use crate::port::file::{Labels, Rotation, check_writable};
+use crate::port::file::check_writable;
 
 /// The kernel follows no more.
 const MOST_LINKS: usize = 40;
@@ -48,7 +48,9 @@ impl Claims {
     }
 
     pub fn of_inputs(files: impl IntoIterator<Item = PathBuf>) -> Self {
-        let existing = files.into_iter().filter(|path| path.exists());
+        let named = files.into_iter().map(|path| if path.as_os_str() == "-" { "/dev/stdin".into() } else { path });
+        // What is written to a socket is not what is read from it.
+        let existing = named.filter(|path| path.metadata().is_ok_and(|file| !file.file_type().is_socket()));
         Self(existing.filter_map(|path| Some((Identity::of(&path)?, "an input".into()))).collect())
     }
 
@@ -69,19 +71,10 @@ impl Claims {
     }
 }
 
-/// The names that file ports note beside each packet.
-pub fn labels(config: &Config) -> Labels {
-    Labels { ports: config.ports.iter().map(|port| port.name.clone()).collect() }
-}
-
 /// Each with its index.
 pub fn file_ports(config: &Config) -> impl Iterator<Item = (usize, &Path, Rotation)> {
-    config.ports.iter().enumerate().filter_map(|(index, port)| {
-        let PortKind::File { path, limits } = &port.kind else { return None };
-        Some((
-            index,
-            path.as_path(),
-            Rotation { size: limits.rotate_size, time: limits.rotate_time, most_files: limits.max_files },
-        ))
+    config.ports.iter().enumerate().filter_map(|(index, port)| match &port.kind {
+        PortKind::File { path, rotation } => Some((index, path.as_path(), *rotation)),
+        _ => None,
     })
 }

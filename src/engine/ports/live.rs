@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::capture_threads;
-use super::files::{file_ports, labels};
+use super::files::file_ports;
 use super::routes::{self, Route};
 use crate::batch::LINK_ETHERNET;
 use crate::config::{Config, Fallback, Mode, Port, PortKind};
@@ -80,7 +80,7 @@ impl LivePorts {
     /// Rotates the old files, so it is for a start that can no longer fail.
     pub fn open_files(&self, output: &mut Output) -> Result<()> {
         for (index, path, rotation) in file_ports(&self.config) {
-            output.connect(index, Box::new(SpooledFilePort::create(path, labels(&self.config), rotation)?));
+            output.connect(index, Box::new(SpooledFilePort::create(path, self.config.port_names(), rotation)?));
         }
         Ok(())
     }

@@ -6,6 +6,6 @@ mod live;
 mod reload;
 mod routes;
 
-pub use files::{Claims, file_ports, labels};
+pub use files::{Claims, file_ports};
 pub use live::{LivePorts, expected_ports};
 pub use routes::describe_routes;

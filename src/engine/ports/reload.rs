@@ -60,23 +60,14 @@ fn fixed_changes(old: &Config, new: &Config) -> Vec<String> {
         }
     }
     macro_rules! compare {
-        ($($field:ident),*) => {{
+        ($($field:ident)*) => {{
             let Processor { devices, $($field),* } = &old.processor;
             [("device", *devices != new.processor.devices), $((stringify!($field), *$field != new.processor.$field)),*]
         }};
     }
-    let keys = compare!(
-        max_delay,
-        busy_poll,
-        on_failure,
-        deadline,
-        restart_after,
-        wait,
-        batch_size,
-        batches_in_flight,
-        work_group,
-        transfer
-    );
+    let keys = compare! {
+        max_delay busy_poll on_failure deadline restart_after wait batch_size batches_in_flight work_group transfer
+    };
     changes.extend(keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("processor.{key}")));
     let endpoints =
         |config: &Config| (config.control.socket.clone().unzip().0, config.control.metrics.clone().unzip().0);

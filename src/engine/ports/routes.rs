@@ -2,10 +2,11 @@
 
 use toml::Value;
 
+use crate::batch::LINK_RAW_IP;
 use crate::config::{Config, Decision, Port, PortKind, find_egress, one_or_many, with_members};
 use crate::error::{Place, Result};
 use crate::filter::{Chain, Link, Role, Scalar};
-use crate::port::live::{Interface, LINK_RAW_IP};
+use crate::port::live::Interface;
 use crate::text::quote;
 
 /// A way from one port to another, by their indices.

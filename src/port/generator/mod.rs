@@ -79,9 +79,10 @@ pub struct Generator {
     patterns: Vec<Vec<u8>>,
     /// The next sequence number of each TCP flow that has begun.
     streams: HashMap<u32, u32>,
-    packets: u64,
+    pub packets: u64,
     bytes: u64,
-    planted: u64,
+    /// How many packets so far hold a pattern.
+    pub planted: u64,
 }
 
 impl Generator {
@@ -104,15 +105,6 @@ impl Generator {
     /// The made-up patterns, as a list file.
     pub fn pattern_list(&self) -> Vec<u8> {
         self.patterns.iter().flat_map(|pattern| pattern.iter().chain(b"\n")).copied().collect()
-    }
-
-    pub fn packets(&self) -> u64 {
-        self.packets
-    }
-
-    /// How many packets so far hold a pattern.
-    pub fn planted(&self) -> u64 {
-        self.planted
     }
 
     /// Fills the sink and finishes it. Returns what it lost.

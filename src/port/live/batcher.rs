@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::intake::{Fill, Inlet};
+use super::pinned::move_to;
 use super::sockets::PollList;
 use crate::batch::Batch;
 use crate::error::Result;
-use crate::port::{Feed, Lender, Losses, Source, Stop};
+use crate::port::{Feed, Lender, Losses, Source};
+use crate::process::{Stop, start_thread};
 
 /// The longest sleep, which is how long a stop request can go unnoticed.
 const IDLE_WAIT: Duration = Duration::from_millis(200);
@@ -33,6 +35,7 @@ pub struct Timing {
 pub struct Batcher {
     inlets: Vec<Inlet>,
     timing: Timing,
+    cpu: Option<usize>,
     /// `None` once the thread may sleep.
     last_batch: Option<Instant>,
     sockets: PollList,
@@ -45,7 +48,14 @@ type Fed<T> = std::result::Result<T, FeedClosed>;
 
 impl Batcher {
     pub fn new(inlets: Vec<Inlet>, timing: Timing) -> Self {
-        Self { inlets, timing, last_batch: None, sockets: PollList::default() }
+        Self { inlets, timing, cpu: None, last_batch: None, sockets: PollList::default() }
+    }
+
+    /// Makes it run on this CPU only. Its standby does not, since the stuck thread may be spinning there.
+    pub fn pinned_to(self, cpu: usize) -> Result<Self> {
+        // Only trying tells: an isolated CPU is allowed, although it is outside the inherited mask.
+        start_thread("capture", move || move_to(cpu))?.join().unwrap_or(Ok(()))?;
+        Ok(Self { cpu: Some(cpu), ..self })
     }
 
     fn feed_until_stopped(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Fed<()> {
@@ -167,6 +177,7 @@ impl Source for Batcher {
     }
 
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
+        self.cpu.map(move_to).transpose()?;
         let fed = self.feed_until_stopped(feed, stop);
         self.inlets.iter().for_each(|inlet| inlet.intake().shut());
         if fed.is_ok() {
@@ -217,7 +228,7 @@ mod tests {
         fn fill(&mut self, filler: &mut Filler) -> Fill {
             match self.waiting {
                 0 => Fill::Dry,
-                _ if !filler.append(b"packet", Descriptor::default()) => Fill::Full,
+                _ if filler.reserve(&[], Descriptor { cap_len: 6, ..Descriptor::default() }).is_none() => Fill::Full,
                 _ => {
                     self.waiting -= 1;
                     Fill::More

@@ -1,11 +1,12 @@
 //! What a live port gives a capture thread to read.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use super::sockets::PollList;
 use crate::batch::{Filler, Origin};
 use crate::port::{Lender, Losses};
+use crate::process::lock;
 
 /// The most room that one received frame needs in a batch: the kernel's largest super-frame
 /// (512 KiB, with BIG TCP) and its headers.
@@ -25,7 +26,7 @@ impl Inlet {
 
     /// Let go of it before a batch is sent.
     pub(super) fn intake(&self) -> MutexGuard<'_, dyn Intake + 'static> {
-        self.intake.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.intake)
     }
 }
 

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixDatagram;
 
 use nix::errno::Errno;
 
-use super::{LINK_RAW_IP, ethernet};
-use crate::batch::LINK_ETHERNET;
+use super::ethernet;
+use crate::batch::{LINK_ETHERNET, LINK_RAW_IP};
 use crate::error::{Error, Result};
 use crate::text::{printable, quote};
 

@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use super::ethernet::{self, field};
 use crate::batch::LINK_ETHERNET;
-
-/// `LINKTYPE_RAW`: an IPv4 or IPv6 packet with no link header.
-pub const LINK_RAW_IP: u16 = 101;
+pub use crate::frame::{TCP, UDP};
 
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;
@@ -25,9 +23,8 @@ const IPV6_ADDRESSES: Range<usize> = 8..40;
 /// Hop-by-hop options, routing and destination options.
 const IPV6_EXTENSIONS: [u8; 3] = [0, 43, 60];
 
-pub const TCP: u8 = 6;
 pub const TCP_CHECKSUM: usize = 16;
-pub const UDP: u8 = 17;
+
 pub const UDP_CHECKSUM: usize = 6;
 
 /// Where a frame's headers start. The IP header is whole.

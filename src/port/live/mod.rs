@@ -19,5 +19,3 @@ pub mod xdp;
 pub use batcher::{Batcher, Timing};
 pub use intake::{Inlet, MAX_FRAME};
 pub use interface::{Interface, State};
-pub use ip::LINK_RAW_IP;
-pub use pinned::pin;

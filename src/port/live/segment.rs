@@ -94,8 +94,8 @@ mod tests {
     use pnet::packet::{ipv4, ipv6, udp};
 
     use super::*;
+    use crate::batch::LINK_RAW_IP;
     use crate::batch::{Batch, Capacity, LINK_ETHERNET};
-    use crate::port::live::LINK_RAW_IP;
     use crate::port::live::ip::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, IPV6_LEN, IPV6_NEXT_HEADER, sum};
 
     const V4: [Ipv4Addr; 2] = [Ipv4Addr::new(192, 0, 2, 255), Ipv4Addr::new(203, 0, 113, 254)];

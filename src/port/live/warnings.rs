@@ -1,11 +1,12 @@
 //! Warnings that are logged once for each interface or queue, however many threads meet them.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 
 use crate::port::Loss;
+use crate::process::lock;
 use crate::text;
 
 /// Each subject and topic that is in the log.
@@ -29,14 +30,14 @@ impl Warnings {
             return;
         }
         self.topics.push(topic);
-        if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert((self.subject.clone(), topic)) {
+        if lock(&LOGGED).insert((self.subject.clone(), topic)) {
             log::warn!("{}: {}", self.subject, message());
         }
     }
 
     /// Says why an interface has not taken a frame.
     pub fn explain_unsent(&mut self, cause: Loss, mtu: u32, errno: Errno) {
-        let name = cause.name();
+        let name: &str = cause.into();
         match cause {
             Loss::TooBig => self.once(name, || {
                 format!("frames larger than its MTU of {mtu} are lost as `{name}`; give both sides the same MTU")

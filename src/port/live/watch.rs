@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use log::{info, warn};
 use nix::errno::Errno;
@@ -11,6 +11,7 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, Soc
 use super::interface::{Interface, State};
 use super::warnings::Warnings;
 use crate::error::{Error, Result};
+use crate::process::lock;
 use crate::text;
 
 /// What the log has said about each name. Every source and sink has a watch of its own, and
@@ -35,7 +36,7 @@ impl Watch {
         let (name, warnings) = (interface.name.clone(), Warnings::new(&interface.name));
         let mut watch = Self { name, link_type: interface.link_type, current: None, notices, warnings };
         let expected = Some(Interface { state: State::Up, ..interface.clone() });
-        let mut logged = LOGGED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logged = lock(&LOGGED);
         logged.entry(watch.name.clone()).or_insert(expected);
         drop(logged);
         watch.look();
@@ -64,7 +65,7 @@ impl Watch {
 
     fn look(&mut self) {
         // Looking under the lock keeps a slower watch from logging an older state after a newer one.
-        let mut logged = LOGGED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logged = lock(&LOGGED);
         let found = Interface::look_up(&self.name, self.notices.as_fd());
         let is_alike = |interface: &Interface| interface.link_type == self.link_type;
         let usable = found.clone().ok().flatten().filter(is_alike);

@@ -3,9 +3,11 @@
 use indicatif::{DecimalBytes, HumanCount};
 use serde::{Deserialize, Serialize};
 
+use crate::batch::Batch;
+use crate::error::Error;
 use crate::text::per_second;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::VariantArray)]
 pub enum Measure {
     /// Bits and packets a second, CPU time and peak memory
     Rate,
@@ -15,10 +17,6 @@ pub enum Measure {
     Latency,
     /// Until the first packet could be judged, with a warm kernel cache
     Startup,
-}
-
-impl Measure {
-    pub const ALL: [Self; 4] = [Self::Rate, Self::Stages, Self::Latency, Self::Startup];
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -40,6 +38,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn add_batch(&mut self, batch: &Batch, dropped: &[u32]) {
+        dropped.iter().for_each(|&index| self.add_dropped(self.received + u64::from(index)));
+        self.received += batch.len() as u64;
+    }
+
     pub fn add_dropped(&mut self, number: u64) {
         let mixed = (number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         self.dropped += 1;
@@ -123,4 +126,8 @@ impl Figures {
             Measure::Startup => self.startup_seconds.map(|seconds| vec![millis(("start-up", seconds))]),
         }
     }
+}
+
+pub fn no_packets() -> Error {
+    Error::invalid("the captures hold no packets; name one that does")
 }

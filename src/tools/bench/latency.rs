@@ -1,17 +1,16 @@
 //! Latency under light load: paced bursts through the pipeline that `run` uses, with no sockets at its ends.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use super::figures::Latency;
-use super::watcher::{Watcher, no_packets};
-use crate::batch::{Batch, Descriptor};
+use super::figures::{Latency, Selection, no_packets};
+use crate::batch::Descriptor;
 use crate::engine::{Engine, Plan, Ports, Purpose, Tap};
 use crate::error::{Error, Result};
 use crate::port::file::Inputs;
 use crate::port::memory::{Packets, add_packet};
-use crate::port::{Feed, Losses, Sink, Source, Stop};
+use crate::port::{Feed, Stop};
 use crate::process::lock;
 use crate::tools::captures::read_packets;
 
@@ -27,22 +26,24 @@ pub fn measure(engine: &mut Engine, plan: Plan, captures: &[PathBuf], port: u8, 
     let packets = first_packets(inputs)?;
     let pipeline = engine.start(plan, Purpose::Live { waits_for_device: true }, ports)?;
 
-    let (count, clock) = (packets.len(), Clock::start());
-    let (waits, watcher) = (Arc::new(Mutex::new(Vec::with_capacity(count))), Watcher::default());
-    let mut output = pipeline.output();
-    output.tap(Tap::Batches, Box::new(Stopwatch { clock, waits: Arc::clone(&waits) }));
-    output.tap(Tap::Dropped, Box::new(watcher.clone()));
-    let source = Bursts { packets, clock, port, max_delay };
+    let (count, clock, mut output) = (packets.len(), Clock::start(), pipeline.output());
+    let waits = output.gather(Tap::Batches, move |waits: &mut Vec<u64>, batch, _| {
+        let now = clock.now();
+        waits.extend(batch.descriptors().iter().map(|packet| now.saturating_sub(packet.timestamp)));
+    });
+    lock(&waits).reserve(count);
+    let selection = output.gather(Tap::Dropped, Selection::add_batch);
+    let source = move |feed: &mut dyn Feed, stop: &Stop| send_bursts(&packets, clock, port, max_delay, feed, stop);
     pipeline.run(vec![Box::new(source)], output, stop).1?;
 
-    let mut waits = lock(&waits);
+    let (mut waits, selection) = (lock(&waits), *lock(&selection));
     if waits.len() != count || pipeline.health().check().is_err() {
         return Err(Error::failed("the device did not judge every packet, so there is no latency to report"));
     }
     waits.sort_unstable();
     let within = |share: f64| waits[(count as f64 * share).ceil() as usize - 1] as f64 / 1e9;
     Ok(Latency {
-        selection: watcher.selection(),
+        selection,
         packets_per_second: BURST as f64 / BURST_GAP.as_secs_f64(),
         p50_seconds: within(0.5),
         p90_seconds: within(0.9),
@@ -82,53 +83,30 @@ impl Clock {
 }
 
 /// Stamps each packet with the time at which it is due, so that a stall counts against every packet that it holds up.
-struct Bursts {
-    packets: Packets,
-    clock: Clock,
-    port: u8,
-    max_delay: Duration,
-}
-
-impl Source for Bursts {
-    fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
-        let (clock, gap) = (self.clock, BURST_GAP.as_nanos() as u64);
-        let first_due = clock.now() + gap;
-        let stamped = self.packets.iter().enumerate().map(|(index, (packet, bytes))| {
-            (Descriptor { timestamp: first_due + (index / BURST) as u64 * gap, ..packet }, bytes)
-        });
-        let mut rest = stamped.peekable();
-        while let Some(&(next, _)) = rest.peek().filter(|_| !stop.is_requested()) {
-            while clock.now() < next.timestamp {
-                std::thread::yield_now();
-            }
-            let Some(mut batch) = feed.take() else { break };
-            batch.origin.port = self.port;
-            let started = Instant::now();
-            // As for a live port, the batch leaves once the device is free, or at max_delay.
-            loop {
-                let now = clock.now();
-                while rest.next_if(|packet| packet.0.timestamp <= now && add_packet(&mut batch, packet)).is_some() {}
-                if feed.device_is_free() || started.elapsed() >= self.max_delay {
-                    break;
-                }
-                std::thread::yield_now();
-            }
-            feed.send(batch);
+fn send_bursts(all: &Packets, clock: Clock, port: u8, delay: Duration, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
+    let gap = BURST_GAP.as_nanos() as u64;
+    let first_due = clock.now() + gap;
+    let stamped = all.iter().enumerate().map(|(index, (packet, bytes))| {
+        (Descriptor { timestamp: first_due + (index / BURST) as u64 * gap, ..packet }, bytes)
+    });
+    let mut rest = stamped.peekable();
+    while let Some(&(next, _)) = rest.peek().filter(|_| !stop.is_requested()) {
+        while clock.now() < next.timestamp {
+            std::thread::yield_now();
         }
-        Ok(())
+        let Some(mut batch) = feed.take() else { break };
+        batch.origin.port = port;
+        let started = Instant::now();
+        // As for a live port, the batch leaves once the device is free, or at max_delay.
+        loop {
+            let now = clock.now();
+            while rest.next_if(|packet| packet.0.timestamp <= now && add_packet(&mut batch, packet)).is_some() {}
+            if feed.device_is_free() || started.elapsed() >= delay {
+                break;
+            }
+            std::thread::yield_now();
+        }
+        feed.send(batch);
     }
-}
-
-/// Notes how many nanoseconds each packet took.
-struct Stopwatch {
-    clock: Clock,
-    waits: Arc<Mutex<Vec<u64>>>,
-}
-
-impl Sink for Stopwatch {
-    fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
-        let now = self.clock.now();
-        lock(&self.waits).extend(batch.descriptors().iter().map(|packet| now.saturating_sub(packet.timestamp)));
-        Ok(Losses::default())
-    }
+    Ok(())
 }

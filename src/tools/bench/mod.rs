@@ -4,10 +4,11 @@ mod figures;
 mod latency;
 mod process;
 mod trial;
-mod watcher;
+
 mod workloads;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 pub use figures::{Measure, Rate};
 pub use trial::Trial;
@@ -18,6 +19,9 @@ use crate::process::Interrupt;
 use figures::Figures;
 use trial::Files;
 use workloads::Expected;
+
+/// `None` for the user's own captures.
+type Standard = Option<(Files, Expected)>;
 
 /// One workload on one device.
 #[derive(Serialize)]
@@ -48,24 +52,18 @@ impl Bench<'_> {
         for workload in workloads {
             let prepared = folder.prepare(workload, &self.interrupt.stop)?;
             self.interrupt.unless_cut_short()?;
-            let files = Files { config: prepared.config, capture: prepared.capture };
-            self.measure(&workload.name, workload.measures, Some((files, prepared.expected)), folder.is_kept())?;
+
+            self.measure(&workload.name, workload.measures, Some(prepared), folder.is_kept())?;
         }
         Ok(())
     }
 
     /// Those that the command line names.
     pub fn measure_captures(&mut self) -> Result<()> {
-        self.measure("your capture", &Measure::ALL, None, false)
+        self.measure("your capture", Measure::VARIANTS, None, false)
     }
 
-    fn measure(
-        &mut self,
-        workload: &str,
-        usual: &[Measure],
-        standard: Option<(Files, Expected)>,
-        keeps_files: bool,
-    ) -> Result<()> {
+    fn measure(&mut self, workload: &str, usual: &[Measure], standard: Standard, keeps_files: bool) -> Result<()> {
         let (measures, (files, expected)) =
             (if self.measures.is_empty() { usual } else { self.measures }, standard.unzip());
         for device in &self.devices {
@@ -75,14 +73,10 @@ impl Bench<'_> {
             });
             self.interrupt.unless_cut_short()?;
             let files = trial.files.filter(|_| keeps_files);
-            match measured.map_err(|error| error.within(format!("{workload} on device {device}"))) {
+            let measured = measured.map_err(|error| error.within(format!("{workload} on device {device}")));
+            match measured.map(|figures| Case { workload: workload.into(), selector: trial.device, files, figures }) {
                 Err(error) if error.is_invalid_input() => return Err(error),
-                ended => (self.report)(ended.map(|figures| Case {
-                    workload: workload.into(),
-                    selector: trial.device,
-                    files,
-                    figures,
-                })),
+                ended => (self.report)(ended),
             }
         }
         Ok(())

@@ -3,16 +3,11 @@
 use std::io;
 
 use std::process::{Output, Stdio};
-use std::time::Duration;
 
 use super::figures::{Figures, Measure};
 use super::trial::Trial;
 use crate::error::{Error, Result};
-use crate::port::Stop;
-use crate::process::own_command;
-
-/// How long a stop request can go unnoticed.
-const PAUSE: Duration = Duration::from_millis(20);
+use crate::process::{Stop, output_unless, own_command};
 
 pub fn measure(trial: &Trial, runs: u32, stop: &Stop) -> Result<Figures> {
     // This one also warms the kernel cache for those that time the start.
@@ -40,19 +35,8 @@ fn run(trial: &Trial, stop: &Stop, warns: bool) -> Result<Figures> {
 
 fn await_output(trial: &Trial, stop: &Stop, warns: bool) -> io::Result<Output> {
     let level = std::env::var_os("PKTSIEVE_LOG").unwrap_or(if warns { "warn" } else { "error" }.into());
-    let mut child = own_command()
-        .args(["bench", "--trial", &serde_json::to_string(trial)?])
-        .args(std::env::args_os().skip(2))
-        .env("PKTSIEVE_LOG", level)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .spawn()?;
-    // The figures fit the pipe, so it need not be read meanwhile.
-    while child.try_wait()?.is_none() {
-        if stop.is_requested() {
-            child.kill()?;
-        }
-        std::thread::sleep(PAUSE);
-    }
-    child.wait_with_output()
+    let mut command = own_command();
+    command.args(["bench", "--trial", &serde_json::to_string(trial)?]).args(std::env::args_os().skip(2));
+    let child = command.env("PKTSIEVE_LOG", level).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    output_unless(child, || stop.is_requested())?.ok_or_else(|| io::Error::other("it was stopped"))
 }

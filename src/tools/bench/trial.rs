@@ -1,21 +1,20 @@
 //! Measures one chain on one device, in this process.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
-use super::figures::{Figures, Measure, Rate, Stages};
+use super::figures::{Figures, Measure, Rate, Selection, Stages, no_packets};
 use super::latency;
-use super::watcher::{Watcher, no_packets};
-use crate::batch::DeviceTimes;
+
+use crate::batch::DeviceSeconds;
 use crate::config::{Config, Selector};
-use crate::engine::{Engine, Pipeline, Plan, Purpose, Tap};
+use crate::engine::{Engine, Output, Pipeline, Plan, Purpose, Tap};
 use crate::error::{Error, Result};
 use crate::port::Stop;
 use crate::port::file::{CaptureSource, Inputs};
-use crate::process::status_field;
+use crate::process::{cpu_seconds, lock, status_field};
 
 /// A standard workload's.
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,18 +78,17 @@ impl Rig<'_> {
         self.engine.start(Plan { is_timed, ..self.plan.clone() }, Purpose::Replay, ports)
     }
 
-    fn replay(&self, pipeline: &Pipeline, watcher: Option<(Tap, &Watcher)>) -> Result<f64> {
-        let mut output = pipeline.output();
-        watcher.into_iter().for_each(|(tap, watcher)| output.tap(tap, Box::new(watcher.clone())));
+    fn replay(&self, pipeline: &Pipeline, output: Output) -> Result<f64> {
         let (elapsed, outcome) = pipeline.run(vec![Box::new(self.source(pipeline)?)], output, self.stop);
         outcome.map(|()| elapsed.as_secs_f64())
     }
 
     /// A first run, which is not timed, fills the page cache and notes which packets are dropped.
     fn rate(&mut self, mut pipeline: Pipeline, runs: u32, may_have_state: bool) -> Result<Rate> {
-        let watcher = Watcher::default();
-        self.replay(&pipeline, Some((Tap::Dropped, &watcher)))?;
-        let (selection, bytes) = (watcher.selection(), pipeline.counters().total().bytes);
+        let mut output = pipeline.output();
+        let selection = output.gather(Tap::Dropped, Selection::add_batch);
+        self.replay(&pipeline, output)?;
+        let (selection, bytes) = (*lock(&selection), pipeline.counters().total().bytes);
         if selection.received == 0 {
             return Err(no_packets());
         }
@@ -102,7 +100,7 @@ impl Rig<'_> {
                 pipeline = self.pipeline(false)?;
             }
             let (dropped_before, cpu_before) = (pipeline.counters().total().dropped, cpu_seconds());
-            times.push((self.replay(&pipeline, None)?, cpu_seconds() - cpu_before));
+            times.push((self.replay(&pipeline, pipeline.output())?, cpu_seconds() - cpu_before));
             let (first, dropped) = (selection.dropped, pipeline.counters().total().dropped - dropped_before);
             if dropped != first {
                 let message = format!("one run dropped {first} packets, and another {dropped}");
@@ -131,20 +129,16 @@ impl Rig<'_> {
 
     /// Asking the device for its times costs speed, so this is a run of its own.
     fn stages(&mut self) -> Result<Stages> {
-        let (pipeline, watcher) = (self.pipeline(true)?, Watcher::default());
-        let seconds = self.replay(&pipeline, Some((Tap::Batches, &watcher)))?;
+        let pipeline = self.pipeline(true)?;
+        let mut output = pipeline.output();
+        let times = output.gather(Tap::Batches, |sum: &mut DeviceSeconds, batch, _| *sum += batch.device_seconds);
+        let seconds = self.replay(&pipeline, output)?;
         let (source, started) = (self.source(&pipeline)?, Instant::now());
         source.visit(pipeline.pool().clone(), self.stop, |_| true)?;
-        let (read_seconds, DeviceTimes { queue, transfer, kernel }) =
-            (started.elapsed().as_secs_f64(), watcher.times());
-        let [queue_seconds, transfer_seconds, kernel_seconds] =
-            [queue, transfer, kernel].map(|time| time.as_secs_f64());
-        Ok(Stages { seconds, read_seconds, queue_seconds, transfer_seconds, kernel_seconds })
+        let (read_seconds, DeviceSeconds { queue, transfer, kernel }) =
+            (started.elapsed().as_secs_f64(), *lock(&times));
+        Ok(Stages { seconds, read_seconds, queue_seconds: queue, transfer_seconds: transfer, kernel_seconds: kernel })
     }
-}
-
-fn cpu_seconds() -> f64 {
-    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| Duration::from(time).as_secs_f64())
 }
 
 /// getrusage would count the parent's peak too.

@@ -60,6 +60,5 @@ impl fmt::Display for Finding {
 
 /// A name or path as one word of a shell command, since fixes get pasted.
 pub fn shell_word(text: &str) -> String {
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "/._-+@:".contains(character);
-    if text.chars().all(is_plain) { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    shlex::try_quote(text).unwrap_or_default().into_owned()
 }

@@ -15,7 +15,7 @@ struct Vendor {
     pci_id: &'static str,
     name: &'static str,
     kernel_drivers: &'static [&'static str],
-    /// DeviceInfo nodes that its OpenCL driver opens, and the command that makes each.
+    /// Device nodes that its OpenCL driver opens, and the command that makes each.
     nodes: &'static [(&'static str, &'static str)],
     install: &'static str,
 }

@@ -49,10 +49,8 @@ pub fn survey(config: &Config) -> Result<Survey> {
             findings.extend(offloads(port, name, is_xdp));
         }
     }
-    let (unfiltered, ports) = (
-        Plan::new(Config { filters: Vec::new(), ..config.clone() })?,
-        Ports { capture_threads: threads, ..Ports::default() },
-    );
+    let unfiltered = Plan::new(Config { filters: Vec::new(), ..config.clone() })?;
+    let ports = Ports { capture_threads: threads, ..Ports::default() };
     let batches = Sizing::new(&[], &unfiltered, Purpose::Live { waits_for_device: false }, &ports).batches;
     Ok(Survey { findings, locked_bytes: xdp::Frames::locked_bytes(&plans.iter().collect::<Vec<_>>(), batches) })
 }
@@ -102,12 +100,8 @@ fn mismatch(from: &Interface, to: &Interface) -> Option<Finding> {
     }
     (from.mtu > to.mtu).then(|| {
         let message = format!("{ours} has MTU {} but {theirs} only {}, so larger frames are lost", from.mtu, to.mtu);
-        Finding::new(
-            Status::Warning,
-            "mtu",
-            message,
-            format!("ip link set dev {} mtu {}", shell_word(&to.name), from.mtu),
-        )
+        let fix = format!("ip link set dev {} mtu {}", shell_word(&to.name), from.mtu);
+        Finding::new(Status::Warning, "mtu", message, fix)
     })
 }
 

@@ -1,19 +1,17 @@
 //! Runs pktsieve itself as a child, because a driver may abort or hang where it should report an error.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Output, Stdio};
-use std::time::Duration;
-use std::{io, thread};
+use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
 use super::findings::{Finding, Status, shell_word};
 use crate::device::DeviceInfo;
-use crate::process::own_command;
+use crate::process::{output_unless, own_command};
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -54,9 +52,8 @@ pub fn load(config: &Path) -> Vec<Finding> {
         Err(error) => error.to_string(),
     };
     let mut problem = Finding::from_message(Status::Problem, "config", fault);
-    problem
-        .fix
-        .get_or_insert(format!("see all of it with: pktsieve check -c {}", shell_word(&config.to_string_lossy())));
+    let word = shell_word(&config.to_string_lossy());
+    problem.fix.get_or_insert(format!("see all of it with: pktsieve check -c {word}"));
     findings.push(problem);
     findings
 }
@@ -78,14 +75,9 @@ fn run(args: &[&OsStr], input: &[u8]) -> io::Result<Output> {
     let mut command = own_command();
     command.args(args).env("PKTSIEVE_LOG", "warn").stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped());
 
-    let child = command.spawn()?;
-    let pid = Pid::from_raw(child.id() as i32);
-    let (sender, ended) = crossbeam_channel::bounded(1);
-    thread::Builder::new().spawn(move || sender.send(child.wait_with_output()))?;
-    ended.recv_timeout(PATIENCE).unwrap_or_else(|_| {
-        kill(pid, Signal::SIGKILL)?;
-        Err(io::Error::other(format!("it did not end within {} seconds", PATIENCE.as_secs())))
-    })
+    let started = Instant::now();
+    output_unless(command.spawn()?, || started.elapsed() > PATIENCE)?
+        .ok_or_else(|| io::Error::other(format!("it did not end within {} seconds", PATIENCE.as_secs())))
 }
 
 /// Why a child failed, in one line.

@@ -5,12 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::batch::{Batch, MAX_FILTERS, Outcome};
-use crate::config::{Argument, Config, Decision, Filter, PortKind, find_ingress};
-use crate::engine::ports::{Claims, labels};
+use crate::config::{Argument, Config, Decision, Filter, PortKind, Rotation, find_ingress};
+use crate::engine::ports::Claims;
 use crate::engine::{Engine, NO_PORT, Plan, Ports, Purpose, Tap};
 use crate::error::{Error, Place, Result};
 use crate::filter::Chain;
-use crate::port::file::{CaptureSource, FilePort, Inputs, Rotation};
+use crate::port::file::{CaptureSource, FilePort, Inputs};
 use crate::port::live::{Batcher, Interface, Timing, packet};
 use crate::port::{Losses, Sink, Source, Stop};
 use crate::process::{Interrupt, with_stdout_on};
@@ -77,7 +77,7 @@ pub fn capture(path: Option<&Path>, choices: &Choices, fifo: &Path, interrupt: &
     };
 
     interrupt.begin_work();
-    let pipe = FilePort::create(fifo, labels(config), Rotation::default())?;
+    let pipe = FilePort::create(fifo, config.port_names(), Rotation::default())?;
     let mut output = pipeline.output();
     let (show, has_selector, stop) = (choices.show, choices.selection.is_some(), interrupt.stop.clone());
     output.tap(Tap::Batches, Box::new(Viewer { pipe, show, has_selector, stop, is_closed: false, picks: Vec::new() }));

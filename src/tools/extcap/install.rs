@@ -49,8 +49,7 @@ fn write_script(path: &Path, config: Option<&Path>) -> io::Result<()> {
 }
 
 fn shell_word(path: &Path) -> Vec<u8> {
-    let parts: Vec<&[u8]> = path.as_os_str().as_bytes().split(|&byte| byte == b'\'').collect();
-    [b"'", &parts.join(&b"'\\''"[..])[..], b"'"].concat()
+    shlex::bytes::try_quote(path.as_os_str().as_bytes()).unwrap_or_default().into_owned()
 }
 
 /// Since Wireshark 4.2 it has a place of its own. Before, it lay in the personal configuration.

@@ -11,8 +11,7 @@ use super::packets::{Entry, Reader};
 use crate::config::{Argument, Config, Document};
 use crate::engine::Plan;
 use crate::error::{Error, Place, Result};
-use crate::filter::Slot;
-use crate::filter::{Chain, ChainParameter};
+use crate::filter::{Chain, ChainParameter, Slot};
 use crate::text::{self, quote, suggest};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -89,11 +88,7 @@ impl TestFile {
     /// With a case's arguments.
     pub fn plan_for(&self, case: &Case) -> Result<Plan> {
         let mut config = self.config.clone();
-        for (filter, argument) in &case.args {
-            let args = &mut config.filters[*filter].args;
-            args.retain(|other| other.name != argument.name);
-            args.push(argument.clone());
-        }
+        case.args.iter().for_each(|(filter, argument)| config.filters[*filter].set_argument(argument.clone()));
         let mut plan = Plan::new(config)?;
         for Buffer { slot, is_transient, .. } in &case.buffers {
             plan.chain.links[slot.filter].definition.parameters[slot.parameter].is_output |= is_transient;

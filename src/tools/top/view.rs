@@ -8,8 +8,7 @@ use console::style;
 use super::layout::{Row, Table, alarm};
 use crate::engine::Histogram;
 use crate::engine::summary::{DaemonSummary, FilterSummary, PortSummary, Summary};
-use crate::text::per_second;
-use crate::text::printable;
+use crate::text::{per_second, printable};
 
 /// Stands for a rate that is not known yet.
 const UNKNOWN: &str = "-";

@@ -21,10 +21,8 @@ impl ConfigText {
         }
         if !devices.is_empty() && devices != config.processor.devices {
             let names: Vec<String> = devices.iter().map(ToString::to_string).collect();
-            text.set(
-                &["processor", "device"],
-                &if let [name] = &names[..] { name.as_str().into() } else { names.into() },
-            )?;
+            let value = if let [name] = &names[..] { name.as_str().into() } else { names.into() };
+            text.set(&["processor", "device"], &value)?;
         }
         Ok(text)
     }

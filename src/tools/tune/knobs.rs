@@ -75,7 +75,7 @@ impl Knob {
             Kind::BatchesInFlight => config.processor.batches_in_flight = Some(number as usize),
             Kind::WorkGroup => config.processor.work_group = Some(number as usize),
             Kind::Transfer => config.processor.transfer = TRANSFERS[number as usize].1,
-            Kind::Argument(filter) => set_argument(&mut config.filters[filter], &self.key, number),
+            Kind::Argument(filter) => set_number(&mut config.filters[filter], &self.key, number),
             Kind::Define(filter) => {
                 let Filter { build, place, .. } = &mut config.filters[filter];
                 build.define(&self.key, &number.into()).map_err(|why| place.invalid(why))?;
@@ -117,10 +117,8 @@ impl Setup<'_> {
             Kind::BatchesInFlight => (common(|tuning| tuning.batches_in_flight), vec![1, 2, 4, 8]),
             Kind::WorkGroup => {
                 let is_cpu = devices().all(|device| device.kind == DeviceKind::Cpu);
-                (
-                    common(|tuning| tuning.work_group),
-                    if is_cpu { vec![1, 16, 128] } else { vec![32, 64, 128, 256, 512] },
-                )
+                let values = if is_cpu { vec![1, 16, 128] } else { vec![32, 64, 128, 256, 512] };
+                (common(|tuning| tuning.work_group), values)
             }
             _ => {
                 // Elsewhere "copy" is what "auto" does.
@@ -194,15 +192,10 @@ pub fn fix_secrets(config: &mut Config, chain: &Chain) {
     for (filter, link) in config.filters.iter_mut().zip(&chain.links) {
         for parameter in link.definition.arguments() {
             if matches!(parameter.role, Role::Scalar(Scalar::Secret)) && link.given(parameter).0.is_none() {
-                set_argument(filter, &parameter.name, fastrand::i64(0..));
+                set_number(filter, &parameter.name, fastrand::i64(0..));
             }
         }
     }
-}
-
-fn set_argument(filter: &mut Filter, name: &str, number: i64) {
-    filter.args.retain(|arg| arg.name != name);
-    filter.args.push(Argument { name: name.to_owned(), value: number.into(), place: filter.place.clone() });
 }
 
 #[cfg(test)]
@@ -219,4 +212,7 @@ mod tests {
             assert_eq!((knobs[0].kind, knobs[0].values[0]), first);
         }
     }
+}
+fn set_number(filter: &mut Filter, name: &str, number: i64) {
+    filter.set_argument(Argument { name: name.to_owned(), value: number.into(), place: filter.place.clone() });
 }

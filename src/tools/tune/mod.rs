@@ -17,6 +17,7 @@ use crossbeam_channel::{RecvTimeoutError, bounded};
 pub use config_text::ConfigText;
 pub use findings::{Findings, START, Status, Trial};
 pub use request::{Request, refuse_pipes};
+pub use rig::Course;
 
 use crate::error::{Error, Result};
 use crate::process::{lock, start_thread, with_stdout_diverted};

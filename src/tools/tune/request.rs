@@ -9,7 +9,7 @@ use super::rig::Course;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::filter::Chain;
-use crate::port::Stop;
+
 use crate::port::file::Inputs;
 
 pub struct Request {
@@ -25,23 +25,21 @@ pub struct Request {
 impl Request {
     pub fn new(
         mut config: Config,
-        captures: &[PathBuf],
-        port: u8,
+        mut course: Course,
         only: &[String],
         started: Instant,
         budget: Duration,
-        stop: &Stop,
     ) -> Result<Self> {
-        if captures.iter().any(|path| path == Path::new("-")) {
+        if course.captures.iter().any(|path| path == Path::new("-")) {
             return Err(not_repeatable("standard input"));
         }
         let chain = Chain::load(&config)?;
         refuse_pipes(&chain.files())?;
         knobs::check_names(&chain, only)?;
         knobs::fix_secrets(&mut config, &chain);
-        let inputs = Inputs::open(captures, false)?;
+        let inputs = Inputs::open(&course.captures, false)?;
         inputs.total_bytes().ok_or_else(|| not_repeatable("a capture that is no plain file"))?;
-        let course = Course { captures: captures.to_vec(), port, ports: (&inputs).into(), stop: stop.clone() };
+        course.ports = (&inputs).into();
         Ok(Self { config, chain, course, only: only.to_vec(), started, budget })
     }
 }

@@ -1,10 +1,10 @@
 //! A chain on the device with one setting, and runs of the captures through it.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::unbounded;
 
 use super::timing::Sample;
 use crate::batch::Batch;
@@ -14,7 +14,7 @@ use crate::engine::{Engine, Pipeline, Plan, Ports, Purpose, Tap};
 use crate::error::Result;
 use crate::filter::{Role, Slot};
 use crate::port::file::{CaptureSource, Inputs};
-use crate::port::{Feed, Losses, Sink, Source, Stop};
+use crate::port::{Feed, OnTheWay, Sink, Source, Stop};
 use crate::process::lock;
 
 /// What every run reads.
@@ -66,18 +66,29 @@ impl Rig {
     /// Starts from fresh state. With a `witness`, which sees every batch, the times mean little.
     pub fn run(&self, course: &Course, limit: Limit, witness: Option<Box<dyn Sink>>) -> Result<Run> {
         self.reset_state()?;
-        let run = Arc::new(Mutex::new(Run {
-            counts: vec![[0; 3]; self.pipeline.plan().chain.links.len()],
-            ..Run::default()
-        }));
-        let (departed, departures) = unbounded();
-        let mut output = self.pipeline.output();
-        output.tap(Tap::Batches, Box::new(Meter { departures, run: Arc::clone(&run) }));
+        let (mut output, (departed, departures)) = (self.pipeline.output(), unbounded());
+        // Batches arrive in the order that they left in.
+        let run =
+            output.gather(Tap::Batches, move |run: &mut Run, batch, _| run.add(batch, departures.try_recv().ok()));
+        lock(&run).counts = vec![[0; 3]; self.pipeline.plan().chain.links.len()];
         witness.into_iter().for_each(|witness| output.tap(Tap::Batches, witness));
-        let source =
-            CaptureSource::new(Inputs::open(&course.captures, false)?, course.port, self.pipeline.sizing().readers);
-        let source = Limited { source, limit, interrupt: course.stop.clone(), departed };
-        let stop = Stop::default();
+        let inputs = Inputs::open(&course.captures, false)?;
+        let mut captures = CaptureSource::new(inputs, course.port, self.pipeline.sizing().readers);
+        let (stop, interrupt, mut packets) = (Stop::default(), course.stop.clone(), 0);
+        let source = move |feed: &mut dyn Feed, stop: &Stop| {
+            let gate = |batch: &mut Batch| {
+                let (now, has_packets) = (Instant::now(), !batch.is_empty());
+                let is_over = packets > 0 && (packets >= limit.packets || now >= limit.until);
+                if has_packets && (is_over || interrupt.is_requested()) {
+                    stop.request();
+                    batch.clear();
+                } else if has_packets {
+                    packets += batch.len() as u64;
+                    let _ = departed.send(now);
+                }
+            };
+            captures.run(&mut OnTheWay(feed, gate), stop)
+        };
         let (elapsed, outcome) = self.pipeline.run(vec![Box::new(source)], output, &stop);
         let mut run = std::mem::take(&mut *lock(&run));
         (run.sample.elapsed, run.is_whole) = (elapsed, !stop.is_requested());
@@ -94,72 +105,16 @@ impl Rig {
     }
 }
 
-/// The captures, up to a limit.
-struct Limited {
-    source: CaptureSource,
-    limit: Limit,
-    interrupt: Stop,
-    departed: Sender<Instant>,
-}
-
-impl Source for Limited {
-    fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
-        let Self { source, limit, interrupt, departed } = self;
-        source.run(&mut Gate { feed, limit: *limit, interrupt, departed, stop, packets: 0 }, stop)
-    }
-}
-
-/// Notes when each batch leaves its source, and lets none pass once the limit is reached.
-struct Gate<'a> {
-    feed: &'a mut dyn Feed,
-    limit: Limit,
-    interrupt: &'a Stop,
-    departed: &'a Sender<Instant>,
-    stop: &'a Stop,
-    packets: u64,
-}
-
-impl Feed for Gate<'_> {
-    fn send(&mut self, mut batch: Batch) {
-        if !batch.is_empty() {
-            let now = Instant::now();
-            let is_over = self.packets >= self.limit.packets || now >= self.limit.until;
-            if (is_over && self.packets > 0) || self.interrupt.is_requested() {
-                self.stop.request();
-                batch.clear();
-            } else {
-                self.packets += batch.len() as u64;
-                let _ = self.departed.send(now);
-            }
-        }
-        self.feed.send(batch);
-    }
-
-    fn take(&mut self) -> Option<Batch> {
-        self.feed.take()
-    }
-}
-
-/// Does nothing for each packet, so as not to slow what it measures.
-struct Meter {
-    /// Batches arrive in the order that they left in.
-    departures: Receiver<Instant>,
-    run: Arc<Mutex<Run>>,
-}
-
-impl Sink for Meter {
-    fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
-        let (mut run, packets) = (lock(&self.run), batch.len() as u64);
-        if let Ok(departure) = self.departures.try_recv() {
-            run.sample.latencies.add(departure.elapsed(), packets);
-        }
-        run.sample.packets += packets;
-        run.sample.bytes += batch.wire_bytes();
-        run.bytes_used += batch.bytes_used() as u64;
-        for (sums, tally) in run.counts.iter_mut().zip(&batch.tally().filters) {
+impl Run {
+    /// Does nothing for each packet, so as not to slow what it measures.
+    fn add(&mut self, batch: &Batch, departure: Option<Instant>) {
+        departure.inspect(|departure| self.sample.latencies.add(departure.elapsed(), batch.len() as u64));
+        self.sample.packets += batch.len() as u64;
+        self.sample.bytes += batch.wire_bytes();
+        self.bytes_used += batch.bytes_used() as u64;
+        for (sums, tally) in self.counts.iter_mut().zip(&batch.tally().filters) {
             let counts = [tally.matched, tally.dropped, tally.would_drop];
             sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += u64::from(count));
         }
-        Ok(Losses::default())
     }
 }

@@ -64,17 +64,8 @@ pub fn run(request: Request, findings: &Mutex<Findings>) -> Result<()> {
     if reference.run.sample.packets == 0 && !course.stop.is_requested() {
         return Err(Error::invalid("there is no packet to tune on; give a capture of your traffic"));
     }
-    let (until, knobs) = (request.started + *budget, Vec::new());
-    let mut search = Search {
-        request: &request,
-        engine: engine.into(),
-        devices,
-        findings,
-        knobs,
-        reference,
-        timed_packets: 0,
-        until,
-    };
+    let (until, knobs, engine) = (request.started + *budget, Vec::new(), engine.into());
+    let mut search = Search { request: &request, engine, devices, findings, knobs, reference, timed_packets: 0, until };
     // A second load, so that whatever differs from load to load shows now.
     let start = search.load(START);
     drop(first);
@@ -121,10 +112,8 @@ impl Search<'_> {
         let run = checked.map_err(|difference| self.findings().note(*trial, Status::Rejected(difference))).ok()?;
         self.has_time().then_some(())?;
         let changed = || Error::failed("a capture has become shorter; tune on a copy that nothing writes to");
-        self.or_skip(
-            *trial,
-            (run.sample.packets >= self.reference.run.sample.packets).then_some(()).ok_or_else(changed),
-        )
+        let is_whole = run.sample.packets >= self.reference.run.sample.packets;
+        self.or_skip(*trial, is_whole.then_some(()).ok_or_else(changed))
     }
 
     fn sample(&self, Contender { trial, rig }: &Contender) -> Option<Sample> {

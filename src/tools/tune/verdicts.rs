@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -14,7 +14,6 @@ use crate::batch::{Batch, Outcome};
 use crate::config::Port;
 use crate::error::{Error, Result};
 use crate::filter::Chain;
-use crate::port::{Losses, Sink};
 
 /// How a run departs from the reference run.
 #[derive(Debug, Clone)]
@@ -82,7 +81,12 @@ impl Reference {
     /// Covers as much of the captures as is read `until` then.
     pub fn record(rig: &Rig, course: &Course, chain: &Chain, ports: &[Port], until: Instant) -> Result<Self> {
         let (file, writes_packets) = (tempfile::tempfile().map_err(file_failure)?, chain.writes_packets());
-        let recorder = Recorder { file: BufWriter::new(file.try_clone().map_err(file_failure)?), writes_packets };
+        let mut writer = file.try_clone().map_err(file_failure)?;
+        let recorder = move |batch: &Batch, _: &[u32]| {
+            let (mut stored, len) = (Vec::new(), Verdict::stored_len(writes_packets));
+            Verdict::all(batch, writes_packets).for_each(|ours| stored.extend(&bytemuck::bytes_of(&ours)[..len]));
+            writer.write_all(&stored).map_err(file_failure)
+        };
         let run = rig.run(course, Limit { packets: u64::MAX, until }, Some(Box::new(recorder)))?;
         let filters = chain.links.iter().map(|link| link.name.clone()).collect();
         Ok(Self { file, run, writes_packets, filters, ports: ports.to_vec() })
@@ -90,16 +94,26 @@ impl Reference {
 
     /// Runs the same packets through `rig`, or as many as are read `until` then.
     pub fn check(&self, rig: &Rig, course: &Course, until: Instant) -> Result<std::result::Result<Run, Difference>> {
-        let mut file = self.file.try_clone().map_err(file_failure)?;
+        let mut file = BufReader::new(self.file.try_clone().map_err(file_failure)?);
         file.rewind().map_err(file_failure)?;
-        let found = Arc::new(OnceLock::new());
-        let checker = Checker {
-            file: BufReader::new(file),
-            left: self.run.sample.packets,
-            writes_packets: self.writes_packets,
-            captures: course.captures.clone(),
-            ports: self.ports.clone(),
-            found: Arc::clone(&found),
+        let (found, captures, ports) = (Arc::new(OnceLock::new()), course.captures.clone(), self.ports.clone());
+        // The last batch may go past the packets in the file.
+        let (mut left, writes_packets, first) = (0..self.run.sample.packets, self.writes_packets, Arc::clone(&found));
+        let checker = move |batch: &Batch, _: &[u32]| {
+            let numbered = Verdict::all(batch, writes_packets).zip(batch.origin.packets_before + 1..);
+            for ((verdict, number), _) in numbered.zip(&mut left) {
+                let mut expected = Verdict::zeroed();
+                let stored = &mut bytemuck::bytes_of_mut(&mut expected)[..Verdict::stored_len(writes_packets)];
+                file.read_exact(stored).map_err(file_failure)?;
+                if verdict != expected {
+                    let (capture, contrast) = (&captures[batch.origin.capture], verdict.contrast(&expected, &ports));
+                    let words = format!("packet {number} of {} {contrast}", capture.display());
+                    let _ = first.set(Difference { packet: Some((capture.clone(), number)), words: words.clone() });
+                    // This ends the run.
+                    return Err(Error::failed(words));
+                }
+            }
+            Ok(())
         };
         let run = rig.run(course, Limit { packets: self.run.sample.packets, until }, Some(Box::new(checker)));
         match found.get() {
@@ -125,54 +139,4 @@ impl Reference {
 
 fn file_failure(error: io::Error) -> Error {
     Error::failed(format!("cannot keep the reference run's verdicts: {error}; set TMPDIR to a folder with room"))
-}
-
-struct Recorder {
-    file: BufWriter<File>,
-    writes_packets: bool,
-}
-
-impl Sink for Recorder {
-    fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
-        for verdict in Verdict::all(batch, self.writes_packets) {
-            let stored = &bytemuck::bytes_of(&verdict)[..Verdict::stored_len(self.writes_packets)];
-            self.file.write_all(stored).map_err(file_failure)?;
-        }
-        Ok(Losses::default())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.file.flush().map_err(file_failure)
-    }
-}
-
-struct Checker {
-    file: BufReader<File>,
-    /// Packets in the file. The last batch may go past them.
-    left: u64,
-    writes_packets: bool,
-    captures: Vec<PathBuf>,
-    ports: Vec<Port>,
-    found: Arc<OnceLock<Difference>>,
-}
-
-impl Sink for Checker {
-    fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
-        let numbers = (batch.origin.packets_before + 1..).take(self.left.try_into().unwrap_or(usize::MAX));
-        for (number, verdict) in numbers.zip(Verdict::all(batch, self.writes_packets)) {
-            let mut expected = Verdict::zeroed();
-            let stored = &mut bytemuck::bytes_of_mut(&mut expected)[..Verdict::stored_len(self.writes_packets)];
-            self.file.read_exact(stored).map_err(file_failure)?;
-            self.left -= 1;
-            if verdict != expected {
-                let (capture, contrast) =
-                    (&self.captures[batch.origin.capture], verdict.contrast(&expected, &self.ports));
-                let words = format!("packet {number} of {} {contrast}", capture.display());
-                let _ = self.found.set(Difference { packet: Some((capture.clone(), number)), words: words.clone() });
-                // This ends the run.
-                return Err(Error::failed(words));
-            }
-        }
-        Ok(Losses::default())
-    }
 }

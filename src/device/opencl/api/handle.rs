@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::mem::ManuallyDrop;
-use std::ops::Deref;
 
 use opencl3::command_queue::{CommandQueue, release_command_queue};
 use opencl3::event::{Event, release_event};
@@ -34,19 +33,13 @@ released_by! {
     Kernel => release_kernel,
 }
 
+#[derive(derive_more::Deref)]
+#[deref(forward)]
 pub struct Owned<T: Handle>(ManuallyDrop<T>);
 
 impl<T: Handle> Owned<T> {
     pub fn new(wrapper: T) -> Self {
         Self(ManuallyDrop::new(wrapper))
-    }
-}
-
-impl<T: Handle> Deref for Owned<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
     }
 }
 

@@ -1,12 +1,10 @@
 //! Following the chain of records through a batch's bytes, in either format.
 
-use crate::batch::{Batch, Descriptor};
+use crate::batch::{Batch, Descriptor, LINK_RAW_IP};
 
 /// The longest record that may hold a packet, with its header.
 pub const MAX_RECORD: usize = 1 << 20;
 pub const TOO_LONG: &str = "a record claims more than the limit of 1 MiB";
-
-const LINK_RAW_IP: u16 = 101;
 
 /// How far into a range to look for a record. Longer records are so few that one thread can walk them.
 const GUESS_WITHIN: usize = 128 << 10;

@@ -1,10 +1,9 @@
 //! The captures to replay, checked before anything is started or written.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
 use std::path::{Path, PathBuf};
 
 use super::capture::{Capture, Fault};
@@ -20,8 +19,7 @@ pub struct Inputs {
     /// How many were refused and, with `keep_going`, left out.
     pub(super) skipped: usize,
     pub(super) keep_going: bool,
-    /// Of skipped ones too: they must not be overwritten either.
-    identities: Vec<Identity>,
+
     summary: Summary,
 }
 
@@ -48,9 +46,6 @@ pub(super) struct Input {
     kept_open: Option<Box<std::result::Result<Capture, Fault>>>,
 }
 
-/// Device and inode.
-type Identity = (u64, u64);
-
 impl Inputs {
     /// Checks each capture's header. `-` is standard input. If the first input is a pipe, this
     /// waits for its header; later pipes are left alone, as their writer may be busy with an earlier one.
@@ -58,8 +53,7 @@ impl Inputs {
         if paths.iter().filter(|path| is_standard(path)).count() > 1 {
             return Err(Error::invalid("standard input can be read only once; give `-` once"));
         }
-        let mut inputs =
-            Self { list: Vec::new(), skipped: 0, keep_going, identities: Vec::new(), summary: Summary::default() };
+        let mut inputs = Self { list: Vec::new(), skipped: 0, keep_going, summary: Summary::default() };
         for (index, path) in paths.iter().enumerate() {
             if let Err(fault) = inputs.add(index, path) {
                 let message = format!("{}: {}", name(path), fault.after(0));
@@ -83,16 +77,6 @@ impl Inputs {
         self.summary.link_types.iter().copied().collect()
     }
 
-    /// Whether writing to `output` would write to an input, by any name. `-` is standard output.
-    pub fn contains(&self, output: &Path) -> bool {
-        let metadata = if is_standard(output) {
-            io::stdout().as_fd().try_clone_to_owned().and_then(|stdout| File::from(stdout).metadata())
-        } else {
-            fs::metadata(output)
-        };
-        metadata.ok().as_ref().and_then(identity).is_some_and(|output| self.identities.contains(&output))
-    }
-
     pub(in crate::port::file) fn summary(&self) -> &Summary {
         &self.summary
     }
@@ -104,7 +88,7 @@ impl Inputs {
 
     fn add(&mut self, index: usize, path: &Path) -> std::result::Result<(), Fault> {
         let (metadata, size) = inspect(path).map_err(Fault::cannot_open)?;
-        self.identities.extend(identity(&metadata));
+
         if metadata.is_dir() {
             return Err(Fault::Refused("it is a directory; name the captures in it".into()));
         }
@@ -177,10 +161,4 @@ fn inspect(path: &Path) -> io::Result<(Metadata, Option<u64>)> {
     let metadata = fs::metadata(path)?;
     let size = metadata.is_file().then_some(metadata.len());
     Ok((metadata, size))
-}
-
-/// `None` for sockets and terminals, where what is written is not what is read.
-fn identity(metadata: &Metadata) -> Option<Identity> {
-    let kind = metadata.file_type();
-    (!kind.is_socket() && !kind.is_char_device()).then(|| (metadata.dev(), metadata.ino()))
 }

@@ -12,6 +12,6 @@ mod stream;
 
 pub use inputs::Inputs;
 pub(super) use inputs::Summary;
-pub use looped::LoopedSource;
+pub use looped::looped;
 pub use parallel::batches_held;
 pub use source::CaptureSource;

@@ -73,7 +73,7 @@ impl Feed for TestFeed<'_> {
 fn run(inputs: Inputs, shape: Shape, stop: &Stop, mut on_batch: impl FnMut(&Batch)) -> Result<()> {
     let mut source = CaptureSource::new(inputs, PORT, shape.readers);
     let capacity = Capacity { bytes: MAX_RECORD + shape.read_size, packets: shape.packets };
-    let pool = Pool::new(super::batches_held(readers), capacity).unwrap();
+    let pool = Pool::new(super::batches_held(shape.readers), capacity).unwrap();
     let mut feed = TestFeed { pool, held: 0, on_batch: &mut on_batch };
     let outcome = source.run(&mut feed, stop);
     assert_eq!(feed.held, 0);

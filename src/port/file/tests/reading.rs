@@ -1,5 +1,3 @@
-use std::fs;
-
 use fastrand::Rng;
 
 use super::samples::{COMPRESSIONS, MICRO, NANO, Sample, compress};
@@ -181,13 +179,8 @@ fn what_is_no_capture_is_refused_by_name() {
 }
 
 #[test]
-fn an_input_is_known_by_any_name_even_if_skipped() {
-    let folder = Folder::new();
-    let bytes = Sample::pcap(false, MICRO, 1).bytes;
+fn a_skipped_input_does_not_count() {
+    let (folder, bytes) = (Folder::new(), Sample::pcap(false, MICRO, 1).bytes);
     let inputs = Inputs::open(&[folder.file("a", &bytes), folder.file("junk", b"junk")], true).unwrap();
-    fs::hard_link(folder.path("a"), folder.path("hard")).unwrap();
-    std::os::unix::fs::symlink(folder.path("a"), folder.path("soft")).unwrap();
-    assert!(["a", "hard", "soft", "junk"].iter().all(|name| inputs.contains(&folder.path(name))));
-    assert!(!inputs.contains(&folder.file("copy", &bytes)) && !inputs.contains(&folder.path("new")));
     assert_eq!((inputs.total_bytes(), inputs.any_plain_file()), (Some(24), true));
 }

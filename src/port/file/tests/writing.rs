@@ -6,8 +6,9 @@ use fastrand::Rng;
 use super::samples::{MICRO, NANO, Sample};
 use super::*;
 use crate::batch::{Event, FilterLabel, Framing};
+use crate::config::Rotation;
 use crate::port::Sink;
-use crate::port::file::{CaptureWriter, FilePort, Labels, Rotation};
+use crate::port::file::{CaptureWriter, FilePort};
 
 /// Writes the packets whose number over all inputs passes `keep`.
 fn copy(paths: &[PathBuf], output: &Path, keep: impl Fn(usize) -> bool) -> Result<()> {
@@ -41,7 +42,7 @@ fn live_batch(port: u8, packets: usize) -> Batch {
     let mut batch = Batch::new(0, Capacity { bytes: 4096, packets }).unwrap();
     for index in 0..packets {
         let packet = Descriptor { timestamp: 1000 * index as u64, wire_len: 99, link_type: 1, ..Descriptor::default() };
-        assert!(batch.filler().append(&vec![0xab; index], packet));
+        batch.filler().reserve(&[], Descriptor { cap_len: index as u32, ..packet }).unwrap().fill(0xab);
     }
     batch.origin.port = port;
     batch
@@ -127,7 +128,7 @@ fn a_refused_plan_touches_nothing() {
     assert_error(plan(&folder.path("none/a.pcapng")), 2, &["folder does not exist"]);
     assert_error(plan(&folder.path("old.pcap/a.pcapng")), 2, &["Not a directory"]);
     assert_error(plan(&folder.path("")), 2, &["directory"]);
-    assert_error(plan(&paths[0]), 2, &["also an input"]);
+
     assert!(plan(&folder.path("new.pcapng")).is_ok() && !folder.path("new.pcapng").exists());
     assert_eq!(fs::read(folder.path("old.pcap")).unwrap(), b"old");
 }
@@ -172,10 +173,10 @@ fn live_batches_can_be_written() {
 #[test]
 fn a_file_port_names_ports_and_matches() {
     let folder = Folder::new();
-    let labels = Labels { ports: vec!["wan".into(), "lan".into()] };
+    let labels = vec!["wan".into(), "lan".into()];
     let path = folder.file("hits.PCAPNG", &[1; 9999]);
     let mut port = FilePort::create(&path, labels, Rotation::default()).unwrap();
-    assert_error(FilePort::create(&path, Labels::default(), Rotation::default()), 1, &["another pktsieve"]);
+    assert_error(FilePort::create(&path, Vec::new(), Rotation::default()), 1, &["another pktsieve"]);
     let event = |packet, filter, rule| Event { packet, filter, rule, ..Event::default() };
     let mut batch = live_batch(1, 4);
     batch.filters = ["words", "ttl"].map(|name| FilterLabel { name: name.into(), ..Default::default() }).into();

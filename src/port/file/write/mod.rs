@@ -7,6 +7,6 @@ mod pcapng;
 mod plan;
 mod writer;
 
-pub use file_port::{FilePort, Labels, Rotation, SpooledFilePort, refuse_if_in_use, rotated_files};
+pub use file_port::{FilePort, SpooledFilePort, refuse_if_in_use, rotated_files};
 pub use plan::check_writable;
 pub use writer::CaptureWriter;

@@ -1,8 +1,8 @@
 //! Choosing an output's format and checking its path, before anything is written.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::port::file::format::{MAX_RECORD, pcap};
 use crate::port::file::read::Summary;
 use crate::port::file::{Compression, Inputs, is_standard, shown};
+use crate::process::create_output;
 
 /// An output that has been checked and not yet touched.
 pub struct WriterPlan {
@@ -28,9 +29,6 @@ pub struct WriterPlan {
 impl CaptureWriter {
     /// Checks that the inputs' packets can be written to `path`, where `-` is standard output.
     pub fn plan(path: &Path, inputs: &Inputs) -> Result<WriterPlan> {
-        if inputs.contains(path) {
-            return Err(Error::invalid("it is also an input; write to another file").within(name(path)));
-        }
         Self::plan_for(path, inputs.summary())
     }
 
@@ -57,12 +55,7 @@ impl WriterPlan {
     /// Creates the file, or empties it.
     pub fn create(self) -> Result<CaptureWriter> {
         let name = name(&self.path);
-        let file = if is_standard(&self.path) {
-            io::stdout().as_fd().try_clone_to_owned().map(File::from)
-        } else {
-            File::create(&self.path)
-        };
-        let output = file.and_then(|file| output::open(file, self.compression));
+        let output = create_output(&self.path).and_then(|file| output::open(file, self.compression));
         let output = output.map_err(|error| cannot_write(&name, &error))?;
         Ok(CaptureWriter { name, format: self.format, output: Some(output) })
     }

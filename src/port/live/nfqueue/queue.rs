@@ -43,7 +43,7 @@ pub struct Queue {
 /// What stands before each packet in a batch.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Ticket {
+pub struct Prefix {
     pub id: u32,
     /// See [`Queue::digest`].
     pub digest: [u8; 8],

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::message::{Packet, Requests, Verdict};
-use super::queue::{Queue, Ticket};
+use super::queue::{Prefix, Queue};
 use super::socket::{Inbox, SEND_BYTES};
 use super::verdicts::Verdicts;
-use crate::batch::{Descriptor, Filler, Origin};
+use crate::batch::{Descriptor, Filler, LINK_RAW_IP, Origin};
 use crate::port::live::intake::{Fill, Intake, timestamp_now};
-use crate::port::live::ip::{LINK_RAW_IP, Layers, TCP};
+use crate::port::live::ip::{Layers, TCP};
 use crate::port::live::sockets::{self, PollList};
 use crate::port::live::warnings::Warnings;
 use crate::port::{Lender, Loss, Losses};
@@ -134,7 +134,7 @@ impl Intake for Receiver {
                     self.requeue_in_segments();
                     break;
                 }
-                let ticket = Ticket { id: packet.id, digest: self.queue.digest(packet.bytes) };
+                let prefix = Prefix { id: packet.id, digest: self.queue.digest(packet.bytes) };
                 let descriptor = Descriptor {
                     timestamp: self.timestamp,
                     cap_len: packet.bytes.len() as u32,
@@ -143,9 +143,9 @@ impl Intake for Receiver {
                     flags: if packet.is_checksum_pending { Descriptor::CHECKSUM_PENDING } else { 0 },
                     ..Descriptor::default()
                 };
-                let Some(room) = filler.reserve(bytemuck::bytes_of(&ticket), descriptor) else { return Fill::Full };
+                let Some(room) = filler.reserve(bytemuck::bytes_of(&prefix), descriptor) else { return Fill::Full };
                 room.copy_from_slice(packet.bytes);
-                self.note_id(ticket.id);
+                self.note_id(prefix.id);
             }
             self.inbox.pop();
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::message::{Requests, Verdict};
-use super::queue::{Queue, Ticket};
+use super::queue::{Prefix, Queue};
 use super::socket::SEND_BYTES;
 use crate::batch::{Batch, Descriptor, Outcome};
 use crate::port::live::warnings::Warnings;
@@ -26,13 +26,13 @@ impl Verdicts {
         Self { queue, requests, run: None, accepted: 0, losses: Losses::default(), warnings }
     }
 
-    fn forward(&mut self, ticket: Ticket, descriptor: &Descriptor, packet: &[u8]) {
-        if self.queue.digest(packet) == ticket.digest {
-            return self.decide(ticket.id, Verdict::Accept);
+    fn forward(&mut self, prefix: Prefix, descriptor: &Descriptor, packet: &[u8]) {
+        if self.queue.digest(packet) == prefix.digest {
+            return self.decide(prefix.id, Verdict::Accept);
         }
         if descriptor.cap_len == descriptor.wire_len {
             self.end_run();
-            self.requests.replace(ticket.id, packet);
+            self.requests.replace(prefix.id, packet);
             self.accepted += 1;
             return;
         }
@@ -43,7 +43,7 @@ impl Verdicts {
             format!("packets over {} bytes cannot be rewritten, and {fate}; lower the MTU", packet.len())
         });
         self.losses.add(Loss::Truncated, u64::from(!fails_open));
-        self.decide(ticket.id, if fails_open { Verdict::Accept } else { Verdict::Drop });
+        self.decide(prefix.id, if fails_open { Verdict::Accept } else { Verdict::Drop });
     }
 
     fn decide(&mut self, id: u32, verdict: Verdict) {
@@ -78,15 +78,15 @@ impl Verdicts {
 impl Lender for Verdicts {
     fn take_back(&mut self, batch: &Batch, is_delivered: bool) -> Losses {
         for (index, (descriptor, outcome)) in batch.descriptors().iter().zip(batch.outcomes()).enumerate() {
-            let ticket: Ticket = bytemuck::pod_read_unaligned(batch.prefix(descriptor));
+            let prefix: Prefix = bytemuck::pod_read_unaligned(batch.prefix(descriptor));
             // A steered packet has left by another port.
             if is_delivered && outcome.fate == Outcome::FORWARD {
-                self.forward(ticket, descriptor, batch.packet(descriptor));
+                self.forward(prefix, descriptor, batch.packet(descriptor));
             } else {
-                self.decide(ticket.id, Verdict::Drop);
+                self.decide(prefix.id, Verdict::Drop);
             }
             if self.requests.bytes().len() >= SEND_BYTES || index + 1 == batch.len() {
-                self.send(ticket.id);
+                self.send(prefix.id);
             }
         }
         std::mem::take(&mut self.losses)

@@ -1,11 +1,12 @@
 //! The rings that share one interface's frames by flow hash, and their replacement when it is made again.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::rx_ring::RxRing;
 use super::socket::setup_error;
 use crate::error::Result;
 use crate::port::live::Interface;
+use crate::process::lock;
 
 /// Rollover would reorder flows, and defragmentation would change the traffic.
 const FANOUT_MODE: u32 = libc::PACKET_FANOUT_HASH | libc::PACKET_FANOUT_FLAG_IGNORE_OUTGOING;
@@ -43,7 +44,7 @@ impl Group {
 
     /// The ring that a member should use instead of `current`, if that one is not on `interface`.
     pub fn replacement(&self, member: usize, current: &RxRing, interface: &Interface) -> Result<Option<RxRing>> {
-        let mut unclaimed = self.unclaimed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unclaimed = lock(&self.unclaimed);
         if unclaimed[member].is_none() && !current.socket.is_bound_to(interface.index) {
             *unclaimed = open_rings(interface, unclaimed.len())?.into_iter().map(Some).collect();
         }

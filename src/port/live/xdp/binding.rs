@@ -1,7 +1,7 @@
 //! A port's hold on one interface: the program, promiscuous mode, and a socket on every queue.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -16,6 +16,7 @@ use super::umem::{self, Umem};
 use crate::error::{Error, Result};
 use crate::port::live::warnings::Warnings;
 use crate::port::live::{Interface, ethernet, packet};
+use crate::process::lock;
 use crate::text::{printable, quote};
 
 /// The kernel frees a queue some time after its last socket is closed, so a restart may find it busy.
@@ -169,10 +170,6 @@ impl Binding {
     pub fn is_drained(&self) -> bool {
         self.retry_pending() && self.transmit.iter().all(|queue| lock(queue).is_empty())
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Redirect {

@@ -3,18 +3,21 @@
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
+
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::binding::{Binding, Layout, check_mtu, lock};
+use mio::net::UnixStream;
+
+use super::binding::{Binding, Layout, check_mtu};
 use super::ethtool;
 use super::umem::Umem;
 use crate::error::{Error, Result};
 use crate::port::live::watch::Watch;
 use crate::port::live::{Interface, State, sockets};
+use crate::process::{lock, start_thread};
 use crate::text::printable;
 
 /// No notice tells of a change in the number of queues.
@@ -60,15 +63,10 @@ impl LinkMonitor {
         let shared = Arc::new(Shared { name, layout, umem, senders, mtu, binding });
         watch.refresh();
         shared.follow_interface(&mut watch);
-        let started = UnixStream::pair().and_then(|(waker, wakeups)| {
-            waker.set_nonblocking(true)?;
-            wakeups.set_nonblocking(true)?;
-            let shared = Arc::clone(&shared);
-            let work = move || shared.monitor(watch, &wakeups);
-            Ok((waker, thread::Builder::new().name("xdp monitor".into()).spawn(work)?))
-        });
-        let (waker, thread) = started.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
-        Ok(Self { shared, waker, thread: Some(thread) })
+        let (waker, wakeups) =
+            UnixStream::pair().map_err(|error| Error::failed(format!("cannot open a socket: {error}")))?;
+        let theirs = Arc::clone(&shared);
+        Ok(Self { shared, waker, thread: Some(start_thread("xdp monitor", move || theirs.monitor(watch, &wakeups))?) })
     }
 
     /// Says that frames are stalled in a transmit ring.

@@ -66,7 +66,7 @@ impl Sink for Sender {
             self.monitor.report_stall();
         }
         self.backoff.end_batch(&losses);
-        for cause in Loss::ALL.into_iter().filter(|&cause| losses.get(cause) > 0) {
+        for (cause, _) in losses.by_cause().filter(|(_, count)| *count > 0) {
             self.warnings.explain_unsent(cause, mtu, stall.unwrap_or(Errno::EPROTOTYPE));
         }
         Ok(losses)

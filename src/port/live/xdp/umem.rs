@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::batch::{Anchor, Memory};
+use crate::process::lock;
 
 /// The two sizes that every kernel takes.
 pub const SMALL_FRAME: usize = 2048;
@@ -79,7 +80,7 @@ impl Umem {
 
     /// Gives up to `count` free frames to `holder`, and adds the start of each to `taken`.
     pub fn take(&self, count: usize, holder: Holder, taken: &mut Vec<u64>) {
-        let mut free = self.free();
+        let mut free = lock(&self.free);
         let kept = free.len().saturating_sub(count);
         taken.extend(free.drain(kept..).inspect(|&address| self.hand_to(address, holder)));
     }
@@ -87,17 +88,13 @@ impl Umem {
     /// Frees frames that the caller holds.
     pub fn release(&self, addresses: impl Iterator<Item = u64>) {
         let starts = addresses.map(|address| self.start_of(address));
-        self.free().extend(starts.inspect(|&start| self.hand_to(start, Holder::Nobody)));
+        lock(&self.free).extend(starts.inspect(|&start| self.hand_to(start, Holder::Nobody)));
     }
 
     /// Frees the frames that a port's sockets had when they were closed.
     pub fn reclaim(&self, port: u8) {
         let starts = (0..self.holders.len() as u64).map(|frame| frame << self.frame_bits);
         self.release(starts.filter(|&start| self.is_held_by(start, Holder::Port(port))));
-    }
-
-    fn free(&self) -> MutexGuard<'_, Vec<u64>> {
-        self.free.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Copies bytes out of a frame that the caller holds.

@@ -5,10 +5,9 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
+use ipnet::Ipv4Net;
 
-pub const ICMP: u8 = 1;
-pub const TCP: u8 = 6;
-pub const UDP: u8 = 17;
+use crate::frame::{ICMP, TCP, UDP};
 
 const ANY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
 const BUSY_PORTS: [u16; 8] = [443, 443, 80, 1521, 22, 53, 25, 1433];
@@ -34,51 +33,28 @@ pub fn public_address(rng: &mut Rng) -> u32 {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Prefix {
-    first: u32,
-    len: u8,
+fn prefix(address: u32, len: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(address.into(), len).trunc()
 }
 
-impl Prefix {
-    fn new(address: u32, len: u8) -> Self {
-        Self { first: address & !Self::host_bits(len), len }
-    }
-
-    fn host_bits(len: u8) -> u32 {
-        u32::MAX.checked_shr(len.into()).unwrap_or(0)
-    }
-
-    fn holds(self, address: u32) -> bool {
-        Self::new(address, self.len) == self
-    }
-
-    fn pick(self, rng: &mut Rng) -> u32 {
-        self.first | rng.u32(..) & Self::host_bits(self.len)
-    }
-}
-
-impl std::fmt::Display for Prefix {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", Ipv4Addr::from(self.first), self.len)
-    }
+fn address_in(prefix: Ipv4Net, rng: &mut Rng) -> u32 {
+    prefix.addr().to_bits() | rng.u32(..) & prefix.hostmask().to_bits()
 }
 
 /// Hosts from all over the address space, and one network of 256 for each nineteen of them.
 pub struct Addresses {
-    entries: Vec<Prefix>,
+    entries: Vec<Ipv4Net>,
     /// By an address's first three bytes: whether an entry starts with them.
     is_touched: Vec<bool>,
-    lookup: HashSet<Prefix>,
+    lookup: HashSet<Ipv4Net>,
 }
 
 impl Addresses {
     pub fn new(count: usize, rng: &mut Rng) -> Self {
         let (mut lookup, mut is_touched) = (HashSet::with_capacity(count), vec![false; 1 << 24]);
-        let entries =
-            std::iter::repeat_with(|| Prefix::new(public_address(rng), if rng.u8(..20) == 0 { 24 } else { 32 }));
-        let entries: Vec<Prefix> = entries.filter(|entry| lookup.insert(*entry)).take(count).collect();
-        entries.iter().for_each(|entry| is_touched[entry.first as usize >> 8] = true);
+        let entries = std::iter::repeat_with(|| prefix(public_address(rng), if rng.u8(..20) == 0 { 24 } else { 32 }));
+        let entries: Vec<Ipv4Net> = entries.filter(|entry| lookup.insert(*entry)).take(count).collect();
+        entries.iter().for_each(|entry| is_touched[entry.addr().to_bits() as usize >> 8] = true);
         Self { entries, is_touched, lookup }
     }
 
@@ -87,19 +63,19 @@ impl Addresses {
     }
 
     pub fn pick(&self, rng: &mut Rng) -> u32 {
-        self.entries[rng.usize(..self.entries.len())].pick(rng)
+        address_in(self.entries[rng.usize(..self.entries.len())], rng)
     }
 
     pub fn holds(&self, address: u32) -> bool {
         self.is_touched[address as usize >> 8]
-            && [24, 32].iter().any(|&len| self.lookup.contains(&Prefix::new(address, len)))
+            && [24, 32].iter().any(|&len| self.lookup.contains(&prefix(address, len)))
     }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Rule {
     protocol: Option<u8>,
-    prefixes: [Prefix; 2],
+    prefixes: [Ipv4Net; 2],
     /// The destination's. As in ClassBench's access lists, the source's are open.
     ports: RangeInclusive<u16>,
 }
@@ -112,7 +88,7 @@ impl Rule {
         let server = (client + rng.usize(1..=4)) % sites.len();
         let prefixes = [(0, client, 1024), (1, server, 16)].map(|(side, site, hosts)| {
             let len = if side == wide_side { [0, 8, 16][rng.usize(..3)] } else { LENGTHS[rng.usize(..LENGTHS.len())] };
-            Prefix::new(sites[site] ^ (rng.u32(..hosts) * (1024 / hosts)), len)
+            prefix(sites[site] ^ (rng.u32(..hosts) * (1024 / hosts)), len)
         });
         let protocol = match rng.u8(..100) {
             0..8 => None,
@@ -132,8 +108,7 @@ impl Rule {
     }
 
     fn matches(&self, flow: &Flow) -> bool {
-        self.prefixes[0].holds(flow.addresses[0])
-            && self.prefixes[1].holds(flow.addresses[1])
+        (0..2).all(|side| self.prefixes[side].contains(&Ipv4Addr::from(flow.addresses[side])))
             && self.protocol.is_none_or(|protocol| protocol == flow.protocol)
             && self.ports.contains(&flow.ports[1])
     }
@@ -152,11 +127,11 @@ impl Rules {
         let mut seen = HashSet::new();
         let rules = std::iter::repeat_with(|| Rule::new(&sites, rng));
         let mut all: Vec<Rule> = rules.filter(|rule| seen.insert(rule.clone())).take(count).collect();
-        all.sort_by_key(|rule| (64 - rule.prefixes[0].len - rule.prefixes[1].len, rule.ports.len()));
+        all.sort_by_key(|rule| (64 - rule.prefixes[0].prefix_len() - rule.prefixes[1].prefix_len(), rule.ports.len()));
         let mut by_site: HashMap<_, Vec<Rule>> = HashMap::new();
         for rule in &all {
-            let side = usize::from(rule.prefixes[1].len > rule.prefixes[0].len);
-            by_site.entry((side, rule.prefixes[side].first >> 16)).or_default().push(rule.clone());
+            let side = usize::from(rule.prefixes[1].prefix_len() > rule.prefixes[0].prefix_len());
+            by_site.entry((side, rule.prefixes[side].addr().to_bits() >> 16)).or_default().push(rule.clone());
         }
         Self { all, by_site }
     }
@@ -175,7 +150,7 @@ impl Rules {
         let rule = &self.all[rng.usize(..self.all.len())];
         Flow {
             protocol: rule.protocol.unwrap_or(if rng.bool() { TCP } else { UDP }),
-            addresses: rule.prefixes.map(|prefix| prefix.pick(rng)),
+            addresses: rule.prefixes.map(|prefix| address_in(prefix, rng)),
             ports: [rng.u16(1024..), rng.u16(rule.ports.clone())],
         }
     }

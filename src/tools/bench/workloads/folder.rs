@@ -9,18 +9,14 @@ use tempfile::TempDir;
 
 use super::block::{Block, Expected, IN_ACL, IN_EXPR, IN_IP_LIST, IN_PAYLOAD};
 use super::firewall::{Addresses, Rules};
+use super::headers;
+use super::list::{ADDRESSES, Filter, PATTERN_COUNTS, REGEXES, RULES, Traffic, Workload};
 use super::payloads::{self, Flaw, Language, Plant};
 use super::signatures::{self, Signature};
-use super::{ADDRESSES, Filter, PATTERN_COUNTS, REGEXES, RULES, Traffic, Workload, headers};
 use crate::error::{Error, Result};
 use crate::port::Stop;
 use crate::tools::bench::latency;
-
-pub struct Prepared {
-    pub config: PathBuf,
-    pub capture: PathBuf,
-    pub expected: Expected,
-}
+use crate::tools::bench::trial::Files;
 
 pub struct Folder {
     path: PathBuf,
@@ -46,7 +42,7 @@ impl Folder {
         self.temporary.is_none()
     }
 
-    pub fn prepare(&mut self, workload: &Workload, stop: &Stop) -> Result<Prepared> {
+    pub fn prepare(&mut self, workload: &Workload, stop: &Stop) -> Result<(Files, Expected)> {
         let (mut text, mut dropped) = (format!("# {}: {}\n", workload.name, workload.about()), 0);
         for &filter in &workload.filters {
             let (name, argument, marks, value) = match filter {
@@ -78,7 +74,7 @@ impl Folder {
         };
         let expected = block.expected(dropped);
         self.latest = Some((workload.traffic, block));
-        Ok(Prepared { config, capture, expected })
+        Ok((Files { config, capture }, expected))
     }
 
     fn capture(&self, traffic: Traffic) -> PathBuf {

@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use fastrand::Rng;
 
 use super::block::{Block, IN_ACL, IN_EXPR, IN_IP_LIST};
-use super::firewall::{Addresses, Flow, Rules, TCP, public_address};
-use crate::frame::Headers;
+use super::firewall::{Addresses, Flow, Rules, public_address};
+use crate::frame::{Headers, TCP};
 
 const FRAME_LEN: usize = 64;
 

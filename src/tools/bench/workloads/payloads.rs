@@ -7,12 +7,13 @@ use fastrand::Rng;
 use pnet::util::MacAddr;
 
 use super::block::{Block, IN_PAYLOAD};
-use super::firewall::{Flow, UDP};
+use super::firewall::Flow;
 use super::headers;
 use crate::batch::Batch;
 use crate::error::Result;
+use crate::frame::UDP;
 use crate::port::generator::{Amount, FRAME_SIZES, Generator, Patterns, Payload, Recipe, Sizes};
-use crate::port::{Losses, Pace, Sink, Stop};
+use crate::port::{Pace, Stop};
 
 pub const FRAME_LEN: usize = 1500;
 const UDP_PAYLOAD_AT: usize = 42;
@@ -64,10 +65,16 @@ impl Language {
             destination_mac: MacAddr::zero(),
             pace: Pace::PacketsPerSecond(1e6),
         });
-        let mut text = Payloads(Vec::new());
-        generator.run(Amount::Bytes(MATERIAL_BYTES), &mut text, &Stop::default())?;
+        let mut text = Vec::new();
+        let mut keep_payloads = |batch: &Batch, _: &[u32]| {
+            // No pattern has a line end, so none can span two payloads.
+            let payloads = batch.descriptors().iter().map(|packet| &batch.packet(packet)[UDP_PAYLOAD_AT..]);
+            text.extend(payloads.flat_map(|payload| b"\n".iter().chain(payload)));
+            Ok(())
+        };
+        generator.run(Amount::Bytes(MATERIAL_BYTES), &mut keep_payloads, &Stop::default())?;
         let patterns = String::from_utf8_lossy(&generator.pattern_list()).lines().map(str::to_owned).collect();
-        Ok(Self { text: text.0, patterns })
+        Ok(Self { text, patterns })
     }
 
     /// The longer words of the text's start, each once.
@@ -75,19 +82,6 @@ impl Language {
         let words = self.text.split(u8::is_ascii_whitespace).filter(|word| word.len() >= SHORTEST_WORD);
         let words: BTreeSet<&[u8]> = words.take(50_000).collect();
         words.into_iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect()
-    }
-}
-
-struct Payloads(Vec<u8>);
-
-impl Sink for Payloads {
-    fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
-        for packet in batch.descriptors() {
-            // No pattern has a line end, so none can span two payloads.
-            self.0.push(b'\n');
-            self.0.extend(&batch.packet(packet)[UDP_PAYLOAD_AT..]);
-        }
-        Ok(Losses::default())
     }
 }
 

@@ -60,15 +60,8 @@ pub fn simulate(file: &TestFile, pass: Pass, print: fn(&str) -> Result<()>) -> R
         (alike, rest) =
             rest.into_iter().partition(|case| std::ptr::eq(*case, first) || arguments(case) == arguments(first));
         let entries = alike.iter().flat_map(|case| &case.entries);
-        let samples: Vec<Sample> = entries
-            .flat_map(|entry| {
-                entry.packets.iter().take(MOST_PACKETS).map(move |(descriptor, bytes)| Sample {
-                    entry,
-                    descriptor,
-                    bytes,
-                })
-            })
-            .collect();
+        let packets = entries.flat_map(|entry| std::iter::repeat(entry).zip(entry.packets.iter().take(MOST_PACKETS)));
+        let samples: Vec<_> = packets.map(|(entry, (descriptor, bytes))| Sample { entry, descriptor, bytes }).collect();
         let bench = Bench::new(&mut engine, file.plan_for(first)?, first.link_types(), &samples, pass, print)?;
         match pass {
             Pass::Bounds => bench.try_cuts(&samples)?,
@@ -122,11 +115,8 @@ impl Bench {
                     let descriptor = Descriptor { wire_len, ..sample.descriptor };
                     let cut = Sample { descriptor, bytes: &sample.bytes[..len], ..*sample };
                     if tried.insert((cut.bytes, wire_len, descriptor.link_type, sample.entry.port)) {
-                        self.run(
-                            &[cut],
-                            format!("{}, {how} to {len} of its {} bytes", sample.name(), sample.bytes.len()),
-                            true,
-                        )?;
+                        let input = format!("{}, {how} to {len} of its {} bytes", sample.name(), sample.bytes.len());
+                        self.run(&[cut], input, true)?;
                     }
                 }
             }
@@ -169,11 +159,8 @@ impl Bench {
         batch.origin.port = samples[0].entry.port;
         for Sample { descriptor, bytes, .. } in samples {
             batch.bytes_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
-            if !batch.filler().describe(Descriptor {
-                offset: offset as u32,
-                cap_len: bytes.len() as u32,
-                ..*descriptor
-            }) {
+            let placed = Descriptor { offset: offset as u32, cap_len: bytes.len() as u32, ..*descriptor };
+            if !batch.filler().describe(placed) {
                 return Err(Error::failed("a packet did not fit its batch; please report this bug"));
             }
             batch.origin.link_types.push(descriptor.link_type);

@@ -11,12 +11,6 @@ pub const ORDER: ByteOrder = ByteOrder::Little;
 /// A packet block's header, trailer and padding.
 const BLOCK_OVERHEAD: usize = 36;
 
-/// The names behind the indices in batches.
-#[derive(Debug, Default, Clone)]
-pub struct Labels {
-    pub ports: Vec<String>,
-}
-
 /// Packets that can go into any file of a series, whichever chunks before them were lost.
 pub struct Chunk {
     /// The block of every interface so far. Later chunks only add to it.
@@ -39,7 +33,7 @@ impl Chunk {
 }
 
 pub struct Encoder {
-    labels: Labels,
+    port_names: Vec<String>,
     /// Ingress port and link type, by interface number.
     interfaces: Vec<(u8, u16)>,
     interface_blocks: Arc<Vec<u8>>,
@@ -47,8 +41,8 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(labels: Labels) -> Self {
-        Self { labels, interfaces: Vec::new(), interface_blocks: Arc::default(), comment: String::new() }
+    pub fn new(port_names: Vec<String>) -> Self {
+        Self { port_names, interfaces: Vec::new(), interface_blocks: Arc::default(), comment: String::new() }
     }
 
     pub fn encode(&mut self, batch: &Batch, picks: &[u32]) -> Chunk {
@@ -74,7 +68,7 @@ impl Encoder {
     /// The interface's number, after describing it if it is new.
     fn interface(&mut self, port: u8, link_type: u16) -> u32 {
         let id = self.interfaces.iter().position(|&known| known == (port, link_type)).unwrap_or_else(|| {
-            let name = self.labels.ports.get(usize::from(port)).map(String::as_str);
+            let name = self.port_names.get(usize::from(port)).map(String::as_str);
             blocks::interface(Arc::make_mut(&mut self.interface_blocks), ORDER, link_type, name);
             self.interfaces.push((port, link_type));
             self.interfaces.len() - 1

@@ -6,11 +6,11 @@ mod spool;
 
 use std::path::Path;
 
-pub use encode::Labels;
-pub use series::{Rotation, refuse_if_in_use, rotated_files};
+pub use series::{refuse_if_in_use, rotated_files};
 pub use spool::SpooledFilePort;
 
 use crate::batch::Batch;
+use crate::config::Rotation;
 use crate::error::Result;
 use crate::port::{Losses, Sink};
 use encode::Encoder;
@@ -24,10 +24,10 @@ pub struct FilePort {
 
 impl FilePort {
     /// Creates the file, or empties it.
-    pub fn create(path: &Path, labels: Labels, rotation: Rotation) -> Result<Self> {
+    pub fn create(path: &Path, port_names: Vec<String>, rotation: Rotation) -> Result<Self> {
         let mut series = Series::new(path, rotation);
         series.open()?;
-        Ok(Self { encoder: Encoder::new(labels), series })
+        Ok(Self { encoder: Encoder::new(port_names), series })
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::encode::{Chunk, ORDER};
 use crate::batch::LINK_ETHERNET;
+use crate::config::Rotation;
 use crate::error::{Error, Result};
 use crate::port::file::format::pcapng_blocks as blocks;
 use crate::port::file::write::plan::name;
@@ -17,16 +18,6 @@ use crate::port::file::write::writer::cannot_write;
 /// Rotation deletes files by name, so the name must not be one that people give, such as a date.
 const PART: &str = ".part";
 const NUMBER_DIGITS: usize = 6;
-
-/// When to begin a new file, and how many to keep.
-#[derive(Debug, Default, Clone, Copy)]
-pub struct Rotation {
-    pub size: Option<u64>,
-    /// Counted from the file's first packet.
-    pub time: Option<Duration>,
-    /// With the one being written.
-    pub most_files: Option<usize>,
-}
 
 struct Current {
     file: File,

@@ -7,12 +7,14 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
-use super::encode::{Chunk, Encoder, Labels};
-use super::series::{Rotation, Series};
+use super::encode::{Chunk, Encoder};
+use super::series::Series;
 use crate::batch::Batch;
+use crate::config::Rotation;
 use crate::error::{Error, Result};
 use crate::port::file::write::plan::name;
 use crate::port::{LateLoss, Loss, Losses, Sink};
+use crate::process::start_thread;
 
 /// What may wait for the disk. This bounds both channels.
 const QUEUE_BYTES: usize = 32 << 20;
@@ -47,7 +49,7 @@ pub struct SpooledFilePort {
 
 impl SpooledFilePort {
     /// Starts a new file. One with packets from an earlier run is rotated first.
-    pub fn create(path: &Path, labels: Labels, rotation: Rotation) -> Result<Self> {
+    pub fn create(path: &Path, port_names: Vec<String>, rotation: Rotation) -> Result<Self> {
         let mut series = Series::new(path, rotation);
         series.set_aside_old_file()?;
         // Opening a named pipe waits for its reader.
@@ -57,13 +59,10 @@ impl SpooledFilePort {
         let ((chunks, to_write), (answer, answers)) = (unbounded(), unbounded());
         let name = name(path);
         let writer = Writer { series, name: name.clone(), last_failure: None };
-        std::thread::Builder::new()
-            .name("file port".into())
-            .spawn(move || writer.run(&to_write, &answer))
-            .map_err(|error| Error::failed(format!("{name}: cannot start its thread: {error}")))?;
+        start_thread("file port", move || writer.run(&to_write, &answer))?;
         Ok(Self {
             name,
-            encoder: Encoder::new(labels),
+            encoder: Encoder::new(port_names),
             chunks: Some(chunks),
             answers,
             queued: VecDeque::new(),

@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::boundary::{Compiled, Device, DeviceInfo, DeviceKind, Job, Load, LoadedChain};
 use crate::batch::{Batch, Outcome};
+use crate::device::{Compiled, Device, DeviceInfo, DeviceKind, Job, Load, LoadedChain};
 use crate::error::{Error, Result};
 use crate::kernel::{Argument, BufferId, Program};
 use crate::process::lock;

@@ -1,5 +1,7 @@
 //! The engine's rules, on a fake device.
 
+pub mod fake;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -10,11 +12,11 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use super::*;
 use crate::batch::{Batch, Descriptor, Event, Outcome};
 use crate::config::{Config, FilterFile};
-use crate::device::fake::{Fake, PATIENCE};
 use crate::error::Result;
 use crate::filter::Slot;
 use crate::port::memory::add_packet;
 use crate::port::{Feed, Loss, Losses, Sink, Source, Stop};
+use fake::{Fake, PATIENCE};
 
 const LIVE: Purpose = Purpose::Live { waits_for_device: true };
 const FORWARD: &str = "on_failure = 'forward'";

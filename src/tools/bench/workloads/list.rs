@@ -1,0 +1,122 @@
+//! The standard workloads: what each is called, and what it is made of.
+
+use indicatif::HumanCount;
+
+use super::payloads::Flaw;
+use crate::error::{Place, Result};
+use crate::text::quote;
+use crate::tools::bench::figures::Measure;
+
+/// What is measured unless the user chooses.
+pub const USUAL: &str = "no-filter,literals-100k-text,regex,ip_list-acl,latency";
+
+pub const PATTERN_COUNTS: [usize; 3] = [1000, 10_000, 100_000];
+pub const REGEXES: usize = 1000;
+pub const RULES: usize = 10_000;
+pub const ADDRESSES: usize = 1_000_000;
+
+/// One capture, which several workloads may share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    Text,
+    /// The same, and only as much as a light load needs.
+    LittleText,
+    Random,
+    /// Packed with flawed copies of this many patterns.
+    Near(Flaw, usize),
+    Signatures,
+    Headers,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Filter {
+    Literals(usize),
+    Regex,
+    IpList,
+    Acl,
+    Expr,
+}
+
+pub struct Workload {
+    pub name: String,
+    pub(super) traffic: Traffic,
+    /// Each drops what it matches.
+    pub(super) filters: Vec<Filter>,
+    pub measures: &'static [Measure],
+}
+
+impl Workload {
+    /// Those that share a capture are neighbours.
+    pub fn all() -> Vec<Self> {
+        let new = |name: &str, traffic, filters: &[Filter]| Self {
+            name: name.to_owned(),
+            traffic,
+            filters: filters.to_vec(),
+            measures: &[Measure::Rate, Measure::Stages],
+        };
+        let literals = |count: usize, payload: &str, traffic| {
+            new(&format!("literals-{}k-{payload}", count / 1000), traffic, &[Filter::Literals(count)])
+        };
+        let light = |name, measures| Self { measures, ..new(name, Traffic::LittleText, &[Filter::Literals(100_000)]) };
+        let mut all = vec![new("no-filter", Traffic::Text, &[])];
+        all.extend(PATTERN_COUNTS.map(|count| literals(count, "text", Traffic::Text)));
+        all.extend(PATTERN_COUNTS.map(|count| literals(count, "random", Traffic::Random)));
+        all.extend(PATTERN_COUNTS.map(|count| literals(count, "near-end", Traffic::Near(Flaw::End, count))));
+        all.extend(PATTERN_COUNTS.map(|count| literals(count, "near-middle", Traffic::Near(Flaw::Middle, count))));
+        all.extend([
+            new("regex", Traffic::Signatures, &[Filter::Regex]),
+            new("no-filter-small", Traffic::Headers, &[]),
+            new("ip_list-acl", Traffic::Headers, &[Filter::IpList, Filter::Acl]),
+            new("acl", Traffic::Headers, &[Filter::Acl]),
+            new("expr", Traffic::Headers, &[Filter::Expr]),
+            light("latency", &[Measure::Latency]),
+            light("startup", &[Measure::Startup]),
+        ]);
+        all
+    }
+
+    /// Each word is a whole name, or else a part that names have between their dashes.
+    pub fn choose(words: &[String]) -> Result<Vec<Self>> {
+        let all = Self::all();
+        let mut is_chosen = vec![false; all.len()];
+        for given in words {
+            let word = given.trim().to_lowercase();
+            let is_name = all.iter().any(|workload| workload.name == word);
+            let fits = |workload: &Self| match is_name {
+                true => workload.name == word,
+                false => word == "all" || format!("-{}-", workload.name).contains(&format!("-{word}-")),
+            };
+            if !all.iter().any(fits) {
+                let message = format!("no workload is called {}; `pktsieve bench --list` has the names", quote(given));
+                return Err(Place::flag("--workload").invalid(message));
+            }
+            is_chosen.iter_mut().zip(&all).for_each(|(is_chosen, workload)| *is_chosen |= fits(workload));
+        }
+        Ok(all.into_iter().zip(is_chosen).filter_map(|(workload, is_chosen)| is_chosen.then_some(workload)).collect())
+    }
+
+    pub fn about(&self) -> String {
+        let count = |count: usize| HumanCount(count as u64);
+        let filters = self.filters.iter().map(|filter| match *filter {
+            Filter::Literals(patterns) => format!("{} patterns", count(patterns)),
+            Filter::Regex => format!("{} regexes", count(REGEXES)),
+            Filter::IpList => format!("{} addresses", count(ADDRESSES)),
+            Filter::Acl => format!("{} rules", count(RULES)),
+            Filter::Expr => "an expression of six terms".to_owned(),
+        });
+        let filters = filters.reduce(|first, second| format!("{first}, then {second}")).unwrap_or("no filter".into());
+        let traffic = match self.traffic {
+            Traffic::Text | Traffic::LittleText | Traffic::Signatures => "1,500-byte packets of text",
+            Traffic::Random => "1,500-byte packets of random bytes",
+            Traffic::Near(Flaw::End, _) => "1,500-byte packets full of patterns whose last byte is wrong",
+            Traffic::Near(Flaw::Middle, _) => "1,500-byte packets full of patterns whose middle byte is wrong",
+            Traffic::Headers => "64-byte packets",
+        };
+        let focus = match self.measures {
+            [Measure::Latency] => "; latency under light load",
+            [Measure::Startup] => "; the time to start",
+            _ => "",
+        };
+        format!("{filters}; {traffic}{focus}")
+    }
+}
