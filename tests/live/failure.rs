@@ -144,6 +144,20 @@ fn with_forward_a_hung_kernel_costs_no_packet_in_any_mode() {
 }
 
 #[test]
+fn what_a_hung_filter_wrote_is_not_forwarded() {
+    let [here, threaded] = PROCESSORS;
+    for (mode, processor) in [(Mode::Packet, here), (Mode::Xdp, threaded), (Mode::Nfqueue, here)] {
+        let Some(net) = mode.net(1) else { continue };
+        let keys = "deadline = \"500ms\"\non_failure = \"forward\"\nrestart_after = \"1h\"\n";
+        let mut daemon = Daemon::start(&net, &(mode.ports(1) + &own_filter("half_rewritten") + processor + keys));
+        let mut flows = Flows::new(&net);
+        let sent = (0..20).map(|_| flows.send(b"hang", 0)).collect();
+        flows.expect(sent);
+        assert_eq!(daemon.stop().get("unjudged"), 20, "{mode:?}");
+    }
+}
+
+#[test]
 fn with_drop_a_hung_kernel_is_counted_and_ends_the_daemon() {
     for processor in PROCESSORS {
         let Some(net) = Mode::Packet.net(1) else { continue };

@@ -25,7 +25,7 @@ fn every_command_has_a_page_and_is_completed() {
         assert!(offered.lines().any(|word| word == command), "{command}");
     }
     let fish = String::from_utf8(sandbox.read("out/pktsieve.fish")).unwrap();
-    assert!(fish.contains("-l as-port") && !fish.contains("only-compile"));
+    assert!(fish.contains("-l as-port") && !fish.contains("warm-cache"));
     assert!(!sandbox.path("out/man1/pktsieve-manual.1").exists());
     sandbox.pktsieve(&["manual", "out/pktsieve.fish"]).failed(1, &["cannot write in out/pktsieve.fish"]);
 }

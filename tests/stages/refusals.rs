@@ -75,3 +75,13 @@ fn in_a_file() {
         sandbox.pktsieve(&["check", "k.cl"]).failed(2, &["k.cl:1: ", cause]);
     }
 }
+
+#[test]
+fn check_refuses_the_work_group_that_replay_refuses() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.cl", "#include \"pktsieve.h\"\nWORK_GROUP(100000) kernel void k(const packet_batch *b) {}");
+    sandbox.pktsieve(&["gen", "-w", "in.pcap", "--count", "1"]).succeeded();
+    for command in [&["check", "k.cl"][..], &["replay", "in.pcap", "--filter", "k.cl"]] {
+        sandbox.pktsieve(command).failed(2, &["too large for this device"]);
+    }
+}
