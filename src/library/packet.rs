@@ -69,10 +69,8 @@ impl Packets<'_> {
     pub fn push<'p>(&mut self, packet: impl Into<Packet<'p>>) -> bool {
         let Packet { data, timestamp, wire_len, link_type } = packet.into();
         let timestamp = u64::try_from(timestamp.as_nanos()).unwrap_or(u64::MAX);
-        let fits = u32::try_from(data.len()).is_ok_and(|cap_len| {
-            let descriptor = Descriptor { timestamp, cap_len, wire_len, link_type, ..Descriptor::default() };
-            add_packet(self.batch, &(descriptor, data))
-        });
+        let descriptor = Descriptor { timestamp, wire_len, link_type, ..Descriptor::default() };
+        let fits = add_packet(self.batch, &(descriptor, data));
         self.refused = (!fits).then_some(data.len());
         fits
     }

@@ -41,6 +41,7 @@ impl<'a> FromIterator<(Descriptor, &'a [u8])> for Packets {
 
 /// False where the packet does not fit.
 pub fn add_packet(batch: &mut Batch, &(descriptor, bytes): &(Descriptor, &[u8])) -> bool {
+    let descriptor = Descriptor { cap_len: bytes.len().try_into().unwrap_or(u32::MAX), ..descriptor };
     let is_added = batch.filler().reserve(&[], descriptor).map(|room| room.copy_from_slice(bytes)).is_some();
     if is_added && !batch.origin.link_types.contains(&descriptor.link_type) {
         batch.origin.link_types.push(descriptor.link_type);

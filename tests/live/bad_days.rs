@@ -52,10 +52,10 @@ fn a_renamed_interface_is_left_alone_until_it_has_its_name_back() {
         net.left.await_link("end");
     };
     let (left, right) = net.wires();
-    let receiving = daemon.receiving_sockets();
     rename("a", "other");
     daemon.await_log("a: the interface is gone", 1);
-    assert!(eventually(|| daemon.receiving_sockets() < receiving));
+    // The socket stays, with a filter that takes nothing.
+    assert!(eventually(|| net.middle.run("ss --packet --bpf").contains("bpf filter (1)")));
     left.send_all(&frames::numbered(2, 1));
     await_deliveries();
     rename("other", "a");

@@ -9,13 +9,13 @@ fn in_a_config() {
     sandbox.write(
         "f.cl",
         "#define FIXED 1
-        SHARED(x) LENGTH(y, n) OUTPUT(each) OUTPUT(out) LENGTH(out, 4) FETCH_BYTES(out, n) LENGTH(tile, n)
+        SHARED(x) LENGTH(y, n) OUTPUT(each) OUTPUT(out) LENGTH(out, 4) FETCH_BYTES(out, n) LENGTH(tile, t)
         FILTER a(const packet *pkt, global uint *x) { return NEXT; }
         FILTER b(const packet *pkt, global float *x) { return NEXT; }
         FILTER c(const packet *pkt, global uint *y, uint n) { return NEXT; }
         FILTER d(const packet *pkt, global uint *each) { return NEXT; }
-        WORK_RANGE(PACKETS * wide) WORK_GROUP(group) DEFAULT(wide, 1) DEFAULT(group, 1) DEFAULT(n, 4)
-        kernel void e(const packet_batch *batch, uint wide, uint group, uint n, global uint *out, local uint *tile) {}",
+        WORK_RANGE(PACKETS * wide) WORK_GROUP(group) DEFAULT(wide, 1) DEFAULT(group, 1) DEFAULT(n, 4) DEFAULT(t, 4)
+        kernel void e(const packet_batch *batch, uint wide, uint group, uint n, uint t, global uint *out, local uint *tile) {}",
     );
     let cases: [(&[&str], &str); 24] = [
         (&[""], "choose with `entry` in a config, or --entry, among: a, b, c, d, e"),
@@ -39,7 +39,7 @@ fn in_a_config() {
         (&["entry = 'e'\nargs.group = 0"], "group sizes its work"),
         (&["entry = 'e'\nargs.group = 100000"], "too large for this device"),
         (&["entry = 'e'\nargs.wide = 4000000000"], "lower its WORK_RANGE"),
-        (&["entry = 'e'\nargs.n = 1000000000"], "bytes of local memory"),
+        (&["entry = 'e'\nargs.t = 1000000000"], "bytes of local memory"),
         (&["entry = 'e'\nargs.n = 6"], "use a multiple of 4, up to 16"),
         (&["entry = 'e'\nargs.n = 20"], "cannot fetch 20 bytes"),
     ];
