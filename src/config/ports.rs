@@ -254,7 +254,7 @@ impl Port {
         match &self.kind {
             PortKind::Interface { threads, .. } if self.receives => *threads,
             PortKind::Nfqueue { queues, .. } => queues.len(),
-            _ => 0,
+            PortKind::Interface { .. } | PortKind::File { .. } | PortKind::Group { .. } => 0,
         }
     }
 }
@@ -267,7 +267,7 @@ impl PortKind {
                 ours.start() <= theirs.end() && theirs.start() <= ours.end()
             }
             (Self::File { path: ours, .. }, Self::File { path: theirs, .. }) => ours == theirs,
-            _ => false,
+            (Self::Interface { .. } | Self::Nfqueue { .. } | Self::File { .. } | Self::Group { .. }, _) => false,
         }
     }
 }

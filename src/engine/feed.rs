@@ -56,7 +56,7 @@ impl<'a> SourceFeed<'a> {
             }
         };
         self.run.deliver(&mut returned, &mut self.output, true);
-        self.run.stages.settle();
+        self.run.stages.mark_delivered();
         returned.batch.clear();
         if let Some(older) = self.spare.replace(returned.batch) {
             self.run.stages.pool.put(older);

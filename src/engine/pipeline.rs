@@ -77,7 +77,7 @@ impl Pipeline {
             }
             let Some(returned) = in_flight.pop_front().and_then(|oldest| oldest.wait(|_| true)) else { return outcome };
             outcome = outcome.and_then(|()| deliver(returned.failure.map_or(Ok(&returned.batch), Err)));
-            self.stages.settle();
+            self.stages.mark_delivered();
             self.pool().put(returned.batch);
         }
     }

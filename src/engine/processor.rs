@@ -16,9 +16,9 @@ use crate::expression::Expressions;
 use crate::filter::{Bindings, Division};
 use crate::kernel::{LaunchPlan, Share, Target};
 
-/// What a processor is built for.
+/// The devices and batches that a processor works with.
 #[derive(Clone)]
-pub struct Setting {
+pub struct Resources {
     pub devices: Vec<Arc<dyn Device>>,
     pub sizing: Sizing,
     pub pool: Pool,
@@ -29,7 +29,7 @@ pub struct Setting {
 }
 
 pub struct Processor {
-    setting: Setting,
+    resources: Resources,
     plan: Arc<Plan>,
     bindings: Bindings,
     expressions: Expressions,
@@ -45,30 +45,30 @@ pub struct Processor {
 
 impl Processor {
     /// It shares the buffers of equal values with other processors on the same pool, so only one may judge at a time.
-    pub fn new(setting: Setting, plan: Arc<Plan>, bindings: Bindings, is_busy: bool) -> Result<Self> {
+    pub fn new(resources: Resources, plan: Arc<Plan>, bindings: Bindings, is_busy: bool) -> Result<Self> {
         let (chain, expressions) = (&plan.chain, plan.chain.compile_expressions()?);
-        let divides_flows = setting.devices.len() > 1 && chain.division()? == Division::Flows;
-        let copies = setting.sizing.tunings.iter().enumerate().map(|(index, tuning)| {
-            let judges_copies = (divides_flows && index > 0) || (setting.keeps_originals && chain.writes_packets());
+        let divides_flows = resources.devices.len() > 1 && chain.division()? == Division::Flows;
+        let copies = resources.sizing.tunings.iter().enumerate().map(|(index, tuning)| {
+            let judges_copies = (divides_flows && index > 0) || (resources.keeps_originals && chain.writes_packets());
             // One more than the device holds is being copied, and one more merged.
-            judges_copies.then(|| Pool::new(tuning.batches_in_flight + 2, setting.pool.capacity())).transpose()
+            judges_copies.then(|| Pool::new(tuning.batches_in_flight + 2, resources.pool.capacity())).transpose()
         });
         let reports = ReportReader {
             egress_ports: chain.egress_ports,
             writes_packets: chain.writes_packets(),
             expressions: expressions.labels().map(|label| (label, AtomicBool::new(false))).collect(),
-            judged: Arc::clone(&setting.judged),
+            judged: Arc::clone(&resources.judged),
         };
         let (copies, reports) = (copies.collect::<Result<_>>()?, Arc::new(reports));
         let (buffers, labels) = (Buffers { chains: Vec::new(), filters: Arc::default() }, Arc::default());
         let mut processor =
-            Self { setting, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
+            Self { resources, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
         processor.load(is_busy).map(|()| processor)
     }
 
     /// Compiles the chain, and puts it on every device.
     fn load(&mut self, is_busy: bool) -> Result<()> {
-        let (Setting { devices, sizing, pool, .. }, chain) = (&self.setting, &self.plan.chain);
+        let (Resources { devices, sizing, pool, .. }, chain) = (&self.resources, &self.plan.chain);
         let only_headers = chain.reads_only_headers() && self.expressions.stay_within(PLAIN_HEADERS);
         let (translation, mut chains, mut filters) = (self.expressions.translate(), Vec::new(), Vec::new());
         for (index, (device, tuning)) in devices.iter().zip(&sizing.tunings).enumerate() {

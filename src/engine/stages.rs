@@ -40,7 +40,7 @@ impl Stages {
         self.watchdog.as_ref().map_or(Health::Judging, Watchdog::health)
     }
 
-    /// Follow it with [`Self::settle`].
+    /// Follow it with [`Self::mark_delivered`].
     pub fn submit(&self, batch: Batch) -> Submitted {
         drop(lock(&self.next_in_line));
         let mut processor = lock(&self.processor);
@@ -52,7 +52,7 @@ impl Stages {
     }
 
     /// Says that a batch has been delivered and counted.
-    pub fn settle(&self) {
+    pub fn mark_delivered(&self) {
         self.undelivered.fetch_sub(1, Ordering::Release);
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::compile::Compiler;
 use super::pipeline::Pipeline;
 use super::plan::{Plan, Ports, Purpose};
-use super::processor::{Processor, Setting};
+use super::processor::{Processor, Resources};
 use super::sizing::Sizing;
 use crate::config::{Fallback, Selector, Transfer};
 use crate::device::{self, Device, DeviceInfo};
@@ -80,14 +80,14 @@ impl Engine {
         let bindings = plan.bindings.take().map_or_else(|| bind(&*devices[0], in_use.is_some(), &plan, earlier), Ok)?;
         let plan = Arc::new(Plan { bindings: Some(bindings.clone()), ..plan });
         let names = devices.iter().map(|device| device.info().name.clone()).collect();
-        let setting = Setting {
+        let resources = Resources {
             sizing: Sizing::new(&infos(&devices), &plan, pipeline.purpose, &pipeline.ports),
             devices,
             pool: pipeline.pool().clone(),
             keeps_originals: is_live,
             judged: Arc::clone(&pipeline.judged),
         };
-        let processor = Processor::new(setting, Arc::clone(&plan), bindings, in_use.is_some())?;
+        let processor = Processor::new(resources, Arc::clone(&plan), bindings, in_use.is_some())?;
         in_use.filter(|_| is_edit).map(|earlier| processor.buffers.carry_hits(earlier)).transpose()?;
         pipeline.swap(processor, plan, names)
     }

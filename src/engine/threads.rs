@@ -164,7 +164,7 @@ fn deliver_all(run: &Run, submitted: &Receiver<Submitted>, mut output: Output) {
         let _ours = run.stages.watchdog.as_ref().map(Watchdog::host_work);
         let is_last = run.at_device.fetch_sub(1, Ordering::Relaxed) == 1;
         run.deliver(&mut returned, &mut output, is_last);
-        run.stages.settle();
+        run.stages.mark_delivered();
         run.stages.pool.put(returned.batch);
     }
 }

@@ -19,10 +19,11 @@ fn fields(code: &str, name: &str) -> Vec<String> {
 
 #[test]
 fn every_public_name_of_the_header_is_kept() {
+    let comment = Regex::new("//.*").unwrap();
     for release in Release::all() {
         release.run("new fresh/filter.cl");
         let header = String::from_utf8(release.sandbox.read("fresh/pktsieve.h")).unwrap();
-        let code = Regex::new("//.*").unwrap().replace_all(&header, "");
+        let code = comment.replace_all(&header, "");
         // A function may become a macro, so a name's kind is no part of the promise.
         let mut facts: Facts = public_names(&code).into_iter().flat_map(|(_, names)| names).collect();
         for name in OPEN_TYPES {

@@ -138,7 +138,7 @@ impl LoadedChain for Loaded {
         let closed = || Err(Error::failed("the device has closed"));
         let started = slot.as_mut().map_or_else(closed, |slot| self.start(&batch, slot));
         let slot = SlotLease { slot, returns: self.free_slots.0.clone() };
-        Box::new(Submitted { slot, started, batch, tuning: self.tuning })
+        Box::new(InFlight { slot, started, batch, tuning: self.tuning })
     }
 
     fn wait_for_kernels(&self) -> Result<()> {
@@ -178,7 +178,7 @@ impl Drop for SlotLease {
     }
 }
 
-struct Submitted {
+struct InFlight {
     // Dropped first: that waits for the device, so the batch's memory outlives every transfer.
     slot: SlotLease,
     started: Result<Commands>,
@@ -186,7 +186,7 @@ struct Submitted {
     tuning: Tuning,
 }
 
-impl Job for Submitted {
+impl Job for InFlight {
     fn wait(self: Box<Self>) -> (Batch, Result<()>) {
         let Self { mut batch, slot: lease, started, tuning } = *self;
         let judged = started.and_then(|commands| {

@@ -55,7 +55,8 @@ pub fn reaches_interface(routes: &[Route], port: usize, interfaces: &[Option<Int
 pub fn link_type_in(port: &Port, interface: Option<&Interface>) -> Option<u16> {
     match port.kind {
         PortKind::Nfqueue { .. } => Some(LINK_RAW_IP),
-        _ => interface.filter(|_| port.receives).map(|interface| interface.link_type),
+        PortKind::Interface { .. } => interface.filter(|_| port.receives).map(|interface| interface.link_type),
+        PortKind::File { .. } | PortKind::Group { .. } => None,
     }
 }
 

@@ -39,7 +39,7 @@ impl Trial {
     pub fn run(&self, mut config: Config, captures: &[PathBuf], port: u8, runs: u32, stop: &Stop) -> Result<Figures> {
         let started = Instant::now();
         config.processor.devices = self.device.split(',').map(Selector::from).collect();
-        let mut rig = Rig { plan: Plan::new(config)?, captures, port, engine: Engine::default(), stop };
+        let mut rig = Replayer { plan: Plan::new(config)?, captures, port, engine: Engine::default(), stop };
         let devices = rig.engine.devices(&rig.plan, Purpose::Replay)?;
         let names: Vec<&str> = devices.iter().map(|device| device.info().name.as_str()).collect();
 
@@ -60,7 +60,7 @@ impl Trial {
 }
 
 /// All that a replay needs.
-struct Rig<'a> {
+struct Replayer<'a> {
     plan: Plan,
     captures: &'a [PathBuf],
     port: u8,
@@ -68,7 +68,7 @@ struct Rig<'a> {
     stop: &'a Stop,
 }
 
-impl Rig<'_> {
+impl Replayer<'_> {
     fn source(&self, pipeline: &Pipeline) -> Result<CaptureSource> {
         Ok(CaptureSource::new(Inputs::open(self.captures, false)?, self.port, pipeline.sizing().readers))
     }

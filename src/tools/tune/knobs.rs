@@ -198,6 +198,10 @@ pub fn fix_secrets(config: &mut Config, chain: &Chain) {
     }
 }
 
+fn set_number(filter: &mut Filter, name: &str, number: i64) {
+    filter.set_argument(Argument { name: name.to_owned(), value: number.into(), place: filter.place.clone() });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -212,7 +216,4 @@ mod tests {
             assert_eq!((knobs[0].kind, knobs[0].values[0]), first);
         }
     }
-}
-fn set_number(filter: &mut Filter, name: &str, number: i64) {
-    filter.set_argument(Argument { name: name.to_owned(), value: number.into(), place: filter.place.clone() });
 }

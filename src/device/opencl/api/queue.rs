@@ -31,10 +31,10 @@ impl Queue {
     }
 
     /// Starts copying part of `memory` to the start of a buffer. Its owner must leave it alone, and keep it
-    /// mapped, until the queue has finished: see `Submitted`.
+    /// mapped, until the queue has finished: see `InFlight`.
     pub fn start_upload(&self, memory: &Anchor, part: Range<usize>, to: &Buffer) -> Result<Event> {
         let (queue, to, from) = (self.0.get(), to.buffer.get(), address(memory, &part)?);
-        // SAFETY: the range lies within the mapping, and `Submitted` owns its batch until the queue has finished.
+        // SAFETY: the range lies within the mapping, and `InFlight` owns its batch until the queue has finished.
         let event =
             unsafe { raw::enqueue_write_buffer(queue, to, CL_NON_BLOCKING, 0, part.len(), from, 0, ptr::null()) };
         Event::from_raw(event, "upload a batch")
