@@ -1,12 +1,8 @@
 #include "pktsieve.h"
 
-typedef struct {
-    ulong packets, bytes;
-} flow_volume;
-
 DEFAULT(packets, 0)
 DEFAULT(bytes, 0)
-FLOW_STATE(volume)
+FLOW_COUNTS
 HEADERS_ONLY
 
 /// Matches a flow's packets after its first few, in both directions together.
@@ -16,11 +12,8 @@ FILTER flow_cutoff(const packet *pkt,
                    /// Match once the flow has had this many packets; 0 for no such limit.
                    ulong packets,
                    /// Match once it has had this many bytes, by wire length; 0 for no such limit.
-                   ulong bytes,
-                   global flow_volume *volume)
+                   ulong bytes)
 {
-    bool is_over = (packets && volume->packets >= packets) || (bytes && volume->bytes >= bytes) || !(packets | bytes);
-    volume->packets++;
-    volume->bytes += pkt->wire_len;
+    bool is_over = (packets && pkt->flow_packets >= packets) || (bytes && pkt->flow_bytes >= bytes) || !(packets | bytes);
     return is_over && pkt->ip_version && !(pkt->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST)) ? MATCH(NO_RULE) : NEXT;
 }

@@ -27,6 +27,7 @@ mod engine;
 mod error;
 mod expression;
 mod filter;
+mod flow;
 mod frame;
 #[cfg(feature = "hot-loops")]
 #[path = "../benches/hot_loops/loops.rs"]

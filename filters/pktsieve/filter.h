@@ -100,7 +100,11 @@ enum { PKS_NEXT, PKS_MATCH, PKS_FORWARD, PKS_DROP, PKS_STEER };
 /// Each SCAN gets the payload with the stream's bytes around it, and a match holds for the rest of the flow.
 #define STREAM
 #define STREAM_IF(argument, value)
-/// Later fragments have their datagram's protocol and ports. FLOW_STATE and STREAM imply this.
+/// Like STREAM, and the filter gets each direction's bytes in order and once each, in the packet's stream_ fields.
+#define READS_STREAM
+/// The filter gets the packet's flow_packets and flow_bytes. Unlike with FLOW_STATE, no packet waits for another.
+#define FLOW_COUNTS
+/// Later fragments have their datagram's protocol and ports. The declarations above about flows imply this.
 #define FRAGMENT_PORTS
 #define FRAGMENT_PORTS_IF(argument, value)
 

@@ -57,7 +57,14 @@ typedef struct {
     bool truncated;        ///< the capture ends before a header or the IP packet does
     bool malformed;        ///< a header contradicts itself or the wire length
     bool checksum_pending; ///< the TCP or UDP checksum holds only the pseudo-header's sum
-    bool is_reply;         ///< it goes to the end that opened its flow; set only for a filter with FLOW_STATE
+    bool is_reply;         ///< it goes to the end that opened its flow; set only for a filter that follows flows
+
+    ulong flow_packets, flow_bytes; ///< with FLOW_COUNTS: what the filter saw of the flow before, by wire length
+
+    global const uchar *stream_bytes; ///< with READS_STREAM: the next stream_len bytes of this direction
+    uint stream_len;
+    ulong stream_position; ///< of the first of them
+    bool stream_has_gap;   ///< bytes before them will never come
 
     uchar pks_flags;
     bool pks_has_lent_ports;

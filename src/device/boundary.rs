@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::batch::{Batch, Pool};
 use crate::config::{Transfer, Wait};
 use crate::error::Result;
-use crate::kernel::{BufferId, KernelLimits, LaunchPlan, Program};
+use crate::kernel::{BufferId, KernelLimits, LaunchPlan, Program, Question};
 
 /// What a device is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -79,6 +79,36 @@ pub struct Load<'a> {
     pub tuning: Tuning,
     /// Chains with the same number share the buffers that have the same id, so only one may judge at a time.
     pub pipeline: u64,
+    /// For a plan that has questions.
+    pub host: Option<Box<dyn Host>>,
+}
+
+/// Work that the host does between a batch's launches. It gets batches in order, and all of one's questions before
+/// the next one's.
+pub trait Host: Send {
+    /// Fills `answers` with one round of them, about a batch that is not empty.
+    fn answer(
+        &mut self,
+        question: &Question,
+        is_first_round: bool,
+        batch: &Batch,
+        questions: &mut dyn Questions,
+        answers: &mut [u8],
+    ) -> Result<Answered>;
+}
+
+/// What the kernels have written for the host.
+pub trait Questions {
+    /// So many bytes. Those beyond [`Question::usual_bytes`] may have to be fetched.
+    fn first(&mut self, len: usize) -> Result<&[u8]>;
+}
+
+#[derive(Default, Clone, Copy)]
+pub struct Answered {
+    pub count: usize,
+    /// How much of the buffer has been filled.
+    pub bytes: usize,
+    pub is_last: bool,
 }
 
 pub trait Device: Send + Sync {

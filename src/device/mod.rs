@@ -7,7 +7,7 @@ mod report;
 
 #[cfg(test)]
 pub use boundary::Compiled;
-pub use boundary::{Device, DeviceInfo, DeviceKind, Job, Load, LoadedChain, Tuning};
+pub use boundary::{Answered, Device, DeviceInfo, DeviceKind, Host, Job, Load, LoadedChain, Questions, Tuning};
 #[cfg(feature = "hot-loops")]
 pub use opencl::headers::pack as pack_headers;
 pub use opencl::{PLAIN_HEADERS, hidden_gpu_advice, list_devices, open, prepare_environment, warm_cache};

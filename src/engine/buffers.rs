@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::device::LoadedChain;
 use crate::error::{Error, Result};
 use crate::filter::Slot;
+use crate::flow;
 use crate::kernel::{BufferId, Elements, FilterBuffers};
 
 /// Nothing here waits for batches, so where order matters, use it only between them: see `Pipeline::with_buffers`.
@@ -13,6 +14,8 @@ use crate::kernel::{BufferId, Elements, FilterBuffers};
 pub struct Buffers {
     /// By device.
     pub(super) chains: Vec<Arc<dyn LoadedChain>>,
+    /// What the host keeps of each device's flows.
+    pub(super) flows: Vec<flow::Tables>,
     pub(super) filters: Arc<[FilterBuffers]>,
 }
 

@@ -14,6 +14,7 @@ use crate::device::{Device, Load, PLAIN_HEADERS, Tuning};
 use crate::error::Result;
 use crate::expression::Expressions;
 use crate::filter::{Bindings, Division};
+use crate::flow::{Tables, Tracker};
 use crate::kernel::{LaunchPlan, Share, Target};
 
 /// The devices and batches that a processor works with.
@@ -44,8 +45,14 @@ pub struct Processor {
 }
 
 impl Processor {
-    /// It shares the buffers of equal values with other processors on the same pool, so only one may judge at a time.
-    pub fn new(resources: Resources, plan: Arc<Plan>, bindings: Bindings, is_busy: bool) -> Result<Self> {
+    /// It shares the buffers of equal values, and the flows, with the `earlier` processor on the same pool, so only one may judge at a time.
+    pub fn new(
+        resources: Resources,
+        plan: Arc<Plan>,
+        bindings: Bindings,
+        earlier: Option<&Buffers>,
+        is_busy: bool,
+    ) -> Result<Self> {
         let (chain, expressions) = (&plan.chain, plan.chain.compile_expressions()?);
         let divides_flows = resources.devices.len() > 1 && chain.division()? == Division::Flows;
         let copies = resources.sizing.tunings.iter().enumerate().map(|(index, tuning)| {
@@ -60,7 +67,8 @@ impl Processor {
             judged: Arc::clone(&resources.judged),
         };
         let (copies, reports) = (copies.collect::<Result<_>>()?, Arc::new(reports));
-        let (buffers, labels) = (Buffers { chains: Vec::new(), filters: Arc::default() }, Arc::default());
+        let flows = earlier.map(|earlier| earlier.flows.clone()).unwrap_or_default();
+        let (buffers, labels) = (Buffers { chains: Vec::new(), flows, filters: Arc::default() }, Arc::default());
         let mut processor =
             Self { resources, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
         processor.load(is_busy).map(|()| processor)
@@ -71,14 +79,21 @@ impl Processor {
         let (Resources { devices, sizing, pool, .. }, chain) = (&self.resources, &self.plan.chain);
         let only_headers = chain.reads_only_headers() && self.expressions.stay_within(PLAIN_HEADERS);
         let (translation, mut chains, mut filters) = (self.expressions.translate(), Vec::new(), Vec::new());
+        let mut flows = Vec::new();
         for (index, (device, tuning)) in devices.iter().zip(&sizing.tunings).enumerate() {
             let share = if self.divides_flows { Share { index, count: devices.len() } } else { Share::ALL };
             let (capacity, largest_buffer) = (pool.capacity(), device.info().largest_buffer);
             let target = Target { work_group: tuning.work_group, share, capacity, largest_buffer };
             let plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
+            let programs = &Compiler { device: &**device, is_busy }.compile(chain, &plan)?;
+            let earlier = self.buffers.flows.get(index).cloned().unwrap_or_default();
+            let tables = plan.flows().map(|flows| Tables::new(flows, &earlier)).transpose()?.unwrap_or_default();
+            let tracker = plan.flows().map(|flows| Tracker::new(flows.clone(), tables.clone())).transpose()?;
+            flows.push(tables);
             chains.push(device.load(Load {
+                host: tracker.map(|tracker| Box::new(tracker) as _),
                 plan: &plan,
-                programs: &Compiler { device: &**device, is_busy }.compile(chain, &plan)?,
+                programs,
                 pool: self.copies[index].as_ref().unwrap_or(pool),
                 tuning: Tuning { pack_headers: tuning.pack_headers && only_headers, ..*tuning },
                 pipeline: pool.id(),
@@ -91,7 +106,7 @@ impl Processor {
             is_logged: link.settings.action.event,
         });
         self.labels = labels.collect();
-        self.buffers = Buffers { chains, filters: filters.into() };
+        self.buffers = Buffers { chains, flows, filters: filters.into() };
         Ok(())
     }
 

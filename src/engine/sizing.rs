@@ -3,7 +3,7 @@
 use super::plan::{Plan, Ports, Purpose};
 use crate::batch::Capacity;
 use crate::device::{DeviceInfo, DeviceKind, Tuning};
-use crate::filter::Chain;
+use crate::filter::{Chain, FlowUse};
 use crate::port::file::{MAX_RECORD, batches_held};
 use crate::port::live::MAX_FRAME;
 
@@ -15,7 +15,7 @@ const BYTES_PER_READER: u64 = 32 << 20;
 const MOST_READERS: usize = 12;
 
 const LIVE_BATCH_SIZE: usize = 1 << 20;
-/// Stream and regex kernels wait for their slowest packet, however few there are, so a GPU needs more at a time.
+/// A round trip to the host, and a regex kernel's slowest packet, take as long for few packets as for many.
 const LONG_BATCH_SIZE: usize = 16 << 20;
 /// Enough for a GPU to overlap its uploads, kernels and downloads.
 const GPU_BATCHES_IN_FLIGHT: usize = 4;
@@ -81,7 +81,8 @@ impl Sizing {
 }
 
 fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> usize {
-    let has_serial_work = chain.has_streams() || chain.links.iter().any(|link| link.definition.scans.len() > 1);
+    let has_serial_work = chain.first_with(FlowUse::has_flows).is_some()
+        || chain.links.iter().any(|link| link.definition.scans.len() > 1);
     if has_serial_work && devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
         LONG_BATCH_SIZE
     } else if devices.iter().all(|device| device.kind == DeviceKind::Cpu) {

@@ -87,7 +87,8 @@ impl Engine {
             keeps_originals: is_live,
             judged: Arc::clone(&pipeline.judged),
         };
-        let processor = Processor::new(resources, Arc::clone(&plan), bindings, in_use.is_some())?;
+        let processor =
+            Processor::new(resources, Arc::clone(&plan), bindings, running.buffers.as_ref(), in_use.is_some())?;
         in_use.filter(|_| is_edit).map(|earlier| processor.buffers.carry_hits(earlier)).transpose()?;
         pipeline.swap(processor, plan, names)
     }

@@ -34,7 +34,8 @@ pub fn form(name: &str) -> Option<&'static str> {
         "WORK_RANGE" => "WORK_RANGE(x), (x, y) or (x, y, z)",
         "WORK_GROUP" => "WORK_GROUP(x), (x, y) or (x, y, z), without PACKETS or BYTES",
         "RULES" => "RULES(argument), for a table",
-        "HEADERS_ONLY" | "WRITES_PACKET" | "PER_FLOW" | "STREAM" | "FRAGMENT_PORTS" => "it without parentheses",
+        "HEADERS_ONLY" | "WRITES_PACKET" | "PER_FLOW" | "STREAM" | "READS_STREAM" | "FLOW_COUNTS"
+        | "FRAGMENT_PORTS" => "it without parentheses",
         _ => return None,
     })
 }
@@ -124,6 +125,11 @@ impl Declaration {
                 "WRITES_PACKET" => definition.writes_packet = true,
                 "PER_FLOW" => definition.per_flow = Some(Vec::new()),
                 "STREAM" => definition.stream = Some(Vec::new()),
+                "READS_STREAM" => {
+                    definition.reads_stream = true;
+                    definition.stream.get_or_insert_default();
+                }
+                "FLOW_COUNTS" => definition.counts_flows = true,
                 "FRAGMENT_PORTS" => definition.fragment_ports = Some(Vec::new()),
                 _ => return Err(self.usage()),
             }

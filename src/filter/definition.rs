@@ -36,6 +36,9 @@ pub struct Definition {
     /// In the same way, if it scans streams, and if it wants later fragments to have ports.
     pub stream: Option<Vec<(usize, Value)>>,
     pub fragment_ports: Option<Vec<(usize, Value)>>,
+    /// Whether the filter gets its streams' bytes in order, and its flows' counts.
+    pub reads_stream: bool,
+    pub counts_flows: bool,
     /// False where the packet is used for nothing but tcpdump expressions.
     pub reads_packet: bool,
     /// The names that the file adds to a program, or `None` where macros make that unknowable.

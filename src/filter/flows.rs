@@ -5,11 +5,9 @@ use std::collections::HashMap;
 use super::parameter::{Implied, Length, Parameter};
 use super::types::Role;
 
-/// `PKS_WAYS` in `kernel/flows/tables.h`.
 pub const FLOWS_PER_BUCKET: usize = 32;
-/// The sizes of a `pks_note` and of a `pks_stream`.
+/// The size of a `pks_note`.
 pub const NOTE_SIZE: usize = 16;
-pub const STREAM_SIZE: usize = 72;
 
 /// A filter's state can outlive a reload only if this stays the same.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +16,10 @@ pub struct FlowUse {
     pub fragments: bool,
     /// How many flows it keeps something for, or 0.
     pub slots: usize,
+    /// Whether it keeps that on the device: state, or a verdict.
+    pub has_notes: bool,
+    /// Whether the host counts each flow's packets for it.
+    pub has_volumes: bool,
     /// Set if it is sticky: whether it is inverted too.
     pub sticky: Option<bool>,
     /// Set if it scans streams: the memory for their bytes.
@@ -39,16 +41,16 @@ impl Implied {
     /// `None` where the filter has no use for it.
     pub(super) fn parameter(self, uses: FlowUse) -> Option<Parameter> {
         let (has_flows, is_stream) = (uses.has_flows(), uses.stream.is_some());
-        let (name, is_needed, bytes_per_flow) = match self {
-            Self::Notes => ("flow_verdicts", has_flows, Some(NOTE_SIZE)),
-            Self::Streams => ("flow_streams", is_stream, Some(2 * STREAM_SIZE)),
-            Self::FlowEvictions => ("flow_evictions", has_flows, None),
-            Self::DatagramEvictions => ("datagram_evictions", uses.fragments, None),
-            Self::Conflicts => ("conflicts", is_stream, None),
-            Self::PastCap => ("past_cap", is_stream, None),
-            Self::Midstream => ("midstream", is_stream, None),
+        let (name, is_needed, element, length) = match self {
+            Self::Notes => ("flow_verdicts", uses.has_notes, "ulong", uses.slots * NOTE_SIZE / 8),
+            Self::Streams => ("flow_streams", is_stream, "ulong", 1),
+            Self::Volumes => ("flow_volumes", uses.has_volumes, "ulong", 1),
+            Self::FlowEvictions => ("flow_evictions", has_flows, "statistic", 1),
+            Self::DatagramEvictions => ("datagram_evictions", uses.fragments, "statistic", 1),
+            Self::Conflicts => ("conflicts", is_stream, "statistic", 1),
+            Self::PastCap => ("past_cap", is_stream, "statistic", 1),
+            Self::Midstream => ("midstream", is_stream, "statistic", 1),
         };
-        let (element, length) = bytes_per_flow.map_or(("statistic", 1), |bytes| ("ulong", uses.slots * bytes / 8));
         let role = Role::of(&["global", element, "*"], &HashMap::new()).ok().filter(|_| is_needed)?;
         let parameter = Parameter::new(name.into(), String::new(), format!("global {element} *"), role);
         Some(Parameter { length: Some(Length::Fixed(length as u64)), implied: Some(self), ..parameter })

@@ -84,11 +84,14 @@ impl Link {
         let is_declared =
             |conditions: &Option<Vec<_>>| conditions.as_ref().is_some_and(|all| self.unmet(all).is_none());
         let stream = is_declared(&self.definition.stream).then_some(table.memory);
-        let has_flows = self.settings.sticky || stream.is_some() || self.definition.has_flow_state();
+        let has_notes = self.settings.sticky || stream.is_some() || self.definition.has_flow_state();
+        let has_flows = has_notes || self.definition.counts_flows;
         let uses = FlowUse {
             fragments: has_flows || is_declared(&self.definition.fragment_ports),
             // One more serves packets that have no flow.
             slots: if has_flows { table.size.next_multiple_of(FLOWS_PER_BUCKET) + 1 } else { 0 },
+            has_notes,
+            has_volumes: self.definition.counts_flows,
             sticky: self.settings.sticky.then_some(self.settings.invert),
             stream,
         };
@@ -97,7 +100,7 @@ impl Link {
             parameter.length = Some(Length::Fixed(uses.slots as u64));
         }
         use Implied::*;
-        let all = [Notes, Streams, Conflicts, PastCap, Midstream, FlowEvictions, DatagramEvictions];
+        let all = [Notes, Streams, Volumes, Conflicts, PastCap, Midstream, FlowEvictions, DatagramEvictions];
         parameters.extend(all.into_iter().filter_map(|implied| implied.parameter(uses)));
         self.flows = uses;
     }

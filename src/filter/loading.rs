@@ -138,8 +138,8 @@ impl Definition {
         let mut passed = self.prepasses.iter().chain(&self.scans).flat_map(|pass| &pass.parameters);
         let is_plain =
             |ours: &Parameter| matches!(ours.role, Role::State(_)) && ours.length.is_none() && ours.shared.is_none();
-        if self.raw.is_some() && (is_ordered_by_flow || self.fragment_ports.is_some()) {
-            Err("a raw kernel has no FLOW_STATE, STREAM or FRAGMENT_PORTS; write a FILTER")
+        if self.raw.is_some() && (is_ordered_by_flow || self.counts_flows || self.fragment_ports.is_some()) {
+            Err("a raw kernel has no FLOW_STATE, FLOW_COUNTS, STREAM or FRAGMENT_PORTS; write a FILTER")
         } else if is_ordered_by_flow && self.order_key.is_some() {
             Err("a filter with FLOW_STATE or STREAM gets its packets in each flow's order; remove the ORDER_KEY")
         } else if passed.any(|&index| self.parameters[index].is_per_flow) {

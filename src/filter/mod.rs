@@ -31,7 +31,7 @@ pub use binding::{Binding, Bindings, ListChange};
 pub use chain::Chain;
 pub use definition::{Definition, Function};
 pub use division::Division;
-pub use flows::{FLOWS_PER_BUCKET, FlowUse, NOTE_SIZE, STREAM_SIZE};
+pub use flows::{FLOWS_PER_BUCKET, FlowUse, NOTE_SIZE};
 pub use link::{ChainParameter, Link, Slot, Written};
 pub use number::Numeric;
 pub use parameter::{Implied, Parameter};

@@ -86,7 +86,9 @@ pub enum Length {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Implied {
     Notes,
+    /// These two stand for what the host keeps, which lasts as long as their values do.
     Streams,
+    Volumes,
     FlowEvictions,
     DatagramEvictions,
     Conflicts,

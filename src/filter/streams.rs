@@ -27,7 +27,7 @@ impl Link {
             let unbounded = if lengths.first_unbounded > 0 { table.context } else { 0 };
             longest = longest.max(Some(lengths.longest.max(unbounded)));
         }
-        Ok(longest.unwrap_or(table.context) + 1)
+        Ok(longest.unwrap_or(if self.definition.scans.is_empty() { 0 } else { table.context }) + 1)
     }
 
     pub(super) fn warn_of_unbounded_matches(&self, binding: &Binding, table: &Flows) {

@@ -20,10 +20,6 @@ pub enum BufferId {
     Value(u64),
     /// A 64-bit count for each entry of the table with this id.
     Hits(u64),
-    FlowTable {
-        index: usize,
-        size: usize,
-    },
     Private(usize),
 }
 

@@ -106,7 +106,10 @@ impl<'a> Caller<'a> {
                 format!("((global {} *)({name} + PKS_PREAMBLE) + pks_index)", element.spelling)
             }
             Role::State(element) if self.link.definition.parameters[number].is_per_flow => {
-                format!("((global {} *)({name} + PKS_PREAMBLE) + pks_table.tracked[pks_index].slot)", element.spelling)
+                format!(
+                    "((global {} *)({name} + PKS_PREAMBLE) + pks_table.tracked[pks_index].answer.slot)",
+                    element.spelling
+                )
             }
             _ => format!("(global void *)({name} + PKS_PREAMBLE)"),
         }

@@ -9,7 +9,7 @@ use super::buffers::PREAMBLE;
 use super::caller::{Caller, LEND_PORTS, Start};
 use super::flows;
 use super::target::{Layout, Share, Target};
-use super::tasks::{FlowTask, LINES, Step, TILE, Task};
+use super::tasks::{LINES, Step, TILE, Task};
 use crate::batch::{Event, MAX_FILTERS};
 use crate::config::BalanceBy;
 use crate::expression::Translation;
@@ -60,7 +60,7 @@ pub fn program(
     text += &bundled::header();
     text += concat!("#line 1 \"pktsieve/launch.h\"\n", include_str!("launch.h"));
     if steps.iter().any(|step| step.uses_flows) {
-        text += &flows::headers(chain);
+        text += &flows::headers();
     }
     text += &expressions.source(chain.expressions_of(filters.clone()));
     let links = &chain.links[filters.clone()];
@@ -123,7 +123,6 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
             )
         }
         (Task::LinkLines, _) => format!("{each}\npks_link_line(pks_order, pks_index, pks_count);\n"),
-        (Task::Flow(FlowTask::Judge), _) => judge(&calls, flows::EACH_IN_TURN, &shared_start, layout, is_last),
         (Task::Flow(task), Some(only)) => flows::body(task, only, &opening, layout),
         _ => {
             let in_lines = step.task == Task::JudgeInOrder && layout == Layout::Wide;
@@ -155,7 +154,11 @@ fn judge(calls: &[Caller], each: &str, start: &str, layout: Layout, is_last: boo
 }
 
 fn judge_one(call: &Caller, layout: Layout) -> String {
-    let judge = if call.link.flows.has_flows() { call.judge_in_flow(layout) } else { call.judge_alone(layout) };
+    let judge = match call.link.flows {
+        uses if uses.has_notes => call.judge_evaluated(),
+        uses if uses.has_flows() => call.show_flow() + &call.judge_alone(layout),
+        _ => call.judge_alone(layout),
+    };
     if !call.link.flows.fragments {
         return judge;
     }

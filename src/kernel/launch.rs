@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::buffers::BufferId;
-use super::tasks::LINES;
+use super::tasks::{LINES, Question};
 use crate::filter::Amount;
 
 /// Work that is worth a work-item of its own on a CPU.
@@ -29,9 +29,12 @@ pub struct Launch {
     pub group: Group,
     #[serde(skip)]
     pub(super) items: Items,
-    /// Neighbours that have them are launched in turn, once for each round.
+    /// The host answers this just before it.
     #[serde(skip)]
-    pub rounds: Option<Rounds>,
+    pub question: Option<Question>,
+    /// Whether it is launched again, with the one before it, for each further round of answers.
+    #[serde(skip)]
+    pub is_in_rounds: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +47,10 @@ pub enum Argument {
     Port,
     /// See [`BatchSize::lanes`].
     Lanes,
-    Round,
+    /// What the device asks the host, what it is told, and how many packets that is about.
+    Questions,
+    Answers,
+    Answered,
     Buffer(BufferId),
     Scalar(Vec<u8>),
     /// This many bytes for each work-group.
@@ -74,25 +80,10 @@ pub enum Items {
     /// A few for each core.
     Runs,
     Lines,
-    PerPacket(usize),
+    PerPacket,
     PerLane,
     /// A raw kernel's, by dimension.
     Range(Vec<Amount>),
-}
-
-/// A batch's joined texts may not all fit at once. These are their most bytes beyond the packets', and a round's.
-#[derive(Clone, Copy)]
-pub struct Rounds {
-    pub per_packet: usize,
-    pub per_batch: usize,
-    pub room: usize,
-}
-
-impl Rounds {
-    /// How many are sure to hold all.
-    pub fn count(&self, size: BatchSize) -> usize {
-        (size.bytes + size.packets * self.per_packet + self.per_batch).div_ceil(self.room)
-    }
 }
 
 /// What decides the size of a launch.
@@ -143,7 +134,7 @@ impl Launch {
             // Several runs for each core even out their lengths.
             Items::Runs => bytes.div_ceil(BYTES_PER_RUN).min(4 * compute_units).min(packets),
             Items::Lines => LINES,
-            Items::PerPacket(each) => packets * each,
+            Items::PerPacket => packets,
             Items::PerLane => packets * size.lanes(),
             Items::Range(_) if packets == 0 => 0,
             Items::Range(range) => range[dimension].value(packets, bytes),

@@ -7,11 +7,14 @@ mod codegen;
 mod flows;
 mod launch;
 mod plan;
+pub mod records;
 mod schedule;
 mod target;
 mod tasks;
 
 pub use buffers::{BufferId, Elements, FilterBuffers};
+pub use flows::{FlowPlan, StreamRules};
 pub use launch::{Argument, BatchSize, Group, KernelLimits, Launch, Program};
 pub use plan::{LaunchPlan, size_probe};
 pub use target::{Share, Target};
+pub use tasks::Question;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::buffers::{Buffer, BufferId, BufferList, Elements, FilterBuffers};
 use super::codegen;
-use super::flows::FlowTables;
+use super::flows::{FlowLayout, FlowPlan};
 use super::launch::{Argument, BatchSize, Group, Items, KernelLimits, Launch, MOST_ITEMS, Program, product};
 use super::schedule;
 use super::target::{Layout, Target};
-use super::tasks::{FlowTask, LINES, SPREAD, Step, TILE, Task};
+use super::tasks::{FlowTask, LINES, Order, Step, TILE, Task};
 use crate::batch::OutputLabel;
 use crate::error::{Error, Result};
 use crate::expression::Translation;
@@ -31,13 +31,15 @@ pub struct LaunchPlan<'a> {
     /// For one batch.
     pub most_events: usize,
     pub writes_packets: bool,
+    /// Whether the launches before the first question need not wait for the rest of the batch before.
+    pub runs_ahead: bool,
     chain: &'a Chain,
     bindings: &'a Bindings,
     expressions: &'a Translation,
     target: Target,
     /// `PKS_BATCH` in `launch.h`.
     common: [Argument; 10],
-    flows: Option<FlowTables>,
+    flows: Option<FlowLayout>,
     /// By filter, for raw kernels: which packets they see, and their verdicts.
     ballots: Vec<Option<BufferId>>,
 }
@@ -51,7 +53,7 @@ impl<'a> LaunchPlan<'a> {
             ballots.push(link.definition.raw.as_ref().map(add).transpose()?.map(|ballots| ballots.buffer));
             filters.push(list.add_filter(link, binding)?);
         }
-        let flows = FlowTables::new(&mut list, chain, bindings)?;
+        let flows = FlowLayout::new(&mut list, chain, bindings)?;
         let has_lines =
             target.layout() == Layout::Wide && chain.links.iter().any(|link| link.definition.order_key.is_some());
         let tiles = if has_lines { packets.div_ceil(TILE) } else { 0 };
@@ -85,6 +87,7 @@ impl<'a> LaunchPlan<'a> {
             output_labels: labels.into(),
             most_events: packets * chain.events_per_packet() + watched,
             writes_packets: chain.writes_packets(),
+            runs_ahead: schedule::can_run_ahead(chain),
             chain,
             bindings,
             expressions,
@@ -93,6 +96,11 @@ impl<'a> LaunchPlan<'a> {
             flows,
             ballots,
         })
+    }
+
+    /// `None` for a chain that asks the host nothing.
+    pub fn flows(&self) -> Option<&FlowPlan> {
+        self.flows.as_ref().map(|flows| &flows.plan)
     }
 
     /// The runs of neighbours that can be one program each, unless the compiler finds that their names clash.
@@ -143,9 +151,10 @@ impl<'a> LaunchPlan<'a> {
             Some(raw) => self.raw_shape(first, raw).map_err(|why| self.refusal(first, &why))?,
             None => (items(step.task, self.target.layout()), Group::AtMost(self.target.work_group)),
         };
-        let is_in_rounds = matches!(step.task, Task::Flow(task) if task.is_in_rounds());
-        let rounds = flows.filter(|_| is_in_rounds).map(|flows| flows.rounds(first));
-        Ok(Launch { kernel: codegen::kernel_name(number), arguments, group, items, rounds })
+        let question = if let Task::Flow(FlowTask::Take(question)) = step.task { Some(question) } else { None };
+        let is_in_rounds = matches!(step.task, Task::Flow(FlowTask::Scan(_) | FlowTask::Evaluate(_)))
+            && self.chain.links[first].flows.stream.is_some();
+        Ok(Launch { kernel: codegen::kernel_name(number), arguments, group, items, question, is_in_rounds })
     }
 
     fn raw_shape(&self, filter: usize, raw: &RawKernel) -> std::result::Result<(Items, Group), String> {
@@ -163,21 +172,20 @@ impl<'a> LaunchPlan<'a> {
 
 fn items(task: Task, layout: Layout) -> Items {
     match (layout, task) {
-        (Layout::Runs, Task::JudgeInOrder) => Items::One,
-        (Layout::Runs, Task::Flow(task)) if task.walks_lines() => Items::One,
+        (Layout::Runs, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::One,
         (Layout::Runs, _) => Items::Runs,
-        (Layout::Wide, Task::Scan(_)) => Items::PerLane,
-        (Layout::Wide, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate { is_ordered: true })) => Items::Lines,
-        (Layout::Wide, Task::Flow(task)) if task.walks_lines() => Items::PerPacket(SPREAD),
-        (Layout::Wide, Task::Flow(task)) if task.has_lanes() => Items::PerLane,
-        (Layout::Wide, _) => Items::PerPacket(1),
+        (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_))) => Items::PerLane,
+        (Layout::Wide, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::Lines,
+        (Layout::Wide, Task::Flow(FlowTask::Take(question))) if question.has_texts => Items::PerLane,
+        (Layout::Wide, _) => Items::PerPacket,
     }
 }
 
 /// A program that reports the size of one of a filter's types.
 pub fn size_probe(definition: &Definition, spelling: &str) -> Program {
     let (kernel, arguments) = (codegen::kernel_name(0), vec![Argument::Report]);
-    let launch = Launch { kernel, arguments, group: Group::AtMost(1), items: Items::One, rounds: None };
+    let launch =
+        Launch { kernel, arguments, group: Group::AtMost(1), items: Items::One, question: None, is_in_rounds: false };
     let source = codegen::size_probe(definition, spelling);
     Program { source, options: definition.options.clone(), launches: vec![launch] }
 }

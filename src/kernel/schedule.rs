@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::target::Layout;
-use super::tasks::{FlowTask, Step, Task};
-use crate::filter::{Chain, Definition, FlowUse, Link, Role, Scalar};
+use super::tasks::{FlowTask, Order, Question, Step, Task};
+use crate::filter::{Chain, Definition, FlowUse, Link, Parameter, Role, Scalar};
 
 /// Every device takes 1,024 bytes of kernel arguments, and the batch needs some of them.
 const ARGUMENT_BYTES: usize = 900;
-const FLOW_ARGUMENT_BYTES: usize = 112;
+const FLOW_ARGUMENT_BYTES: usize = 80;
 
 /// Cuts the chain into runs of neighbours that can be compiled together.
 pub fn programs(chain: &Chain) -> Vec<Range<usize>> {
@@ -86,35 +86,65 @@ pub fn steps(chain: &Chain, filters: Range<usize>, layout: Layout) -> Vec<Step> 
 
 /// A filter's tasks, from those that it would have without flows.
 fn with_flows(chain: &Chain, index: usize, layout: Layout, mut own: Vec<Task>) -> Vec<Task> {
-    let (link, is_wide) = (&chain.links[index], layout == Layout::Wide);
-    let starts_flows = chain.first_with(FlowUse::has_flows) == Some(index);
-    let starts_fragments = chain.first_with(|uses| uses.fragments) == Some(index);
-    let joins_flows = starts_flows && starts_fragments && is_wide;
-    let tracking = [
-        (starts_fragments, FlowTask::FindFragments),
-        (starts_fragments, FlowTask::TrackDatagrams { joins_flows }),
-        (starts_flows && !joins_flows, FlowTask::JoinFlows),
-        (starts_flows, FlowTask::TrackFlows),
-    ];
-    let mut last = Vec::new();
-    if link.flows.has_flows() {
-        let is_ordered = own.pop() == Some(Task::JudgeInOrder);
-        if link.flows.stream.is_some() {
-            own.retain(|task| !matches!(task, Task::Scan(_)));
-            last.extend([FlowTask::Plan, FlowTask::Hold, FlowTask::JoinTexts]);
-            last.extend((0..link.definition.scans.len()).filter(|_| is_wide).map(FlowTask::Scan));
+    let link = &chain.links[index];
+    let (order, is_stream) = (order(link), link.flows.stream.is_some());
+    let whole = Question {
+        filter: index,
+        joins_fragments: chain.first_with(|uses| uses.fragments) == Some(index),
+        tracks_flows: chain.first_with(FlowUse::has_flows) == Some(index),
+        is_for_filter: is_stream || link.definition.counts_flows || order == Some(Order::ByFlow),
+        has_texts: is_stream,
+        needs_bytes: chain.has_streams() && chain.links[..index].iter().any(|earlier| earlier.definition.writes_packet),
+    };
+    let exchange = |question: Question| {
+        let is_needed = question.joins_fragments || question.tracks_flows || question.is_for_filter;
+        [FlowTask::Ask(question), FlowTask::Take(question)].into_iter().filter(move |_| is_needed).map(Task::Flow)
+    };
+    let mut tasks: Vec<Task> = Vec::new();
+    if is_stream {
+        // Texts may come in several rounds, and a pre-pass needs the whole batch before the first.
+        own.retain(|task| matches!(task, Task::Prepass(_)));
+        let (joins_fragments, tracks_flows) =
+            (whole.joins_fragments && own.is_empty(), whole.tracks_flows && own.is_empty());
+        if !own.is_empty() {
+            tasks.extend(exchange(Question { is_for_filter: false, has_texts: false, ..whole }));
         }
-        last.extend(is_evaluated_ahead(link, layout).then_some(FlowTask::Evaluate { is_ordered }));
-        last.push(FlowTask::Judge);
+        tasks.extend(own.into_iter().chain(exchange(Question { joins_fragments, tracks_flows, ..whole })));
+        let scans = (0..link.definition.scans.len()).filter(|_| has_scan_launches(link, layout));
+        tasks.extend(scans.map(|pass| Task::Flow(FlowTask::Scan(pass))));
+    } else {
+        own.pop_if(|_| order.is_some());
+        tasks.extend(exchange(whole).chain(own));
     }
-    let tracking = tracking.into_iter().filter_map(|(is_needed, task)| is_needed.then_some(Task::Flow(task)));
-    tracking.chain(own).chain(last.into_iter().map(Task::Flow)).collect()
+    tasks.extend(order.into_iter().flat_map(|order| [Task::Flow(FlowTask::Evaluate(order)), Task::Judge]));
+    tasks
 }
 
-/// Whether a filter is called in a launch before the one that goes by flow: to keep an order of its own, or to
-/// keep its work spread over the device.
-pub fn is_evaluated_ahead(link: &Link, layout: Layout) -> bool {
+/// For a filter that remembers flows.
+fn order(link: &Link) -> Option<Order> {
     let definition = &link.definition;
-    let is_in_turn = definition.has_flow_state() || link.flows.stream.is_some() || definition.raw.is_some();
-    link.flows.has_flows() && !is_in_turn && (definition.order_key.is_none() || layout == Layout::Wide)
+    let has_effects = || {
+        let is_written = |ours: &&Parameter| matches!(ours.role, Role::State(_)) || definition.is_zeroed_by_host(ours);
+        definition.writes_packet || definition.parameters.iter().filter(is_written).any(|ours| ours.implied.is_none())
+    };
+    link.flows.has_notes.then(|| match definition.order_key {
+        Some(_) => Order::ByKey,
+        None if definition.has_flow_state() || (link.flows.stream.is_some() && has_effects()) => Order::ByFlow,
+        None => Order::Any,
+    })
+}
+
+/// Whether a filter that remembers flows has its scans in launches of their own.
+pub fn has_scan_launches(link: &Link, layout: Layout) -> bool {
+    layout == Layout::Wide || (link.flows.stream.is_some() && order(link) == Some(Order::ByFlow))
+}
+
+/// Whether a batch may go as far as its first question while the batch before it is still being answered.
+pub fn can_run_ahead(chain: &Chain) -> bool {
+    let (early, late) = chain.links.split_at(chain.first_with(|uses| uses.fragments).unwrap_or(0));
+    let has_lines = |links: &[Link]| links.iter().any(|link| link.definition.order_key.is_some());
+    let shares = |link: &Link| {
+        link.definition.parameters.iter().any(|ours| ours.shared.is_some() || link.definition.is_zeroed_by_host(ours))
+    };
+    !(early.iter().any(shares) || (has_lines(early) && has_lines(late)))
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::records::question_parts;
+
 /// What one kernel does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Task {
@@ -35,47 +37,44 @@ pub struct Step {
 /// How many lines, and packets to a tile, `ORDER_KEY` uses on a GPU.
 pub const LINES: usize = 8192;
 pub const TILE: usize = 512;
-/// On a GPU, one work-item in this many walks a line.
-pub const SPREAD: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FlowTask {
-    /// Puts fragments in their datagrams' lines.
-    FindFragments,
-    /// Walks those lines. On a GPU this saves a launch by doing `JoinFlows` too, where that comes next.
-    TrackDatagrams {
-        joins_flows: bool,
-    },
-    /// Puts packets in their flows' lines.
-    JoinFlows,
-    TrackFlows,
-    /// Finds each packet's place in its stream.
-    Plan,
-    /// Copies the packets' bytes there.
-    Hold,
-    /// Joins each packet to its neighbours' bytes. In runs, it also scans them.
-    JoinTexts,
+    /// Describes packets to the host.
+    Ask(Question),
+    /// Takes its answers.
+    Take(Question),
     /// A stream filter's `SCAN` with this index.
     Scan(usize),
-    /// Calls a sticky filter, and keeps its verdicts for `Judge`.
-    Evaluate {
-        is_ordered: bool,
-    },
-    /// Judges each flow's packets in order.
-    Judge,
+    /// Calls a filter that remembers flows, and keeps its verdicts for a `Judge`.
+    Evaluate(Order),
 }
 
-impl FlowTask {
-    /// Whether it runs once for each round of joined texts.
-    pub fn is_in_rounds(self) -> bool {
-        matches!(self, Self::JoinTexts | Self::Scan(_))
-    }
+/// What the host is asked to do with a batch, just before one filter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Question {
+    pub filter: usize,
+    /// Each of these two is asked once in a chain.
+    pub joins_fragments: bool,
+    pub tracks_flows: bool,
+    /// Whether the answers have the filter's own counts, texts and order.
+    pub is_for_filter: bool,
+    pub has_texts: bool,
+    /// Whether an earlier filter may have changed bytes that the host is to hold.
+    pub needs_bytes: bool,
+}
 
-    pub fn walks_lines(self) -> bool {
-        matches!(self, Self::TrackDatagrams { .. } | Self::TrackFlows | Self::Plan | Self::Judge)
+impl Question {
+    /// How much the host reads of the questions about so many packets, unless some are fragments.
+    pub fn usual_bytes(&self, packets: usize) -> usize {
+        if self.tracks_flows { question_parts(packets)[1] } else { packets }
     }
+}
 
-    pub fn has_lanes(self) -> bool {
-        self == Self::Hold || self.is_in_rounds()
-    }
+/// Which of a filter's calls must follow each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Any,
+    ByKey,
+    ByFlow,
 }

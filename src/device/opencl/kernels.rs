@@ -1,13 +1,18 @@
 //! A chain's kernels with their arguments set, launched over one batch after another.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::api::{Buffer, Event, Kernel, Queue};
 use super::timing::Span;
-use crate::batch::OutputLabel;
+use crate::batch::{Batch, OutputLabel};
+use crate::device::boundary::Answered;
 use crate::error::{Error, Result};
-use crate::kernel::{Argument, BatchSize, BufferId, Elements, Launch, LaunchPlan};
+use crate::kernel::{Argument, BatchSize, BufferId, Elements, Launch, LaunchPlan, Question};
+
+/// Has the host answer a question, in its first round or a later one.
+pub type Ask<'a> = &'a mut dyn FnMut(&Question, bool) -> Result<Answered>;
 
 pub type Buffers = HashMap<BufferId, Arc<Buffer>>;
 
@@ -16,6 +21,7 @@ pub fn find(buffers: &Buffers, id: BufferId) -> Result<&Arc<Buffer>> {
 }
 
 /// A batch as the kernels see it.
+#[derive(Clone, Copy)]
 pub struct BatchOnDevice<'a> {
     pub bytes: &'a Buffer,
     pub descriptors: &'a Buffer,
@@ -23,9 +29,39 @@ pub struct BatchOnDevice<'a> {
     pub events: &'a Buffer,
     /// Where its outputs wait for the host, if the chain has any.
     pub outputs: Option<&'a Buffer>,
+    /// These three mean nothing to a chain that asks the host nothing.
+    pub questions: &'a Buffer,
+    pub answers: &'a Buffer,
+    pub answered: usize,
     pub packets: usize,
     pub bytes_used: usize,
     pub port: u8,
+}
+
+impl<'a> BatchOnDevice<'a> {
+    /// One with no packets, for which any buffer stands in for all.
+    pub fn empty(any: &'a Buffer) -> Self {
+        let (bytes, descriptors, report, events, questions, answers) = (any, any, any, any, any, any);
+        let (answered, packets, bytes_used, port) = Default::default();
+        Self {
+            bytes,
+            descriptors,
+            report,
+            events,
+            outputs: None,
+            questions,
+            answers,
+            answered,
+            packets,
+            bytes_used,
+            port,
+        }
+    }
+
+    pub fn of(batch: &Batch, [bytes, descriptors, report]: &'a [Buffer; 3], events: &'a Buffer) -> Self {
+        let (packets, bytes_used, port) = (batch.len(), batch.bytes_used(), batch.origin.port);
+        Self { bytes, descriptors, report, packets, bytes_used, port, ..Self::empty(events) }
+    }
 }
 
 /// The closures give what an argument of their kind stands for.
@@ -38,8 +74,10 @@ pub fn set_argument<'a>(
 ) -> Result<()> {
     use Argument::*;
     match argument {
-        Bytes | Descriptors | Report | Events | Buffer(_) => kernel.set_buffer(index, buffer(argument)?),
-        PacketCount | Port | Lanes | Round => kernel.set_scalar(index, &(number(argument) as u32).to_le_bytes()),
+        Bytes | Descriptors | Report | Events | Questions | Answers | Buffer(_) => {
+            kernel.set_buffer(index, buffer(argument)?)
+        }
+        PacketCount | Port | Lanes | Answered => kernel.set_scalar(index, &(number(argument) as u32).to_le_bytes()),
         Scalar(bytes) => kernel.set_scalar(index, bytes),
         Local(bytes) => kernel.set_local(index, *bytes),
     }
@@ -77,42 +115,77 @@ impl Kernels {
         }
     }
 
+    pub fn first_question(&self) -> Option<(usize, Question)> {
+        self.launches.iter().enumerate().find_map(|(index, (launch, ..))| Some((index, launch.question?)))
+    }
+
+    /// Takes away the first so many launches, to run in an order of their own. They must use no transient buffer.
+    pub fn split_off_first(&mut self, count: usize) -> Self {
+        let (launches, buffers) = (self.launches.drain(..count).collect(), self.buffers.clone());
+        let (transients, outputs, output_labels) = Default::default();
+        Self { launches, buffers, transients, outputs, output_labels, previous: None, ..*self }
+    }
+
     /// Queues every launch for a batch, behind those of the batch before.
-    pub fn launch(&mut self, queue: &Queue, batch: &BatchOnDevice) -> Result<Span> {
-        let size = BatchSize { packets: batch.packets, bytes: batch.bytes_used, compute_units: self.compute_units };
+    pub fn launch(&mut self, queue: &Queue, mut batch: BatchOnDevice, ask: Ask) -> Result<Span> {
         self.clear_transients(queue, batch.packets)?;
-        let buffer = |argument: &Argument| match argument {
-            Argument::Buffer(id) => find(&self.buffers, *id).map(Arc::as_ref),
-            Argument::Bytes => Ok(batch.bytes),
-            Argument::Descriptors => Ok(batch.descriptors),
-            Argument::Report => Ok(batch.report),
-            _ => Ok(batch.events),
-        };
-        let mut first = None;
-        for together in self.launches.chunk_by_mut(|(ours, ..), (next, ..)| ours.rounds.and(next.rounds).is_some()) {
-            for round in 0..together[0].0.rounds.map_or(1, |rounds| rounds.count(size)) {
-                let number = |argument: &Argument| match argument {
-                    Argument::PacketCount => batch.packets,
-                    Argument::Port => batch.port.into(),
-                    Argument::Lanes => size.lanes(),
-                    _ => round,
-                };
-                for (launch, kernel, group) in together.iter_mut() {
-                    for (index, argument) in
-                        (0..).zip(&launch.arguments).filter(|(_, ours)| !(self.is_set_up && ours.is_lasting()))
-                    {
-                        set_argument(kernel, index, argument, buffer, number)?;
-                    }
-                    let after = self.previous.take();
-                    self.previous = Some(queue.launch(kernel, launch.items(size, group), group, after.as_ref())?);
-                    first = first.or_else(|| self.previous.clone());
+        let (mut first, mut start) = (None, 0);
+        while let Some((launch, ..)) = self.launches.get(start) {
+            let repeated = self.launches[start + 1..].iter().take_while(|(launch, ..)| launch.is_in_rounds).count();
+            let (question, together) = (launch.question.filter(|_| batch.packets > 0), start..start + 1 + repeated);
+            for round in 0.. {
+                let answers = question.map(|question| ask(&question, round == 0)).transpose()?;
+                batch.answered = answers.map_or(batch.answered, |answers| answers.count);
+                // Most batches have no fragment, and then a chain that asks only about those has no answers to take.
+                if answers.is_none_or(|answers| answers.count > 0) {
+                    self.launch_some(queue, &batch, together.clone(), &mut first)?;
+                }
+                if answers.is_none_or(|answers| answers.is_last) {
+                    break;
                 }
             }
+            start = together.end;
         }
         self.is_set_up = true;
         batch.outputs.iter().try_for_each(|aside| self.set_outputs_aside(queue, batch.packets, aside))?;
         let (first, last) = first.zip(self.previous.clone()).ok_or_else(|| Error::failed("the chain has no kernel"))?;
         Ok(Span(first, last))
+    }
+
+    fn launch_some(
+        &mut self,
+        queue: &Queue,
+        batch: &BatchOnDevice,
+        some: Range<usize>,
+        first: &mut Option<Event>,
+    ) -> Result<()> {
+        let size = BatchSize { packets: batch.packets, bytes: batch.bytes_used, compute_units: self.compute_units };
+        let buffer = |argument: &Argument| match argument {
+            Argument::Buffer(id) => find(&self.buffers, *id).map(Arc::as_ref),
+            Argument::Bytes => Ok(batch.bytes),
+            Argument::Descriptors => Ok(batch.descriptors),
+            Argument::Report => Ok(batch.report),
+            Argument::Questions => Ok(batch.questions),
+            Argument::Answers => Ok(batch.answers),
+            _ => Ok(batch.events),
+        };
+        let number = |argument: &Argument| match argument {
+            Argument::PacketCount => batch.packets,
+            Argument::Port => batch.port.into(),
+            Argument::Lanes => size.lanes(),
+            _ => batch.answered,
+        };
+        for (launch, kernel, group) in &mut self.launches[some] {
+            for (index, argument) in
+                (0..).zip(&launch.arguments).filter(|(_, ours)| !(self.is_set_up && ours.is_lasting()))
+            {
+                set_argument(kernel, index, argument, buffer, number)?;
+            }
+            let after = self.previous.take();
+            self.previous = Some(queue.launch(kernel, launch.items(size, group), group, after.as_ref())?);
+            *first = first.take().or_else(|| self.previous.clone());
+        }
+        Ok(())
     }
 
     fn clear_transients(&mut self, queue: &Queue, packets: usize) -> Result<()> {

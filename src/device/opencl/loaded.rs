@@ -1,49 +1,30 @@
 //! Moves batches to one device and their verdicts back, several at a time.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use bytemuck::Zeroable;
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use super::api::{Buffer, Context, Pin, Queue};
+use super::api::{Buffer, Context, Event, Pin, Queue};
 use super::headers;
 use super::kernels::{BatchOnDevice, Buffers, Kernels, find};
+use super::mailbox::{Asked, Mailbox};
+use super::slot::{InFlight, Slot, SlotLease, Views};
 use super::timing::{Commands, Span};
-use crate::batch::{Batch, Descriptor, Event, Outcome, OutputLabel, Placement, Tally};
-use crate::config::Wait;
-use crate::device::boundary::{Job, Load, LoadedChain, Tuning};
-use crate::device::report::impossible;
+use crate::batch::{self, Batch, Descriptor, Outcome, OutputLabel, Placement, Tally};
+use crate::device::boundary::{Answered, Host, Job, Load, LoadedChain, Tuning};
 use crate::error::{Error, Result};
-use crate::kernel::BufferId;
-use crate::process::lock;
-
-/// How long a thread that waits by sleeping leaves the device alone.
-const NAP: Duration = Duration::from_micros(20);
-
-/// A batch's bytes, descriptors and report, as the kernels address them.
-struct Views([Buffer; 3]);
-
-/// What one batch in flight needs on the device.
-struct Slot {
-    queue: Queue,
-    /// `None` where the device works on the batch in place.
-    copy: Option<Views>,
-    events: Buffer,
-    most_events: usize,
-    /// `None` where the chain has no outputs.
-    outputs: Option<(Buffer, Arc<[OutputLabel]>)>,
-    packed_headers: Option<Batch>,
-}
+use crate::kernel::{BufferId, Question};
+use crate::process::{lock, start_thread};
 
 pub struct Loaded {
-    kernels: Mutex<Kernels>,
-    writes_packets: bool,
-    /// By batch, where the device works on batches in place.
-    in_place: Vec<Views>,
+    /// The launches up to the first question, where they need not wait for the answers about the batch before.
+    ahead: Option<(Mutex<Kernels>, Question)>,
+    rest: Arc<Rest>,
+    /// To a thread that has the host answer and queues the rest, so that the next batch is on its way meanwhile.
+    answering: Option<Sender<Box<dyn FnOnce() + Send>>>,
     free_slots: (Sender<Slot>, Receiver<Slot>),
-    tuning: Tuning,
     /// For the host's own reads and writes.
     queue: Queue,
     buffers: Buffers,
@@ -51,17 +32,42 @@ pub struct Loaded {
     _pins: Option<(Arc<[Pin]>, Vec<Pin>)>,
 }
 
+/// What takes a batch from there to its report.
+struct Rest {
+    kernels: Mutex<(Kernels, Option<Box<dyn Host>>)>,
+    writes_packets: bool,
+    /// By batch, where the device works on batches in place.
+    in_place: Vec<Views>,
+    tuning: Tuning,
+}
+
+/// A batch's commands before the rest.
+struct Begun {
+    upload: Option<Span>,
+    /// With the download of the questions, if they need one.
+    ahead: Option<(Span, Option<Event>)>,
+}
+
+fn first(part: &Range<usize>, len: usize) -> Range<usize> {
+    part.start..part.start + len
+}
+
+fn ask_nothing(_: &Question, _: bool) -> Result<Answered> {
+    Err(Error::failed("a question has no host; please report this bug"))
+}
+
 impl Loaded {
+    /// `in_thread` says that launches run in the thread that queues them.
     pub fn new(
         context: &Context,
-        load: &Load,
-        in_place: bool,
+        load: Load,
+        [in_place, in_thread]: [bool; 2],
         queue: Queue,
         mut kernels: Kernels,
         buffers: Buffers,
         pins: Option<Arc<[Pin]>>,
     ) -> Result<Self> {
-        let Load { plan, pool, tuning, .. } = *load;
+        let Load { plan, pool, tuning, host, .. } = load;
         let views = |placement: &Placement| -> Result<Views> {
             let view = |part: &Range<usize>| match in_place {
                 true => context.wrap(&placement.memory, part.clone()),
@@ -78,31 +84,39 @@ impl Loaded {
             let _ = free_slots.0.send(Slot {
                 queue: context.queue_with(tuning.is_timed)?,
                 copy: pool.placements().first().filter(|_| !in_place).map(views).transpose()?,
-                events: context.buffer(plan.most_events * size_of::<Event>())?,
+                events: context.buffer(plan.most_events * size_of::<batch::Event>())?,
                 most_events: plan.most_events,
                 outputs: (!labels.is_empty()).then(outputs).transpose()?,
                 packed_headers,
+                mailbox: plan.flows().map(|flows| Mailbox::new(context, &queue, flows, in_place)).transpose()?,
             });
         }
         let in_place = pool.placements().iter().filter(|_| in_place).map(views).collect::<Result<_>>()?;
         let _pins = pins.map(|pins| (pins, pin(context, &to_pin)));
 
         // Drivers finish compiling at the first launch, which must not be a packet's.
-        let none = &context.zeroed(&queue, size_of::<Tally>())?;
-        let (bytes, descriptors, report, events) = (none, none, none, none);
-        kernels.launch(
-            &queue,
-            &BatchOnDevice { bytes, descriptors, report, events, outputs: None, packets: 0, bytes_used: 0, port: 0 },
-        )?;
+        kernels.launch(&queue, BatchOnDevice::empty(&context.zeroed(&queue, size_of::<Tally>())?), &mut ask_nothing)?;
         kernels.wait()?;
-        let (kernels, writes_packets) = (Mutex::new(kernels), plan.writes_packets);
-        Ok(Self { kernels, writes_packets, in_place, free_slots, tuning, queue, buffers, _pins })
+
+        let question = kernels.first_question().filter(|_| !in_thread);
+        let ahead = question
+            .filter(|_| plan.runs_ahead)
+            .map(|(at, question)| (Mutex::new(kernels.split_off_first(at)), question));
+        let (answering, tasks) = unbounded::<Box<dyn FnOnce() + Send>>();
+        let answering =
+            question.map(|_| start_thread("answers", || tasks.into_iter().for_each(|task| task())).map(|_| answering));
+        let rest = Arc::new(Rest {
+            kernels: Mutex::new((kernels, host)),
+            writes_packets: plan.writes_packets,
+            in_place,
+            tuning,
+        });
+        Ok(Self { ahead, rest, answering: answering.transpose()?, free_slots, queue, buffers, _pins })
     }
 
-    fn start(&self, batch: &Batch, slot: &mut Slot) -> Result<Commands> {
+    fn begin(&self, batch: &Batch, slot: &mut Slot) -> Result<Begun> {
         let (queue, placement) = (&slot.queue, batch.placement());
-        let first = |part: &Range<usize>, len: usize| part.start..part.start + len;
-        let (mut upload, mut download) = (None, None);
+        let mut begun = Begun { upload: None, ahead: None };
         if let Some(Views([bytes, descriptors, report])) = &slot.copy {
             let (from, used) = match &mut slot.packed_headers {
                 Some(packed) => (packed.placement(), headers::pack(batch, packed)),
@@ -112,19 +126,62 @@ impl Loaded {
             let described = first(&from.descriptors, batch.len().max(1) * size_of::<Descriptor>());
             queue.start_upload(&from.memory, described, descriptors)?;
             let end = queue.start_upload(&placement.memory, first(&placement.report, size_of::<Tally>()), report)?;
-            upload = Some(Span(start, end));
+            begun.upload = Some(Span(start, end));
         }
-        let Views([bytes, descriptors, report]) = slot.copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()]);
-        let (events, outputs) = (&slot.events, slot.outputs.as_ref().map(|(aside, _)| aside));
-        let (packets, bytes_used, port) = (batch.len(), batch.bytes_used(), batch.origin.port);
-        let on_device = BatchOnDevice { bytes, descriptors, report, events, outputs, packets, bytes_used, port };
-        let kernels = lock(&self.kernels).launch(queue, &on_device)?;
-        if slot.copy.is_some() {
-            let rewritten = first(&placement.bytes, bytes_used.max(1));
-            let start = self.writes_packets.then(|| queue.start_download(bytes, &placement.memory, rewritten));
-            let report_len = size_of::<Tally>() + packets * size_of::<Outcome>();
-            let end = queue.start_download(report, &placement.memory, first(&placement.report, report_len))?;
-            download = Some(Span(start.transpose()?.unwrap_or_else(|| end.clone()), end));
+        if let Some(((kernels, question), mailbox)) = self.ahead.as_ref().zip(slot.mailbox.as_ref()) {
+            let (views, [questions, answers]) = (self.rest.views(batch, &slot.copy), &mailbox.buffers());
+            let on_device = BatchOnDevice { questions, answers, ..BatchOnDevice::of(batch, &views.0, &slot.events) };
+            let launched = lock(kernels).launch(queue, on_device, &mut ask_nothing)?;
+            begun.ahead = Some((launched, mailbox.start_fetching(queue, question.usual_bytes(batch.len()))?));
+        }
+        self.answering.iter().try_for_each(|_| queue.flush()).map(|()| begun)
+    }
+}
+
+impl Rest {
+    fn views<'a>(&'a self, batch: &Batch, copy: &'a Option<Views>) -> &'a Views {
+        copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()])
+    }
+
+    fn go_on(&self, mut lease: SlotLease, batch: Batch, begun: Result<Begun>) -> InFlight {
+        let queue_rest =
+            || lease.slot.as_mut().map_or(Err(Error::internal()), |slot| self.queue_rest(&batch, slot, begun?));
+        let started = catch_unwind(AssertUnwindSafe(queue_rest)).unwrap_or_else(|_| Err(Error::internal()));
+        InFlight { lease, started, batch, tuning: self.tuning }
+    }
+
+    fn queue_rest(&self, batch: &Batch, slot: &mut Slot, Begun { upload, ahead }: Begun) -> Result<Commands> {
+        let (queue, placement, is_copied) = (&slot.queue, batch.placement(), slot.copy.is_some());
+        let (views, mail) = (&self.views(batch, &slot.copy).0, slot.mailbox.as_ref().map(Mailbox::buffers));
+        let [questions, answers]: [&Buffer; 2] =
+            mail.as_ref().map_or([&slot.events; 2], |[first, second]| [first, second]);
+        let outputs = slot.outputs.as_ref().map(|(aside, _)| aside);
+        let on_device = BatchOnDevice { questions, answers, outputs, ..BatchOnDevice::of(batch, views, &slot.events) };
+        let fetch_bytes =
+            || queue.start_download(&views[0], &placement.memory, first(&placement.bytes, batch.bytes_used().max(1)));
+
+        let (launched_ahead, mut fetching) = ahead.unzip();
+        let (kernels, host) = &mut *lock(&self.kernels);
+        let mut ask = |question: &Question, is_first_round: bool| {
+            let Some((mailbox, host)) = slot.mailbox.as_mut().zip(host.as_deref_mut()) else {
+                return ask_nothing(question, true);
+            };
+            (is_first_round && question.needs_bytes && is_copied).then(fetch_bytes).transpose()?;
+            let fetching = match fetching.take() {
+                None if is_first_round => mailbox.start_fetching(queue, question.usual_bytes(batch.len()))?,
+                started => started.flatten(),
+            };
+            mailbox.exchange(queue, host, Asked { question, is_first_round, batch, wait: self.tuning.wait }, fetching)
+        };
+        let Span(start, end) = kernels.launch(queue, on_device, &mut ask)?;
+        let kernels = Span(launched_ahead.map_or(start, |Span(start, _)| start), end);
+
+        let mut download = None;
+        if is_copied {
+            let start = self.writes_packets.then(fetch_bytes).transpose()?;
+            let report_len = size_of::<Tally>() + batch.len() * size_of::<Outcome>();
+            let end = queue.start_download(&views[2], &placement.memory, first(&placement.report, report_len))?;
+            download = Some(Span(start.unwrap_or_else(|| end.clone()), end));
         }
         queue.flush()?;
         Ok(Commands { upload, kernels, download })
@@ -134,15 +191,27 @@ impl Loaded {
 impl LoadedChain for Loaded {
     fn submit(&self, mut batch: Batch) -> Box<dyn Job> {
         batch.reset_tally();
-        let mut slot = self.free_slots.1.recv().ok();
+        let mut lease = SlotLease { slot: self.free_slots.1.recv().ok(), returns: self.free_slots.0.clone() };
         let closed = || Err(Error::failed("the device has closed"));
-        let started = slot.as_mut().map_or_else(closed, |slot| self.start(&batch, slot));
-        let slot = SlotLease { slot, returns: self.free_slots.0.clone() };
-        Box::new(InFlight { slot, started, batch, tuning: self.tuning })
+        let begun = lease.slot.as_mut().map_or_else(closed, |slot| self.begin(&batch, slot));
+        let Some(answering) = &self.answering else { return Box::new(self.rest.go_on(lease, batch, begun)) };
+        let (rest, (hand_on, job)) = (Arc::clone(&self.rest), bounded(1));
+        let task = move || {
+            let in_flight = rest.go_on(lease, batch, begun);
+            // Once its last batch is out, a chain is freed by whoever drops it.
+            drop(rest);
+            let _ = hand_on.send(in_flight);
+        };
+        let _ = answering.send(Box::new(task));
+        Box::new(job)
     }
 
     fn wait_for_kernels(&self) -> Result<()> {
-        lock(&self.kernels).wait()
+        if let Some(answering) = &self.answering {
+            let (passed, all_queued) = bounded::<()>(0);
+            let _ = answering.send(Box::new(move || drop(passed))).map(|()| all_queued.recv());
+        }
+        lock(&self.rest.kernels).0.wait()
     }
 
     fn read(&self, buffer: BufferId, offset: usize, bytes: &mut [u8]) -> Result<()> {
@@ -161,47 +230,4 @@ impl LoadedChain for Loaded {
 pub fn pin(context: &Context, placements: &[Placement]) -> Vec<Pin> {
     let pins: Result<Vec<Pin>> = placements.iter().map(|placement| context.pin(&placement.memory)).collect();
     pins.inspect_err(|error| log::warn!("{error}; uploads will be slower")).unwrap_or_default()
-}
-
-/// Gives a slot back, once the device is done with it.
-struct SlotLease {
-    slot: Option<Slot>,
-    returns: Sender<Slot>,
-}
-
-impl Drop for SlotLease {
-    fn drop(&mut self) {
-        if let Some(slot) = self.slot.take() {
-            let _ = slot.queue.finish();
-            let _ = self.returns.send(slot);
-        }
-    }
-}
-
-struct InFlight {
-    // Dropped first: that waits for the device, so the batch's memory outlives every transfer.
-    slot: SlotLease,
-    started: Result<Commands>,
-    batch: Batch,
-    tuning: Tuning,
-}
-
-impl Job for InFlight {
-    fn wait(self: Box<Self>) -> (Batch, Result<()>) {
-        let Self { mut batch, slot: lease, started, tuning } = *self;
-        let judged = started.and_then(|commands| {
-            let Some(slot) = &lease.slot else { return Ok(()) };
-            while tuning.wait == Wait::Sleep && commands.last().is_pending() {
-                std::thread::sleep(NAP);
-            }
-            commands.last().wait()?;
-            batch.device_seconds = tuning.is_timed.then(|| commands.times()).flatten().unwrap_or_default();
-            let events = Some(batch.tally().events as usize).filter(|events| *events <= slot.most_events);
-            batch.events.resize(events.ok_or_else(|| impossible("number of events"))?, Event::zeroed());
-            slot.queue.read(&slot.events, 0, bytemuck::cast_slice_mut(&mut batch.events))?;
-            slot.outputs.iter().try_for_each(|(aside, labels)| slot.queue.read(aside, 0, batch.make_outputs(labels)))
-        });
-        drop(lease);
-        (batch, judged)
-    }
 }

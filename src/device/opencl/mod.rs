@@ -5,7 +5,9 @@ pub mod headers;
 mod kernels;
 mod list;
 mod loaded;
+mod mailbox;
 mod open;
+mod slot;
 mod timing;
 mod warm_up;
 

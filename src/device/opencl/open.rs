@@ -131,7 +131,7 @@ impl Device for OpenCl {
         let kernels = Kernels::new(launches, load.plan, buffers.clone(), compute_units);
         let in_place = load.tuning.transfer == Transfer::Auto && self.info.shares_memory;
         let pins = (!in_place && load.tuning.transfer != Transfer::Unpinned).then(|| self.pins(&load));
-        Ok(Arc::new(Loaded::new(&self.context, &load, in_place, queue, kernels, buffers, pins)?))
+        Ok(Arc::new(Loaded::new(&self.context, load, [in_place, self.info.in_thread], queue, kernels, buffers, pins)?))
     }
 
     fn opencl_handles(&self) -> (*mut c_void, *mut c_void) {

@@ -1,7 +1,21 @@
-//! Where a device's time for a batch went.
+//! Waiting for a device, and where its time for a batch went.
+
+use std::time::Duration;
 
 use super::api::Event;
 use crate::batch::DeviceSeconds;
+use crate::config::Wait;
+use crate::error::Result;
+
+/// How long a thread that waits by sleeping leaves the device alone.
+const NAP: Duration = Duration::from_micros(20);
+
+pub fn wait_for(event: &Event, wait: Wait) -> Result<()> {
+    while wait == Wait::Sleep && event.is_pending() {
+        std::thread::sleep(NAP);
+    }
+    event.wait()
+}
 
 /// The first and the last of some commands that follow each other.
 #[derive(Clone)]

@@ -1,110 +1,150 @@
-//! The flow kernels' buffers and settings. The headers check these sizes as they compile.
+//! The flow kernels' buffers and settings, and what the host has to do for them.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::config::{Fallback, LONGEST_MATCH};
+use crate::batch::READ_AHEAD;
+use crate::config::{Fallback, Flows};
 use crate::error::Result;
-use crate::filter::{Bindings, Chain, FLOWS_PER_BUCKET, FlowUse, Link};
+use crate::filter::{Binding, Bindings, Chain, FLOWS_PER_BUCKET, FlowUse, Implied, Link};
 use crate::kernel::buffers::{BufferId, BufferList};
-use crate::kernel::launch::{Argument, Rounds};
+use crate::kernel::launch::Argument;
+use crate::kernel::records::{MOST_SHARDS, answer_parts, question_parts};
 
-pub const GLOBALS_SIZE: usize = 48;
-pub const TRACKED_SIZE: usize = 136;
-const WAYS_SIZE: usize = 16 * FLOWS_PER_BUCKET + 16;
-pub const DATAGRAM_BUCKET_SIZE: usize = WAYS_SIZE + 40 * FLOWS_PER_BUCKET;
-pub const FLOW_BUCKET_SIZE: usize = WAYS_SIZE + 48 * FLOWS_PER_BUCKET;
-const PAGE: usize = 512;
-pub const PAGE_BUCKET_SIZE: usize = 16 * (16 + PAGE / 8 + PAGE);
-/// The most that a joined text takes beyond its bytes: to align it, and for loads that pass its end.
-pub const TEXT_PADDING: usize = 128;
+pub const TRACKED_SIZE: usize = 64;
+/// With less, a shard would have no room for a fast flow's window, or too few flows to be worth a thread.
+const LEAST_SHARD_MEMORY: u64 = 16 << 20;
+const LEAST_SHARD_BUCKETS: usize = 8;
+/// The longest datagram.
+const LONGEST_PIECE: usize = 1 << 17;
+
+/// One for the process, as tables outlive chains.
+static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
 
 /// `pks_flow_settings`
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Settings {
-    timeout: u64,
-    tcp_timeout: u64,
-    flow_buckets: u32,
-    datagram_buckets: u32,
-    page_buckets: u32,
-    flow_pages: u32,
-    reach: u32,
-    own_reach: u32,
-    spill_size: u32,
-    round_size: u32,
+    seed: u64,
+    buckets: u32,
+    buckets_per_shard: u32,
+    has_volumes: u32,
+    unused: u32,
     drops_midstream: u32,
     drops_past_cap: u32,
 }
 
-pub struct FlowTables {
-    /// In the order of `PKS_FLOW_PARAMETERS`.
-    buffers: Vec<BufferId>,
-    settings: Settings,
-    /// By filter.
-    reaches: Vec<u32>,
+/// What the host does for a chain.
+#[derive(Clone)]
+pub struct FlowPlan {
+    pub settings: Flows,
+    /// Of the flow table; 0 for a chain that only joins fragments.
+    pub buckets: usize,
+    /// Each shard has these and an equal part of the held bytes to itself, so shards are worked on side by side.
+    pub buckets_per_shard: usize,
+    pub shards: usize,
+    /// By filter: the id of its counts, if it keeps any.
+    pub volumes: Vec<Option<u64>>,
+    pub streams: Vec<Option<StreamRules>>,
+    /// For the bytes of fragments that are joined in one batch.
+    pub spill_size: usize,
+    pub question_size: usize,
+    pub answer_size: usize,
 }
 
-impl FlowTables {
+impl FlowPlan {
+    /// A shard ends its round once it has this many held bytes for the device. Any one packet's fit beyond that.
+    pub const HELD_PER_ROUND: usize = 4 << 20;
+}
+
+/// How one filter follows streams.
+#[derive(Debug, Clone, Copy)]
+pub struct StreamRules {
+    /// A later chain's filter with the same id goes on with its streams.
+    pub id: u64,
+    /// How many bytes it needs on each side of a packet.
+    pub reach: u64,
+    /// Whether it drops what it cannot vouch for.
+    pub enforces: bool,
+    /// For one that reads streams in order, how many waiting bytes it gets on each side of a packet; else 0.
+    pub most_unread: u64,
+}
+
+pub struct FlowLayout {
+    pub plan: FlowPlan,
+    buffers: [BufferId; 2],
+}
+
+impl FlowLayout {
     /// `None` for a chain that needs none.
     pub fn new(list: &mut BufferList, chain: &Chain, bindings: &Bindings) -> Result<Option<Self>> {
         let Some(first) = chain.first_with(|uses| uses.fragments) else { return Ok(None) };
-        let (table, capacity) = (&chain.flows, list.target.capacity);
-        let reach = |(link, binding): (&Link, _)| link.reach(binding, table);
-        let reaches: Vec<u32> = chain.links.iter().zip(&bindings.0).map(reach).collect::<Result<_>>()?;
-        let for_streams = |amount: usize| if chain.has_streams() { amount } else { 0 };
-        let has_flows = chain.first_with(FlowUse::has_flows).is_some();
-        let flow_buckets = if has_flows { table.size.div_ceil(FLOWS_PER_BUCKET) } else { 0 };
-        let datagram_buckets = (table.size / 16).max(4096) / FLOWS_PER_BUCKET;
-        let page_buckets = for_streams(table.memory as usize / PAGE_BUCKET_SIZE);
-        let batch_size = capacity.bytes.next_multiple_of(TEXT_PADDING);
-        let spill_size = (3 * batch_size + (2 << 20)).min(64 << 20);
-        let round_size = spill_size + batch_size + (16 << 20);
-        // The last text of a round starts within it.
-        let longest_text = batch_size + 2 * (LONGEST_MATCH as usize + TEXT_PADDING);
+        let (settings, capacity, has_streams) = (chain.flows, list.target.capacity, chain.has_streams());
+        let id = |link: &Link, binding: &Binding, of| link.definition.implied(of).map(|at| binding.values[at].id);
+        let (mut volumes, mut streams) = (Vec::new(), Vec::new());
+        for (link, binding) in chain.links.iter().zip(&bindings.0) {
+            let (reach, enforces) = (link.reach(binding, &settings)?.into(), link.drops_matches());
+            let most_unread = if link.definition.reads_stream { settings.memory_per_flow + reach } else { 0 };
+            streams.push(id(link, binding, Implied::Streams).map(|id| StreamRules {
+                id,
+                reach,
+                enforces,
+                most_unread,
+            }));
+            volumes.push(id(link, binding, Implied::Volumes));
+        }
 
-        let seed = RandomState::new().hash_one(0).to_le_bytes();
-        let shapes: [(&str, &[u8], usize, usize); 6] = [
-            ("the flow table", &seed, 1, GLOBALS_SIZE),
-            ("[flows] size", &[], datagram_buckets, DATAGRAM_BUCKET_SIZE),
-            ("[flows] size", &[], (flow_buckets + 1) * FLOWS_PER_BUCKET, FLOW_BUCKET_SIZE.div_ceil(FLOWS_PER_BUCKET)),
-            ("[flows] memory, in KiB", &[], (page_buckets * PAGE_BUCKET_SIZE).div_ceil(1024), 1024),
-            ("batch_size", &[], capacity.packets, TRACKED_SIZE),
-            ("batch_size", &[], for_streams(spill_size + round_size + longest_text), 1),
-        ];
-        let add = |(index, (name, initial, elements, size)): (usize, (_, &[u8], usize, usize))| {
-            let id = BufferId::FlowTable { index, size: elements * size };
-            list.add(id, &chain.links[first], name, initial.to_vec().into(), elements as u64, size).map(|_| id)
+        let has_flows = chain.first_with(FlowUse::has_flows).is_some();
+        let buckets = if has_flows { settings.size.div_ceil(FLOWS_PER_BUCKET) } else { 0 };
+        let by_memory = if has_streams { (settings.memory / LEAST_SHARD_MEMORY) as usize } else { MOST_SHARDS };
+        let buckets_per_shard = buckets.div_ceil(by_memory.clamp(1, MOST_SHARDS)).max(LEAST_SHARD_BUCKETS);
+        let widest = streams.iter().flatten().map(|rules| rules.reach.max(rules.most_unread) as usize).max();
+        let held_size =
+            widest.map_or(0, |side| FlowPlan::HELD_PER_ROUND + 2 * side + capacity.bytes.max(LONGEST_PIECE));
+        let has_volumes = volumes.iter().any(Option::is_some);
+        let plan = FlowPlan {
+            settings,
+            buckets,
+            buckets_per_shard,
+            shards: buckets.div_ceil(buckets_per_shard).max(1),
+            volumes,
+            streams,
+            spill_size: (3 * capacity.bytes + (2 << 20)).min(64 << 20),
+            question_size: question_parts(capacity.packets)[2],
+            answer_size: answer_parts(capacity.packets, has_volumes, has_streams)[2] + held_size + READ_AHEAD,
         };
-        let buffers = shapes.into_iter().enumerate().map(add).collect::<Result<_>>()?;
-        let settings = Settings {
-            timeout: table.timeout.as_nanos() as u64,
-            tcp_timeout: table.tcp_timeout.as_nanos() as u64,
-            flow_buckets: flow_buckets as u32,
-            datagram_buckets: datagram_buckets as u32,
-            page_buckets: page_buckets as u32,
-            flow_pages: (table.memory_per_flow / PAGE as u64) as u32,
-            reach: reaches.iter().copied().max().unwrap_or(0),
-            own_reach: 0,
-            spill_size: spill_size as u32,
-            round_size: round_size as u32,
-            drops_midstream: table.drops_midstream.into(),
-            drops_past_cap: (table.past_cap == Fallback::Drop).into(),
+
+        let joined_size = if has_streams { capacity.bytes + held_size + READ_AHEAD } else { 0 };
+        let mut add = |elements: usize, size| {
+            let added = list.add(
+                list.private_id(),
+                &chain.links[first],
+                "batch_size",
+                Vec::new().into(),
+                elements as u64,
+                size,
+            );
+            added.map(|added| added.buffer)
         };
-        Ok(Some(Self { buffers, settings, reaches }))
+        Ok(Some(Self { plan, buffers: [add(capacity.packets, TRACKED_SIZE)?, add(joined_size, 1)?] }))
     }
 
     /// `PKS_FLOW_PARAMETERS`, for one filter's kernels.
     pub fn arguments(&self, filter: usize) -> impl Iterator<Item = Argument> {
-        let settings = Settings { own_reach: self.reaches[filter], ..self.settings };
-        let scalars = [Argument::Round, Argument::Scalar(bytemuck::bytes_of(&settings).to_vec())];
-        scalars.into_iter().chain(self.buffers.iter().copied().map(Argument::Buffer))
-    }
-
-    pub fn rounds(&self, filter: usize) -> Rounds {
-        let Settings { spill_size, round_size, .. } = self.settings;
-        let per_packet = 2 * self.reaches[filter] as usize + TEXT_PADDING;
-        Rounds { per_packet, per_batch: spill_size as usize, room: round_size as usize }
+        let settings = Settings {
+            seed: *SEED,
+            buckets: self.plan.buckets as u32,
+            buckets_per_shard: self.plan.buckets_per_shard as u32,
+            has_volumes: self.plan.volumes[filter].is_some().into(),
+            unused: 0,
+            drops_midstream: self.plan.settings.drops_midstream.into(),
+            drops_past_cap: (self.plan.settings.past_cap == Fallback::Drop).into(),
+        };
+        let settings = Argument::Scalar(bytemuck::bytes_of(&settings).to_vec());
+        [Argument::Answered, Argument::Questions, Argument::Answers, settings]
+            .into_iter()
+            .chain(self.buffers.map(Argument::Buffer))
     }
 }

@@ -1,15 +1,15 @@
-//! Flows on the device. The headers in this folder do the work; docs/flows.md says what it comes to.
+//! The device's side of following flows. It asks the host about a batch's packets, and acts on the answers.
 //!
-//! | Header | Job |
+//! | File | Job |
 //! |---|---|
-//! | `tables.h` | buckets, and the lines that put each bucket's packets in order |
-//! | `datagrams.h` | fragments |
-//! | `tracking.h` | the flow table |
-//! | `pages.h`, `held.h` | copies of bytes |
-//! | `streams.h`, `texts.h` | what a stream filter scans |
+//! | `records.h` | what passes between the two; `kernel/records.rs` has the twins |
+//! | `ask.h` | describes packets |
+//! | `take.h` | files the answers by packet, and joins streams' bytes |
+//! | `notes.h` | verdicts that hold for the rest of a flow |
+//! | `code.rs`, `layout.rs` | the kernels, and their buffers |
 
 mod code;
 mod layout;
 
-pub use code::{BATCH_PARAMETERS, EACH_IN_TURN, OPEN, body, headers};
-pub use layout::FlowTables;
+pub use code::{BATCH_PARAMETERS, OPEN, body, headers};
+pub use layout::{FlowLayout, FlowPlan, StreamRules};

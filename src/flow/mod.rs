@@ -1,0 +1,29 @@
+//! Follows flows on the host's cores, and leaves the searching to the device. docs/flows.md says what it comes to.
+//!
+//! What a packet does to its flow depends on the packet before it. A core takes such a step in tens of nanoseconds, and
+//! a GPU's lane in microseconds, so here one flow can fill a batch without holding it up.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `tracker`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
+//! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
+//! | `datagrams` | fragments |
+//! | `pages`, `held` | copies of bytes |
+//! | `stream`, `placing`, `texts` | each packet's place in its stream, and what a filter is shown of it |
+
+mod answers;
+mod array;
+mod datagrams;
+mod held;
+mod pages;
+mod placing;
+mod shard;
+mod stream;
+mod table;
+mod tcp;
+mod texts;
+mod tracked;
+mod tracker;
+mod ways;
+
+pub use tracker::{Tables, Tracker};
