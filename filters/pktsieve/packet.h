@@ -63,5 +63,6 @@ typedef struct {
     bool pks_has_lent_ports;
     uint pks_fragment_at; // where a fragment's share of its datagram starts; NO_OFFSET if that is unclear
     long pks_stream_offset;
+    uint pks_searched;
     bool pks_continues;
 } packet;

@@ -5,6 +5,7 @@ typedef struct {
     global const uchar *text;
     uint len;
     bool cut_before, cut_after;
+    uint pks_searched; // earlier packets brought this many of its first bytes, and no match lies wholly in them
 } text_window;
 
 // Far enough before any stream's start that no offset reaches it.
@@ -20,6 +21,7 @@ PKS_INLINE text_window payload_window(const packet *pkt, uint offset, uint depth
         start = -1;
     long from = clamp(start, 0l, len), to = clamp(end, from, len);
     text_window window = {pkt->payload + from, (uint)(to - from), start < 0 || (start > len && pkt->pks_continues),
-                          end < 0 || (end > len && pkt->pks_continues)};
+                          end < 0 || (end > len && pkt->pks_continues),
+                          (uint)(clamp((long)pkt->pks_searched, from, to) - from)};
     return window;
 }

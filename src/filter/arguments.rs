@@ -138,16 +138,17 @@ impl Link {
         };
         let nocase = self.definition.parameters.iter().find(|parameter| parameter.name == "nocase");
         let nocase = nocase.and_then(|parameter| self.given(parameter).0).and_then(as_bool).unwrap_or(false);
-        let drops = self.drops_matches();
+        let options = table::Options { nocase, drops: self.drops_matches(), streams: self.flows.stream.is_some() };
+        let builds_alike = |old: table::Options| (old.nocase, old.streams) == (nocase, options.streams);
         let edits = match earlier.map(|earlier| (earlier, &**earlier)) {
             Some((_, Bound::Table(old))) if old.kind.type_name != kind.type_name => Edits::default(),
-            Some((same, Bound::Table(old))) if old.options.nocase == nocase && old.list.has_lines_of(&list) => {
+            Some((same, Bound::Table(old))) if builds_alike(old.options) && old.list.has_lines_of(&list) => {
                 return Ok(same.clone());
             }
             Some((_, Bound::Table(old))) => old.edits.clone(),
             _ => Edits::default(),
         };
-        let bound = BoundTable::compile(kind, Arc::new(list), table::Options { nocase, drops }, edits)?;
+        let bound = BoundTable::compile(kind, Arc::new(list), options, edits)?;
         if bound.table.lines.is_empty() {
             log::warn!("{place}: the list has no {}, so nothing will match it", kind.entries);
         }

@@ -20,6 +20,8 @@ pub struct Options {
     pub nocase: bool,
     /// Whether a match drops the packet.
     pub drops: bool,
+    /// Whether texts start with bytes that have been searched before.
+    pub streams: bool,
 }
 
 /// One line of a list that is not empty, without its line end.

@@ -40,5 +40,6 @@ PKS_INLINE void pks_show_text(const pks_flows *flows, packet *pkt, uint round)
     pkt->payload = context ? pks_joined_text(flows, &it->plan, round) : pks_piece_bytes(flows, it);
     pkt->payload_len = context + it->piece.len;
     pkt->pks_stream_offset = it->plan.offset;
+    pkt->pks_searched = it->plan.before;
     pkt->pks_continues = it->plan.continues;
 }
