@@ -12,8 +12,7 @@ SCRATCH(found)
 SCAN literals_search(const packet *pkt, uint lane, uint lanes, global const pattern_set *patterns, uint offset,
                      uint depth, global pattern_match *found)
 {
-    text_window window = payload_window(pkt, offset, depth);
-    pattern_keep_best(found, pattern_search(patterns, window.text, window.len, lane, lanes), lanes);
+    pattern_keep_best(found, pattern_search_window(patterns, payload_window(pkt, offset, depth), lane, lanes), lanes);
 }
 
 /// Matches packets whose payload holds any of a list of byte strings.

@@ -3,9 +3,13 @@
 // Patterns fall into classes by length. Each has a key: the 1, 2, 4 or 8 of its bytes that look rarest.
 // Positions of the text are hashed into a Bloom filter of the keys. Where that passes, the patterns with
 // that key at one place form a sorted group, so n patterns cost log n comparisons however alike they are.
+//
+// A key lies near the end from which its pattern is compared. For packets that is the start, so that a search stops
+// soon after a match. For streams it is the end, so that a search starts just before the new bytes.
 
 typedef struct {
     uint key_len;
+    uint most_before, most_after; // how far a pattern reaches beyond its key
     uint bloom, bloom_shift;    // offset of 32-bit words
     uint buckets, bucket_shift; // offset of indices into the entries; a bucket ends where the next starts
     uint sieve;                 // offset of as many words as the Bloom filter has
@@ -14,7 +18,7 @@ typedef struct {
 
 typedef struct {
     ulong key;
-    uint key_at;    // where in the pattern the key starts
+    uint key_at;    // where in the stored pattern the key starts
     uint group_end; // the first entry with another key or key_at
     uint bytes;     // offset of the whole pattern
     uint len;
@@ -27,7 +31,8 @@ typedef struct {
 typedef struct {
     uint longest;
     uint nocase, class_count;
-    uint entries, last_key_at;    // offsets count bytes from the start of the table
+    uint entries;                 // offsets count bytes from the start of the table
+    uint backwards;               // whether patterns are stored last byte first
     pks_pattern_class classes[4]; // longest keys first
 } pattern_set;
 
@@ -69,17 +74,26 @@ PKS_INLINE global const uint *pks_pattern_bucket(global const pattern_set *set, 
     return PKS_PATTERN_PART(set, uint, class->buckets) + (pks_pattern_hash(key) >> class->bucket_shift);
 }
 
+// Eight bytes of text[0..len), from the one that is compared with a stored pattern's byte `at`.
+PKS_INLINE ulong pks_pattern_text8(global const pattern_set *set, global const uchar *text, uint len, uint at)
+{
+    if (!set->backwards)
+        return pks_text8(text + at, set->nocase);
+    uint count = min(len - at, 8u);
+    return as_ulong(as_uchar8(pks_text8(text + len - at - count, set->nocase)).s76543210) >> (64 - 8 * count);
+}
+
 // How many bytes the pattern shares with the text, and whether it sorts at or before the text.
 PKS_INLINE uint pks_pattern_compare(global const pattern_set *set, global const pks_pattern *pattern,
                                     global const uchar *text, uint len, bool *not_after)
 {
     global const uchar *bytes = PKS_PATTERN_PART(set, uchar, pattern->bytes);
     uint limit = min(pattern->len, len), at = 0;
-    ulong ours = pks_load8(bytes), theirs = pks_text8(text, set->nocase);
+    ulong ours = pks_load8(bytes), theirs = pks_pattern_text8(set, text, len, 0);
     while (ours == theirs && at + 8 < limit) {
         at += 8;
         ours = pks_load8(bytes + at);
-        theirs = pks_text8(text + at, set->nocase);
+        theirs = pks_pattern_text8(set, text, len, at);
     }
     uint shift = ours == theirs ? 64 : pks_lowest_bit(ours ^ theirs) & ~7u;
     uint shared = min(at + shift / 8, limit);
@@ -116,7 +130,7 @@ PKS_INLINE bool pks_pattern_ends_otherwise(global const pattern_set *set, global
 {
     uint last = pattern->len - 8;
     return pattern->len > len || (pattern->len > 32 && pks_load8(PKS_PATTERN_PART(set, uchar, pattern->bytes) + last) !=
-                                                           pks_text8(text + last, set->nocase));
+                                                           pks_pattern_text8(set, text, len, last));
 }
 
 // The better of `best` and the class's patterns whose key lies at text[at].
@@ -127,15 +141,19 @@ PKS_INLINE pattern_match pks_pattern_confirm(global const pattern_set *set, glob
     global const uint *bucket = pks_pattern_bucket(set, class, key);
     global const pks_pattern *entries = PKS_PATTERN_PART(set, pks_pattern, set->entries);
     for (uint group = bucket[0], end = bucket[1]; group < end; group = entries[group].group_end) {
-        // A key too near the start wraps this past any match's offset.
-        uint start = at - entries[group].key_at;
-        if (entries[group].key != key || start > pattern_offset(best))
+        if (entries[group].key != key)
             continue;
-        if (entries[group].group_end == group + 1 && pks_pattern_ends_otherwise(set, entries + group, text + start, len - start))
+        // The group's patterns all start here, or all end here. One that would lie outside the text wraps past `len`.
+        uint edge = set->backwards ? at + class->key_len + entries[group].key_at : at - entries[group].key_at;
+        if (edge > len || (!set->backwards && edge > pattern_offset(best)))
             continue;
-        uint found = pks_pattern_bisect(set, entries, group, entries[group].group_end, text + start, len - start);
+        global const uchar *side = set->backwards ? text : text + edge;
+        uint side_len = set->backwards ? edge : len - edge;
+        if (entries[group].group_end == group + 1 && pks_pattern_ends_otherwise(set, entries + group, side, side_len))
+            continue;
+        uint found = pks_pattern_bisect(set, entries, group, entries[group].group_end, side, side_len);
         if (found != PKS_NO_ENTRY)
-            best = max(best, pks_pattern_match(start, entries + found));
+            best = max(best, pks_pattern_match(set->backwards ? edge - entries[found].len : edge, entries + found));
     }
     return best;
 }

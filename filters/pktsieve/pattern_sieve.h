@@ -117,7 +117,7 @@ PKS_INLINE pattern_match pks_pattern_step(global const pattern_set *set, global 
         PKS_PREFETCH(pks_pattern_first(set, class, step + found[index]));
     for (uint index = 0; index < count; index++)
         PKS_PREFETCH(PKS_PATTERN_PART(set, uchar, pks_pattern_first(set, class, step + found[index])->bytes));
-    for (uint index = 0; index < count && from + found[index] <= pattern_offset(best) + set->last_key_at; index++)
+    for (uint index = 0; index < count && from + found[index] <= pattern_offset(best) + class->most_before; index++)
         best = pks_pattern_confirm(set, class, text, len, from + found[index], best);
     return best;
 }

@@ -50,30 +50,63 @@ impl Case {
         Self { patterns, payloads, nocase: rng.bool(), offset, depth }
     }
 
-    fn expected(&self) -> Vec<(usize, Option<u64>)> {
+    /// The rule for a text, by Aho-Corasick.
+    fn reference(&self) -> impl Fn(&[u8]) -> Option<u64> {
         let mut builder = AhoCorasick::builder();
         let reference = builder.match_kind(MatchKind::LeftmostLongest).ascii_case_insensitive(self.nocase);
         let reference = reference.build(&self.patterns).unwrap();
-        let find = |(index, payload): (usize, &Vec<u8>)| {
-            let window = payload.get(self.offset..)?;
+        move |text| {
+            let window = text.get(self.offset..)?;
             let window = if self.depth == 0 { window } else { &window[..self.depth.min(window.len())] };
-            Some((index, Some(reference.find(window)?.pattern().as_u64())))
-        };
+            Some(reference.find(window)?.pattern().as_u64())
+        }
+    }
+
+    fn expected(&self) -> Vec<(usize, Option<u64>)> {
+        let reference = self.reference();
+        let find = |(index, payload): (usize, &Vec<u8>)| Some((index, Some(reference(payload)?)));
         self.payloads.iter().enumerate().filter_map(find).collect()
+    }
+
+    fn judge(&self, backend: Backend, scope: &str, frames: &[Vec<u8>]) -> Judged {
+        let sandbox = Sandbox::new();
+        let escape = |pattern: &Vec<u8>| pattern.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>() + "\n";
+        sandbox.write("list", self.patterns.iter().map(escape).collect::<String>());
+        let Self { nocase, offset, depth, .. } = self;
+        let args =
+            format!("patterns = 'list', nocase = {nocase}, offset = {offset}, depth = {depth}, scope = '{scope}'");
+        let config =
+            format!("[flows]\nsize = 4096\nmemory = '4MiB'\n[[filters]]\nuse = 'literals'\nargs = {{ {args} }}");
+        sandbox.judge(backend, &config, &sandbox.capture("in.pcap", frames), &[])
+    }
+
+    /// Sends each payload as a stream, up to the segment that completes a match. Returns how many matched.
+    fn check_streams(&self, backend: Backend, seed: u64) -> usize {
+        let (rng, reference) = (&mut Rng::with_seed(seed), self.reference());
+        let (mut frames, mut expected) = (Vec::new(), Vec::new());
+        for (number, text) in self.payloads.iter().enumerate() {
+            let (src, dst) = (socket(&format!("192.0.2.1:{}", 1024 + number)), socket("192.0.2.2:80"));
+            frames.push(tcp(src, dst, 0, 0x02, b""));
+            let (mut sent, longest) = (0, rng.choice([3, 40, 700]).unwrap().max(text.len() / 20));
+            while sent < text.len() {
+                let end = text.len().min(sent + rng.usize(1..=longest));
+                frames.push(tcp(src, dst, 1 + sent as u32, 0x10, &text[sent..end]));
+                sent = end;
+                if let Some(rule) = reference(&text[..end]) {
+                    expected.push((frames.len() - 1, Some(rule)));
+                    break;
+                }
+            }
+        }
+        assert_eq!(self.judge(backend, "stream", &frames).matches(), expected, "seed {seed} on {backend:?}");
+        expected.len()
     }
 
     /// Returns how many packets matched.
     fn check(&self, backend: Backend, label: &str) -> usize {
-        let sandbox = Sandbox::new();
-        let escape = |pattern: &Vec<u8>| pattern.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>() + "\n";
-        sandbox.write("list", self.patterns.iter().map(escape).collect::<String>());
         // Padding that would complete a pattern must not be searched.
         let padded = |payload: &Vec<u8>| [datagram(payload), self.patterns[0].clone()].concat();
-        let capture = sandbox.capture("in.pcap", &self.payloads.iter().map(padded).collect::<Vec<_>>());
-        let Self { nocase, offset, depth, .. } = self;
-        let args = format!("patterns = 'list', nocase = {nocase}, offset = {offset}, depth = {depth}");
-        let judged =
-            sandbox.judge(backend, &format!("[[filters]]\nuse = 'literals'\nargs = {{ {args} }}"), &capture, &[]);
+        let judged = self.judge(backend, "packet", &self.payloads.iter().map(padded).collect::<Vec<_>>());
 
         let expected = self.expected();
         assert_eq!(judged.matches(), expected, "{label} on {backend:?}");
@@ -94,6 +127,14 @@ fn agrees_with_aho_corasick() {
         let matched: usize =
             (0..24).map(|seed| Case::random(seed, 400, 1500).check(backend, &format!("seed {seed}"))).sum();
         assert!((2000..8000).contains(&matched), "the cases should both match and miss, but {matched} matched");
+    }
+}
+
+#[test]
+fn agrees_with_aho_corasick_on_streams() {
+    for backend in REAL_BACKENDS {
+        let matched: usize = (0..24).map(|seed| Case::random(seed, 150, 1500).check_streams(backend, seed)).sum();
+        assert!((750..3000).contains(&matched), "the cases should both match and miss, but {matched} matched");
     }
 }
 

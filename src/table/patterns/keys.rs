@@ -4,7 +4,7 @@
 //! also pass the Bloom filter often. The list itself says which bytes those are.
 
 /// A key starts no later than this, which bounds the groups that one position can have to confirm.
-pub const LAST_KEY_AT: usize = 24;
+const LAST_KEY_AT: usize = 24;
 
 const MOST_KEY_COUNTER_BITS: u32 = 24;
 /// Parts of keys are few where their counts matter.

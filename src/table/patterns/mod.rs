@@ -12,7 +12,7 @@ use super::list::Line;
 use super::{Lengths, List, Options, Table};
 use crate::error::Result;
 use crate::text::quote;
-use keys::{LAST_KEY_AT, Rarity, key};
+use keys::{Rarity, key};
 use screens::{Screens, hash};
 
 /// A match has 22 bits for its rule.
@@ -27,7 +27,7 @@ struct Header {
     nocase: u32,
     class_count: u32,
     entries: u32,
-    last_key_at: u32,
+    backwards: u32,
     classes: [Class; 4],
 }
 
@@ -35,6 +35,8 @@ struct Header {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Class {
     key_len: u32,
+    most_before: u32,
+    most_after: u32,
     bloom: u32,
     bloom_shift: u32,
     buckets: u32,
@@ -61,6 +63,8 @@ struct Patterns {
     bytes: Vec<u8>,
     ranges: Vec<Range<u32>>,
     nocase: bool,
+    /// Whether each is stored, and compared, from its last byte to its first.
+    backwards: bool,
 }
 
 impl Patterns {
@@ -72,11 +76,14 @@ impl Patterns {
 
 pub fn compile(list: &List, options: &Options) -> Result<Table> {
     list.check_size(MAX_PATTERNS, |_| true)?;
-    let mut patterns = Patterns { nocase: options.nocase, ..Patterns::default() };
+    let mut patterns = Patterns { nocase: options.nocase, backwards: options.streams, ..Patterns::default() };
     let mut lines = Vec::new();
     for line in list.lines() {
         let start = patterns.bytes.len() as u32;
         unescape(list, line, &mut patterns.bytes)?;
+        if patterns.backwards {
+            patterns.bytes[start as usize..].reverse();
+        }
         patterns.ranges.push(start..patterns.bytes.len() as u32);
         lines.push(line.number);
     }
@@ -86,7 +93,7 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
     }
 
     let mut image = Image::new();
-    let mut header = Header { nocase: options.nocase.into(), last_key_at: LAST_KEY_AT as u32, ..Header::zeroed() };
+    let mut header = Header { nocase: options.nocase.into(), backwards: options.streams.into(), ..Header::zeroed() };
     header.longest = patterns.ranges.iter().map(|range| range.end - range.start).max().unwrap_or(0);
     let bytes_at = image.add(&patterns.bytes)?;
     let mut entries = Vec::with_capacity(lines.len());
@@ -172,10 +179,16 @@ fn add_class(
     let rarity = Rarity::of(rules.iter().map(|&rule| patterns.get(rule)), key_len);
     let mut screens = Screens::new(bucket_bits, key_len, patterns.nocase);
     let mut sorted = Vec::with_capacity(rules.len());
+    let (mut most_before, mut most_after) = (0, 0);
     for &rule in rules {
         let pattern = patterns.get(rule);
         let key_at = rarity.rarest(pattern);
-        let key = key(&pattern[key_at..key_at + key_len]);
+        let (stored, rest) = (key(&pattern[key_at..key_at + key_len]), pattern.len() - key_at - key_len);
+        let (key, before, after) = match patterns.backwards {
+            true => (stored.swap_bytes() >> (64 - 8 * key_len), rest, key_at),
+            false => (stored, key_at, rest),
+        };
+        (most_before, most_after) = (most_before.max(before as u32), most_after.max(after as u32));
         screens.add(key);
         sorted.push((((hash(key) >> bucket_shift) as u32, key, key_at as u32), pattern, rule));
     }
@@ -202,6 +215,8 @@ fn add_class(
     let (bloom, sieve, buckets) = (image.add(&screens.bloom)?, image.add(&screens.sieve)?, image.add(&starts)?);
     Ok(Class {
         key_len: key_len as u32,
+        most_before,
+        most_after,
         bloom,
         bloom_shift: screens.shift,
         buckets,
