@@ -4,6 +4,9 @@ use crate::batch::Batch;
 use crate::port::file::format::MAX_RECORD;
 use crate::port::{Feed, Stop};
 
+/// How much is read at a time. The walk jumps from record to record, and is slow once they have left the core's cache.
+pub const PIECE: usize = 256 << 10;
+
 /// How much of a capture a batch stands for. The rest of it is room for the record that straddles the end.
 pub fn read_size(batch: &Batch) -> usize {
     batch.capacity().bytes - MAX_RECORD

@@ -14,7 +14,7 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::capture::{Capture, Fault};
-use super::delivery::{Delivery, read_size};
+use super::delivery::{Delivery, PIECE, read_size};
 use crate::batch::Batch;
 use crate::port::file::format::{Halt, Parser, Window};
 
@@ -85,10 +85,12 @@ impl Range {
         self.start + self.window.until as u64
     }
 
-    /// Reads the whole range, and at least up to `len` if the file is that long.
+    /// Reads another piece of the range, and at least up to `len` if the file is that long.
     fn fill(&mut self, file: PlainFile, len: usize) -> io::Result<()> {
         let window = &mut self.window;
-        let len = (len.max(window.until + LIKELY_TAIL) as u64).min(file.size.saturating_sub(self.start)) as usize;
+        let piece_end =
+            if window.filled + PIECE < window.until { window.filled + PIECE } else { window.until + LIKELY_TAIL };
+        let len = (len.max(piece_end) as u64).min(file.size.saturating_sub(self.start)) as usize;
         while window.filled < len {
             let room = &mut self.batch.bytes_mut()[window.filled..len];
             match file.file.read_at(room, self.start + window.filled as u64) {
@@ -99,6 +101,14 @@ impl Range {
             }
         }
         Ok(())
+    }
+
+    /// Where in the file its first record seems to start. Long records need more than one piece to tell.
+    fn guess(&mut self, file: PlainFile, parser: &Parser) -> Option<u64> {
+        [0, self.window.until].into_iter().find_map(|len| {
+            self.fill(file, len).ok()?;
+            Some(self.start + parser.guess(&self.batch.bytes()[..self.window.filled])? as u64)
+        })
     }
 
     /// Walks on, reading whatever the walk lacks.
@@ -132,12 +142,14 @@ impl Job {
     fn run(mut self, file: PlainFile) {
         let range = &mut self.range;
         // Failures are left for the sequencer to meet again, if the true walk leads there.
-        let _ = range.fill(file, 0);
-        let guess = || self.parser.guess(&range.batch.bytes()[..range.window.filled]);
-        self.first_record = self.first_record.or_else(|| guess().map(|at| range.start + at as u64));
+        self.first_record = self.first_record.or_else(|| range.guess(file, &self.parser));
         if let Some(first_record) = self.first_record {
             range.window.at = (first_record - range.start) as usize;
             let _ = range.advance(file, |batch, window| self.parser.walk_packets(batch, window));
+        }
+        if range.window.at < range.window.until {
+            // The sequencer has to walk the rest, but need not read it too.
+            let _ = range.fill(file, range.window.until);
         }
         if let Some(done) = self.done.take() {
             // The sequencer waits for every job that was started.

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::capture::{Capture, Fault};
 use super::decompress;
-use super::delivery::{Delivery, read_size};
+use super::delivery::{Delivery, PIECE, read_size};
 use crate::batch::Batch;
 use crate::port::file::format::{Halt, Window};
 
@@ -44,7 +44,7 @@ fn fill(capture: &mut Capture, batch: &mut Batch, window: &mut Window, delivery:
         if delivery.is_over() || (!batch.is_empty() && capture.stream.may_block(patience)) {
             return Ok(true);
         }
-        let end = window.until.max(window.at + need);
+        let end = window.until.min(window.filled + PIECE).max(window.at + need);
         match capture.stream.read(&mut batch.bytes_mut()[window.filled..end])? {
             0 if window.at == window.filled => return Ok(false),
             0 => return Err(Fault::CutOff),

@@ -20,6 +20,20 @@ fn every_way_of_reading_gives_the_packets_that_were_stored() {
 }
 
 #[test]
+fn ranges_of_several_pieces_give_the_packets_that_were_stored() {
+    let folder = Folder::new();
+    for seed in 0..8 {
+        let rng = &mut Rng::with_seed(seed);
+        let (count, longest) = [(6000, 1500), (60, 200_000)][seed as usize % 2];
+        let sample = Sample::random(rng, count, longest);
+        for readers in [1, 3] {
+            let shape = Shape { readers, read_size: rng.usize(520_000..800_000), packets: rng.usize(500..2000) };
+            folder.expect(&sample.bytes, shape, &sample.packets);
+        }
+    }
+}
+
+#[test]
 fn a_capture_carried_inside_payloads_is_only_payload() {
     let folder = Folder::new();
     let (mut inner, mut outer) = (Sample::pcap(false, MICRO, 1), Sample::pcap(false, MICRO, 1));
