@@ -7,6 +7,7 @@
 #include "pktsieve/filter.h"
 #include "pktsieve/packet.h"
 #include "pktsieve/helpers.h"
+#include "pktsieve/vectors.h"
 #include "pktsieve/parse.h"
 #include "pktsieve/tunnels.h"
 #include "pktsieve/window.h"

@@ -7,12 +7,15 @@
 PKS_INLINE pattern_match pks_pattern_search(global const pattern_set *set, global const uchar *text, uint len,
                                             uint searched, uint lane, uint lanes)
 {
+    // The next packet usually follows the text. After an early match, nothing else would lead the cache there.
+    for (uint line = 0; line < 3; line++)
+        PKS_PREFETCH(text + len + 16 + 64 * line);
     pattern_match best = NO_PATTERN;
     for (uint index = 0; index < set->class_count; index++) {
         global const pks_pattern_class *class = set->classes + index;
         uint from = sub_sat(searched + 1, class->key_len + class->most_after) + lane * PKS_PATTERN_STEP;
         uint end = sub_sat(len + 1, class->key_len);
-        for (; from < end && from <= pattern_offset(best) + class->most_before; from += lanes * PKS_PATTERN_STEP)
+        for (; from < (end = pks_pattern_end(class, end, best)); from += lanes * PKS_PATTERN_STEP)
             best = pks_pattern_step(set, class, text, len, from, min(end, from + PKS_PATTERN_STEP), best);
     }
     return best;

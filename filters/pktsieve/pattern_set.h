@@ -12,8 +12,7 @@ typedef struct {
     uint most_before, most_after; // how far a pattern reaches beyond its key
     uint bloom, bloom_shift;    // offset of 32-bit words
     uint buckets, bucket_shift; // offset of indices into the entries; a bucket ends where the next starts
-    uint sieve;                 // offset of as many words as the Bloom filter has
-    uint gram_factors[2];       // for the words at a gram's first and second byte
+    uint sieve;                 // offset of a CPU's first filter
 } pks_pattern_class;
 
 typedef struct {
@@ -33,7 +32,7 @@ typedef struct {
     uint nocase, class_count;
     uint entries;                 // offsets count bytes from the start of the table
     uint backwards;               // whether patterns are stored last byte first
-    pks_pattern_class classes[4]; // longest keys first
+    pks_pattern_class classes[4]; // shortest keys first
 } pattern_set;
 
 /// A pattern found, or NO_PATTERN. Of two results the greater is the one that starts first, then the longer.
@@ -83,7 +82,8 @@ PKS_INLINE ulong pks_pattern_text8(global const pattern_set *set, global const u
     return as_ulong(as_uchar8(pks_text8(text + len - at - count, set->nocase)).s76543210) >> (64 - 8 * count);
 }
 
-// How many bytes the pattern shares with the text, and whether it sorts at or before the text.
+// How many bytes the pattern shares with the text, and whether it sorts at or before the text. Here and below, a
+// backwards set reads the text from its end.
 PKS_INLINE uint pks_pattern_compare(global const pattern_set *set, global const pks_pattern *pattern,
                                     global const uchar *text, uint len, bool *not_after)
 {
@@ -149,13 +149,23 @@ PKS_INLINE pattern_match pks_pattern_confirm(global const pattern_set *set, glob
             continue;
         global const uchar *side = set->backwards ? text : text + edge;
         uint side_len = set->backwards ? edge : len - edge;
-        if (entries[group].group_end == group + 1 && pks_pattern_ends_otherwise(set, entries + group, side, side_len))
+        bool is_alone = entries[group].group_end == group + 1;
+        if (is_alone && pks_pattern_ends_otherwise(set, entries + group, side, side_len))
             continue;
-        uint found = pks_pattern_bisect(set, entries, group, entries[group].group_end, side, side_len);
+        // Short patterns are often all key, and then need no comparing.
+        uint found = class->key_len <= 2 && is_alone && entries[group].len == class->key_len
+                         ? group
+                         : pks_pattern_bisect(set, entries, group, entries[group].group_end, side, side_len);
         if (found != PKS_NO_ENTRY)
             best = max(best, pks_pattern_match(set->backwards ? edge - entries[found].len : edge, entries + found));
     }
     return best;
+}
+
+// Keys at `end` or later are out of reach, or belong to patterns that start after `best`.
+PKS_INLINE uint pks_pattern_end(global const pks_pattern_class *class, uint end, pattern_match best)
+{
+    return min(end, pattern_offset(best) + class->most_before + 1);
 }
 
 // Whether a word of the Bloom filter has both of a key's bits.

@@ -6,72 +6,47 @@
 
 // A multiple of 256. Longer steps overlap more misses, but do more in vain where a match comes early.
 #define PKS_PATTERN_STEP 768
-
-#if (defined(__x86_64__) || defined(__aarch64__)) && !defined(PKS_SIMULATED)
-#define PKS_PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer))
-#else
-#define PKS_PREFETCH(pointer) (void)(pointer)
-#endif
+// Positions are confirmed once there are this many. In padding all pass, and often the first one matches.
+#define PKS_PATTERN_ROUND 16
 
 // Passing a vector wider than the CPU's would draw a warning, though every call is inlined.
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Wpsabi"
 
-// The 16 words at any alignment that make up a block. The sanitizer lets only pks_load8 read past a packet.
-PKS_INLINE uint16 pks_load_block(global const uchar *at)
+// Tests the grams that start at each of a block's 16 words. The answers are the words' top bits.
+PKS_INLINE uint16 pks_pattern_grams(global const uint *sieve, uint shift, global const uchar *at, uint fold,
+                                    uint key_len)
 {
-#ifdef PKS_SIMULATED
-    return as_uint16((ulong8)(pks_load8(at), pks_load8(at + 8), pks_load8(at + 16), pks_load8(at + 24),
-                              pks_load8(at + 32), pks_load8(at + 40), pks_load8(at + 48), pks_load8(at + 56)));
-#else
-    struct __attribute__((packed, may_alias)) unaligned {
-        uint16 value;
-    };
-    return ((global const struct unaligned *)at)->value;
-#endif
-}
-
-PKS_INLINE uint16 pks_words_at(global const uint *words, uint16 at)
-{
-#if defined(__AVX512F__) && !defined(PKS_SIMULATED)
-    return as_uint16(__builtin_ia32_gathersiv16si((int16)0, (const void *)(size_t)words, as_int16(at), 0xffff, 4));
-#else
-    return (uint16)(words[at.s0], words[at.s1], words[at.s2], words[at.s3], words[at.s4], words[at.s5], words[at.s6],
-                    words[at.s7], words[at.s8], words[at.s9], words[at.sa], words[at.sb], words[at.sc], words[at.sd],
-                    words[at.se], words[at.sf]);
-#endif
+    uint16 gram = pks_load_block(at) | fold;
+    // A factor's low zeros push the byte after a short gram out of the product.
+    uint16 part = gram * (key_len == 8 ? 0x9e3779b1 : 0x3779b100);
+    uint16 hash = key_len == 8 ? part + (pks_load_block(at + 1) | fold) * 0x85ebca6b : part;
+    uint16 bits = pks_words_at(sieve, hash >> shift);
+    return bits << gram & bits << (part >> 27) & bits << (hash >> (shift - 5));
 }
 
 // Sets a bit in `marks` for each word of text[0..len) in which a key may start. Keys that start within half a key
 // of each other all cover the same few bytes, a gram, so one look-up among the keys' grams rules them all out.
-PKS_INLINE void pks_pattern_sieve(global const pattern_set *set, global const pks_pattern_class *class,
+PKS_INLINE void pks_pattern_sieve(global const pattern_set *set, global const pks_pattern_class *class, uint key_len,
                                   global const uchar *text, uint len, ulong *marks)
 {
     global const uint *sieve = PKS_PATTERN_PART(set, uint, class->sieve);
-    uint stride = (class->key_len + 1) / 2, shift = class->bloom_shift - 32, fold = set->nocase ? 0x20202020 : 0;
-    uint first_factor = class->gram_factors[0], second_factor = class->gram_factors[1];
-    for (uint block = 0; block * 64 < len; block++) {
-        uint16 passed = 0;
-#pragma nounroll
-        for (uint skew = stride - 1; skew < 4; skew += stride) {
-            global const uchar *at = text + block * 64 + skew;
-            uint16 gram = pks_load_block(at) | fold, part = gram * first_factor;
-            uint16 hash = part + (pks_load_block(at + 1) | fold) * second_factor;
-            uint16 bits = pks_words_at(sieve, hash >> shift);
-            passed |= bits >> gram & bits >> (part >> 27) & bits >> (hash >> (shift - 5));
-        }
-        // The product collects each byte's low bit in its top byte.
-        ulong2 halves = as_ulong2(convert_uchar16(passed & 1));
-        ulong mark = halves.x * 0x0102040810204080ul >> 56 | halves.y * 0x0102040810204080ul >> 56 << 8;
-        marks[block / 4] |= mark << block % 4 * 16;
+    uint shift = class->bloom_shift - 32, fold = set->nocase ? 0x20202020 : 0;
+    for (size_t block = 0; block * 64 < len; block++) {
+        uint16 passed = pks_pattern_grams(sieve, shift, text + block * 64 + 3, fold, key_len);
+        if (key_len == 4)
+            passed |= pks_pattern_grams(sieve, shift, text + block * 64 + 1, fold, key_len);
+        marks[block / 4] |= (ulong)pks_top_bits(passed) << block % 4 * 16;
     }
+    // The last block may reach past the end.
+    marks[(len - 1) / 256] &= ~0ul >> (63 - (len - 1) / 4 % 64);
 }
 
 #pragma clang diagnostic pop
 
-// Lists the positions in the marked words whose keys pass the Bloom filter.
+// Takes words from `marks`, and lists the positions in them whose keys pass the Bloom filter, until it has a round.
 PKS_INLINE uint pks_pattern_gather(global const pattern_set *set, global const pks_pattern_class *class,
-                                   global const uchar *text, uint len, bool nocase, const ulong *marks, ushort *found)
+                                   global const uchar *text, uint len, bool nocase, ulong *marks, ushort *found)
 {
     // Otherwise the compiler uses narrow vector gathers, which take several times as long.
     global const volatile uint *bloom = PKS_PATTERN_PART(set, uint, class->bloom);
@@ -79,7 +54,8 @@ PKS_INLINE uint pks_pattern_gather(global const pattern_set *set, global const p
     uint shift = class->bloom_shift;
     size_t count = 0;
     for (size_t from = 0; from < len; from += 256) {
-        for (ulong left = marks[from / 256]; left; left &= left - 1) {
+        ulong left = marks[from / 256];
+        for (; left && count < PKS_PATTERN_ROUND; left &= left - 1) {
             size_t at = from + 4 * pks_lowest_bit(left);
 #pragma unroll
             for (uint skew = 0; skew < 4; skew++) {
@@ -88,6 +64,7 @@ PKS_INLINE uint pks_pattern_gather(global const pattern_set *set, global const p
                 count += pks_pattern_may_have(bloom[hash >> shift], hash);
             }
         }
+        marks[from / 256] = left;
     }
     return count;
 }
@@ -100,25 +77,68 @@ PKS_INLINE global const pks_pattern *pks_pattern_first(global const pattern_set 
     return PKS_PATTERN_PART(set, pks_pattern, set->entries) + *pks_pattern_bucket(set, class, key);
 }
 
+PKS_INLINE pattern_match pks_pattern_long_step(global const pattern_set *set, global const pks_pattern_class *class,
+                                               global const uchar *text, uint len, uint from, uint end,
+                                               pattern_match best)
+{
+    ulong marks[PKS_PATTERN_STEP / 256] = {0};
+    ushort found[PKS_PATTERN_ROUND + 4];
+    global const uchar *step = text + from;
+    // A few keys are sooner tested one by one.
+    if (end - from <= 16)
+        marks[0] = (1u << (end - from + 3) / 4) - 1;
+    else if (class->key_len == 4)
+        pks_pattern_sieve(set, class, 4, step, end - from, marks);
+    else
+        pks_pattern_sieve(set, class, 8, step, end - from, marks);
+    uint count;
+    do {
+        // A constant keeps the test out of the loop, as it does above.
+        count = set->nocase ? pks_pattern_gather(set, class, step, end - from, true, marks, found)
+                            : pks_pattern_gather(set, class, step, end - from, false, marks, found);
+        for (uint index = 0; index < count; index++)
+            PKS_PREFETCH(pks_pattern_first(set, class, step + found[index]));
+        for (uint index = 0; index < count; index++)
+            PKS_PREFETCH(PKS_PATTERN_PART(set, uchar, pks_pattern_first(set, class, step + found[index])->bytes));
+        for (uint index = 0; index < count; index++) {
+            if (from + found[index] >= pks_pattern_end(class, end, best))
+                return best;
+            best = pks_pattern_confirm(set, class, text, len, from + found[index], best);
+        }
+    } while (count >= PKS_PATTERN_ROUND);
+    return best;
+}
+
+// Where the next key of one or two bytes lies, if that is before `end`. Their sieve has a bit for each value.
+PKS_INLINE uint pks_pattern_next_short(global const pattern_set *set, global const pks_pattern_class *class,
+                                       global const uchar *text, size_t at, uint end)
+{
+    global const uint *sieve = PKS_PATTERN_PART(set, uint, class->sieve);
+    if (class->key_len == 1) {
+        for (; at < end; at += 16) {
+            uint passed = pks_bytes_among(sieve, text + at);
+            if (passed)
+                return at + pks_lowest_bit(passed);
+        }
+    }
+    for (; at < end; at++) {
+        uint key = (ushort)pks_load8(text + at);
+        if (sieve[key / 32] >> key & 1)
+            break;
+    }
+    return at;
+}
+
 PKS_INLINE pattern_match pks_pattern_step(global const pattern_set *set, global const pks_pattern_class *class,
                                           global const uchar *text, uint len, uint from, uint end, pattern_match best)
 {
-    ulong marks[PKS_PATTERN_STEP / 256] = {0};
-    ushort found[PKS_PATTERN_STEP];
-    global const uchar *step = text + from;
-    pks_pattern_sieve(set, class, step, end - from, marks);
-    // A constant keeps the test out of the loop.
-    uint count = set->nocase ? pks_pattern_gather(set, class, step, end - from, true, marks, found)
-                             : pks_pattern_gather(set, class, step, end - from, false, marks, found);
-    // The last block may reach past the end.
-    while (count && from + found[count - 1] >= end)
-        count--;
-    for (uint index = 0; index < count; index++)
-        PKS_PREFETCH(pks_pattern_first(set, class, step + found[index]));
-    for (uint index = 0; index < count; index++)
-        PKS_PREFETCH(PKS_PATTERN_PART(set, uchar, pks_pattern_first(set, class, step + found[index])->bytes));
-    for (uint index = 0; index < count && from + found[index] <= pattern_offset(best) + class->most_before; index++)
-        best = pks_pattern_confirm(set, class, text, len, from + found[index], best);
+    if (class->key_len > 2)
+        return pks_pattern_long_step(set, class, text, len, from, end, best);
+    // Short keys tend to occur early, so nothing is done ahead.
+    for (; (from = pks_pattern_next_short(set, class, text, from, end)) < end; from++) {
+        best = pks_pattern_confirm(set, class, text, len, from, best);
+        end = pks_pattern_end(class, end, best);
+    }
     return best;
 }
 

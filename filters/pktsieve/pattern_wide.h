@@ -18,7 +18,7 @@ PKS_INLINE pattern_match pks_pattern_step(global const pattern_set *set, global 
             found |= pks_pattern_may_have(bloom[hash >> shift], hash) << (at + skew);
         }
     }
-    for (found &= (1u << (end - from)) - 1; found; found &= found - 1)
+    for (; found && from + pks_lowest_bit(found) < pks_pattern_end(class, end, best); found &= found - 1)
         best = pks_pattern_confirm(set, class, text, len, from + pks_lowest_bit(found), best);
     return best;
 }

@@ -17,7 +17,8 @@ use screens::{Screens, hash};
 
 /// A match has 22 bits for its rule.
 const MAX_PATTERNS: usize = 4_000_000;
-const KEY_LENGTHS: [usize; 4] = [8, 4, 2, 1];
+/// Short patterns come first, as they match soonest, and a match shortens the search for the others.
+const KEY_LENGTHS: [usize; 4] = [1, 2, 4, 8];
 const NO_ENTRY: u32 = u32::MAX;
 
 #[repr(C)]
@@ -42,7 +43,6 @@ struct Class {
     buckets: u32,
     bucket_shift: u32,
     sieve: u32,
-    gram_factors: [u32; 2],
 }
 
 #[repr(C)]
@@ -99,7 +99,7 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
     let mut entries = Vec::with_capacity(lines.len());
     for key_len in KEY_LENGTHS {
         let in_class =
-            |rule: &u32| KEY_LENGTHS.into_iter().find(|&len| len <= patterns.get(*rule).len()) == Some(key_len);
+            |rule: &u32| KEY_LENGTHS.into_iter().rfind(|&len| len <= patterns.get(*rule).len()) == Some(key_len);
         let rules: Vec<u32> = (0..lines.len() as u32).filter(in_class).collect();
         if !rules.is_empty() {
             let class = add_class(&mut image, &mut entries, &patterns, &rules, key_len, bytes_at)?;
@@ -173,7 +173,9 @@ fn add_class(
     key_len: usize,
     bytes_at: u32,
 ) -> Result<Class> {
-    let bucket_bits = rules.len().next_power_of_two().ilog2().max(1);
+    // A bucket and a word of each screen for every pattern; small sets can afford more.
+    let count_bits = rules.len().next_power_of_two().ilog2();
+    let bucket_bits = count_bits.max((count_bits + 3).min(13));
     let bucket_shift = 64 - bucket_bits;
 
     let rarity = Rarity::of(rules.iter().map(|&rule| patterns.get(rule)), key_len);
@@ -222,6 +224,5 @@ fn add_class(
         buckets,
         bucket_shift,
         sieve,
-        gram_factors: screens.gram_factors,
     })
 }
