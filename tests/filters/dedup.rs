@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::process::Command;
 
@@ -60,6 +60,27 @@ fn agrees_with_the_model() {
             assert_eq!(duplicates(backend, "window = '50us'", &packets), expected, "seed {seed} on {backend:?}");
         }
     }
+}
+
+#[test]
+fn every_byte_changes_the_hash_alike_on_every_device() {
+    let sandbox = Sandbox::new();
+    let source = "#include \"pktsieve.h\"
+        SCRATCH(hash)
+        SCAN scan(const packet *pkt, uint lane, uint lanes, global byte_hash *hash)
+        {
+            byte_hash_scan(hash, 7, pkt->data, pkt->cap_len, lane, lanes);
+        }
+        FILTER hashed(const packet *pkt, global byte_hash *hash) { return MATCH(byte_hash_value(hash) >> 36); }";
+    sandbox.write("hashed.cl", source);
+    let zeros_but = |len, one| (0..len).map(|at| u8::from(at == one) << 7).collect();
+    let frames: Vec<Vec<u8>> =
+        (0..200).flat_map(|at| [vec![0; at], zeros_but(at + 1, at), zeros_but(201, at)]).collect();
+    let capture = sandbox.capture("in.pcap", &frames);
+    let [native, wide] =
+        REAL_BACKENDS.map(|backend| sandbox.judge(backend, "[[filters]]\nuse = 'hashed.cl'", &capture, &[]).matches());
+    assert_eq!(native, wide);
+    assert_eq!(native.iter().map(|(_, hash)| hash).collect::<HashSet<_>>().len(), frames.len());
 }
 
 #[test]
