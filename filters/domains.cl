@@ -84,13 +84,10 @@ PREPASS domains_survey(const packet *pkt, global const domain_set *list, duratio
     pks_survey(&hellos, pkt, seed, marks, found);
 }
 
-PREPASS domains_check_marks(const packet *pkt, global ulong16 *table, global uint *marks, global ulong8 *note)
+ORDER_KEY domains_order(const packet *pkt, global ulong16 *table, global uchar *held, global uint *marks,
+                        global ulong8 *note)
 {
     pks_check_marks(table, marks, (global pks_hello_note *)note);
-}
-
-ORDER_KEY domains_order(const packet *pkt, global ulong16 *table, global uchar *held, global ulong8 *note)
-{
     return pks_hello_order(table, held, pkt, (global pks_hello_note *)note);
 }
 

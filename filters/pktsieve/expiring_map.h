@@ -24,7 +24,9 @@ enum { PKS_MAP_WAYS = 16, PKS_MAP_LEAST_STEP_BACK = 1000000000 };
 /// A key is a hash that starts from a secret, such as hash_address(seed, pkt->src) or flow_hash(pkt, seed).
 PKS_INLINE uint map_order(global const map_entry *map, ulong key)
 {
-    return mul_hi((uint)(hash_add(0, key) >> 32), LEN(map) / PKS_MAP_WAYS);
+    uint bucket = mul_hi((uint)(hash_add(0, key) >> 32), LEN(map) / PKS_MAP_WAYS);
+    PKS_PREFETCH(map + (size_t)bucket * PKS_MAP_WAYS + (uint)key % PKS_MAP_WAYS);
+    return bucket;
 }
 
 PKS_INLINE ulong pks_map_key(ulong key) { return key ? key : ULONG_MAX; }

@@ -33,6 +33,7 @@ impl<T: Pod> Array<T> {
         self.len
     }
 
+    #[inline]
     pub fn all(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.memory.bytes_mut()[..self.len * size_of::<T>()])
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::array::Array;
-use super::held::{Held, Needs};
+use super::held::{Directory, Held, Needs};
 use super::pages::Pages;
 use super::tracked::{FIN, Kind, Piece, SYN};
 use super::ways::{Claim, Timeouts, Ways, bucket_of, mix};
@@ -22,7 +22,7 @@ const MOST_ANSWERED: u32 = 256 << 10;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Datagram {
-    id: u64,
+    directory: Directory,
     born: u64,
     /// 0 until the last fragment is seen.
     total: u32,
@@ -95,7 +95,8 @@ impl Datagrams {
         if claim != Claim::Found {
             self.made += 1;
             let (id, born) = (mix(fragment.key, self.made), pages.as_ref().map_or(0, |pages| pages.clock()));
-            *datagram = Datagram { id, born, is_doubtful: is_doubtful.into(), ..Zeroable::zeroed() };
+            *datagram =
+                Datagram { directory: Directory::new(id), born, is_doubtful: is_doubtful.into(), ..Zeroable::zeroed() };
         }
         if claim == Claim::Evicted {
             bucket.shaken_until = bucket.ways.precious_until(way).unwrap_or(bucket.shaken_until);
@@ -109,7 +110,7 @@ impl Datagrams {
             datagram.note_first(fragment);
         }
         if let Some(pages) = pages.take().filter(|_| fault == Fault::None) {
-            let mut held = Held::new(pages, datagram.id);
+            let mut held = Held::new(pages, datagram.directory);
             let run = datagram.hold(&mut held, fragment, around.batch);
             let completes = datagram.is_whole > earlier.is_whole;
             let cut = run.and_then(|run| datagram.cut(&mut held, fragment, run, completes, around.plan, around.spill));
@@ -124,7 +125,7 @@ impl Datagrams {
             bucket.ways.set_deadline(way, now, timeouts.plain, datagram.is_whole == 0 && fault == Fault::None);
         }
         let mut joined =
-            Joined { answer, piece, fault, is_first: fragment.offset == 0, home: (number, way, datagram.id) };
+            Joined { answer, piece, fault, is_first: fragment.offset == 0, home: (number, way, datagram.directory.id) };
         if joined.is_first {
             (joined.answer.ports, joined.answer.protocol) = (fragment.ports, fragment.protocol);
         }
@@ -135,7 +136,7 @@ impl Datagrams {
     /// Gives a later fragment its datagram's ports, if those are known by now.
     pub fn lend_ports(&mut self, Joined { answer, is_first, home: (bucket, way, id), .. }: &mut Joined) {
         let datagram = &self.buckets.all()[*bucket].datagrams[*way];
-        if !*is_first && answer.flags & flag::KNOWS_FIRST == 0 && datagram.id == *id {
+        if !*is_first && answer.flags & flag::KNOWS_FIRST == 0 && datagram.directory.id == *id {
             (answer.flags, answer.ports, answer.protocol) =
                 (answer.flags | datagram.flags, datagram.ports, datagram.protocol);
         }
@@ -188,7 +189,7 @@ impl Datagram {
             return Err(Fault::Conflict);
         }
         held.write(own.start, bytes, self.top.into(), needs(self.is_whole));
-        self.top = self.top.max(own.end as u32);
+        (self.directory, self.top) = (held.directory, self.top.max(own.end as u32));
         self.total = if is_last(fragment) { own.end as u32 } else { self.total };
         let run = held.since(0..own.start)..held.until(own.end..self.top.into());
         if self.is_whole == 0 && held.pages.may_have_lost(self.born) {

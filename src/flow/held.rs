@@ -2,8 +2,30 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::pages::{Need, PAGE, Pages};
-use super::ways::mix;
+
+/// Enough for what a stream whose bytes are acknowledged promptly has to keep.
+const RECENT: u64 = 8;
+
+/// How to find one stream's pages. Their tags are its id plus their numbers.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Directory {
+    pub id: u64,
+    /// The store's index has no page of its own with this number or a later one.
+    indexed_to: u64,
+    /// By number, modulo their count: where the latest pages were put.
+    recent: [u32; RECENT as usize],
+}
+
+impl Directory {
+    /// The id must be as good as random.
+    pub fn new(id: u64) -> Self {
+        Self { id, ..Zeroable::zeroed() }
+    }
+}
 
 /// Pages that end after `solid_from` and by one of the other two are spare or history. The rest are edges.
 #[derive(Default, Clone, Copy)]
@@ -26,11 +48,12 @@ impl Needs {
 
 pub struct Held<'a> {
     pub pages: &'a mut Pages,
-    id: u64,
+    /// A copy, which the owner takes back after a write.
+    pub directory: Directory,
     /// These count as not held, whether they are or not.
     pub forgotten: Range<u64>,
     /// The last page that was looked for, and where it is.
-    last: (u64, Option<usize>),
+    last: (u64, Option<u32>),
 }
 
 /// Cuts a range wherever a multiple of `unit` falls within it.
@@ -52,16 +75,40 @@ fn in_page(part: &Range<u64>) -> Range<usize> {
 }
 
 impl<'a> Held<'a> {
-    pub fn new(pages: &'a mut Pages, id: u64) -> Self {
-        Self { pages, id, forgotten: 0..0, last: (u64::MAX, None) }
+    #[inline]
+    pub fn new(pages: &'a mut Pages, directory: Directory) -> Self {
+        Self { pages, directory, forgotten: 0..0, last: (u64::MAX, None) }
     }
 
     /// The page that has this position.
-    pub fn find(&mut self, at: u64) -> Option<usize> {
-        if self.last.0 != at / PAGE {
-            self.last = (at / PAGE, self.pages.find(mix(self.id, at / PAGE)));
+    #[inline]
+    pub fn find(&mut self, at: u64) -> Option<u32> {
+        let number = at / PAGE;
+        if self.last.0 != number {
+            let (tag, recent) =
+                (self.directory.id.wrapping_add(number), self.directory.recent[(number % RECENT) as usize]);
+            let indexed = |pages: &Pages| if number < self.directory.indexed_to { pages.look_up(tag) } else { None };
+            self.last = (number, if self.pages.tag(recent) == tag { Some(recent) } else { indexed(self.pages) });
         }
         self.last.1
+    }
+
+    /// A stream that keeps moving takes over its own forgotten pages, which are still in the cache.
+    fn add(&mut self, number: u64) -> u32 {
+        let Directory { id, indexed_to, recent } = &mut self.directory;
+        let recent = &mut recent[(number % RECENT) as usize];
+        let displaced = self.pages.tag(*recent).wrapping_sub(*id);
+        // Another stream's tag is all but sure to lie further off than any sequence number.
+        let is_ours = displaced.abs_diff(number) < 1 << 24 && displaced % RECENT == number % RECENT;
+        if !(is_ours && self.forgotten.start <= displaced * PAGE && (displaced + 1) * PAGE <= self.forgotten.end) {
+            if is_ours {
+                self.pages.add_to_index(*recent);
+                *indexed_to = (displaced + 1).max(*indexed_to);
+            }
+            *recent = self.pages.sweep();
+        }
+        self.pages.start(*recent, id.wrapping_add(number));
+        *recent
     }
 
     /// A bit for each held byte of the word that has this position.
@@ -110,7 +157,7 @@ impl<'a> Held<'a> {
             let number = part.start / PAGE;
             let found = if number * PAGE < top { self.find(part.start) } else { None };
             added += u32::from(found.is_none());
-            let index = found.unwrap_or_else(|| self.pages.add(mix(self.id, number)));
+            let index = found.unwrap_or_else(|| self.add(number));
             self.last = (number, Some(index));
             self.pages.mark(index, needs.of(number));
             let (page, room) = (self.pages.page(index), in_page(&part));

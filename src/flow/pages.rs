@@ -1,26 +1,34 @@
 //! The store of held bytes, in pages that all streams of a shard share.
 //!
-//! A page is found by hashing its stream and number to two buckets, so streams own nothing that has to be freed. A new
-//! page takes the place of the least needed one there.
+//! Streams own nothing that has to be freed. A page has its stream's tag until a hand that sweeps the store takes it
+//! for another, and the hand passes over pages that are more needed than the rest.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use bytemuck::{Pod, Zeroable};
 
 use super::array::Array;
-use super::ways::bucket_of;
 use crate::error::Result;
 
 pub const PAGE: u64 = 512;
-const WAYS: usize = 16;
-const NEED_SHIFT: u32 = 62;
-const CLOCK_MASK: u64 = (1 << NEED_SHIFT) - 1;
+/// What the index can take for each page.
+const INDEX_SIZE: usize = 40;
+/// The hand looks for the least needed kind of which there is one page in so many.
+const SWEEP: usize = 64;
+/// Of so many edges, it takes the oldest.
+const EDGES_COMPARED: usize = 32;
 /// The clock counts in units of this many nanoseconds, and one more for each use of a page.
 const TICK: u64 = 64;
 const LONGEST_STEP: u64 = 3_600_000_000_000;
+const NEED_SHIFT: u32 = 62;
+const IS_INDEXED: u64 = 1 << 61;
+const CLOCK_MASK: u64 = IS_INDEXED - 1;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub enum Need {
     /// Acknowledged, or over its flow's cap.
-    Spare = 1,
+    Spare,
     /// Needed only if its bytes are sent again.
     History,
     /// Next to bytes that are still to come.
@@ -30,25 +38,56 @@ pub enum Need {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Page {
-    tag: u64,
     /// A bit for each byte.
     pub held: [u64; PAGE as usize / 64],
     pub bytes: [u8; PAGE as usize],
 }
 
-/// Kept apart from the pages, so that all of them fit a cache.
+/// Kept apart from the pages, so that marking and sweeping stay in the cache.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Header {
-    /// Part of each page's tag.
-    prints: [u16; WAYS],
-    /// Its need, above the clock at its last use; 0 until first used.
-    ranks: [u64; WAYS],
+struct Label {
+    tag: u64,
+    /// Its need, whether the index has it, and the clock at its last use.
+    state: u64,
+}
+
+impl Label {
+    fn need(self) -> usize {
+        (self.state >> NEED_SHIFT) as usize
+    }
+
+    fn used(self) -> u64 {
+        self.state & CLOCK_MASK
+    }
+}
+
+/// Tags come from keyed hashes, and only need spreading.
+#[derive(Default)]
+struct Spread(u64);
+
+impl Hasher for Spread {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|byte| self.write_u64(self.0 ^ u64::from(*byte)));
+    }
+
+    fn write_u64(&mut self, tag: u64) {
+        self.0 = tag.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 pub struct Pages {
-    headers: Array<Header>,
+    labels: Array<Label>,
     pages: Array<Page>,
+    /// By tag, the pages that their streams do not point to.
+    index: HashMap<u64, u32, BuildHasherDefault<Spread>>,
+    /// By need.
+    counts: [usize; 4],
+    hand: usize,
     clock: u64,
     /// The packets' time at which the clock was last set.
     timestamp: u64,
@@ -60,9 +99,10 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(memory: usize) -> Result<Self> {
-        let buckets = (memory / (size_of::<Header>() + WAYS * size_of::<Page>())).max(1);
-        let (headers, pages) = (Array::new(buckets, "memory")?, Array::new(buckets * WAYS, "memory")?);
-        Ok(Self { headers, pages, clock: 1, timestamp: 0, stale_after: 0, newest_lost: 0 })
+        let count = (memory / (size_of::<Label>() + size_of::<Page>() + INDEX_SIZE)).max(SWEEP);
+        let (labels, pages) = (Array::new(count, "memory")?, Array::new(count, "memory")?);
+        let (index, hand, timestamp, stale_after, newest_lost) = Default::default();
+        Ok(Self { labels, pages, index, counts: [count, 0, 0, 0], hand, clock: 1, timestamp, stale_after, newest_lost })
     }
 
     /// Pages go stale after two time-outs, as a live stream's end is marked only every half, and at its flow's next packet.
@@ -87,67 +127,70 @@ impl Pages {
         self.newest_lost >= since
     }
 
-    fn choices(&self, tag: u64) -> [usize; 2] {
-        [tag << 40, tag << 16].map(|key| bucket_of(key, self.headers.len()))
+    #[inline]
+    pub fn page(&mut self, place: u32) -> &mut Page {
+        &mut self.pages.all()[place as usize]
     }
 
-    pub fn page(&mut self, index: usize) -> &mut Page {
-        &mut self.pages.all()[index]
+    #[inline]
+    fn label(&mut self, place: u32) -> &mut Label {
+        &mut self.labels.all()[place as usize]
     }
 
-    pub fn find(&mut self, tag: u64) -> Option<usize> {
-        let choices = self.choices(tag);
-        let (headers, pages) = (self.headers.all(), self.pages.all());
-        choices.into_iter().find_map(|bucket| {
-            let alike = headers[bucket].prints.iter().enumerate();
-            let mut alike = alike.fold(0u32, |all, (way, theirs)| all | u32::from(*theirs == print(tag)) << way);
-            while alike != 0 {
-                let index = bucket * WAYS + alike.trailing_zeros() as usize;
-                if pages[index].tag == tag {
-                    return Some(index);
-                }
-                alike &= alike - 1;
-            }
-            None
-        })
+    #[inline]
+    pub fn tag(&mut self, place: u32) -> u64 {
+        self.label(place).tag
+    }
+
+    pub fn look_up(&self, tag: u64) -> Option<u32> {
+        self.index.get(&tag).copied()
+    }
+
+    pub fn add_to_index(&mut self, place: u32) {
+        self.label(place).state |= IS_INDEXED;
+        let tag = self.tag(place);
+        self.index.insert(tag, place);
     }
 
     /// Notes a use.
-    pub fn mark(&mut self, index: usize, need: Need) {
+    #[inline]
+    pub fn mark(&mut self, place: u32, need: Need) {
         self.clock += 1;
-        self.headers.all()[index / WAYS].ranks[index % WAYS] = (need as u64) << NEED_SHIFT | self.clock;
+        let earlier = *self.label(place);
+        self.label(place).state = (need as u64) << NEED_SHIFT | earlier.state & IS_INDEXED | self.clock;
+        self.counts[earlier.need()] -= 1;
+        self.counts[need as usize] += 1;
     }
 
-    /// Starts an empty page with a tag that none has. The caller marks it.
-    pub fn add(&mut self, tag: u64) -> usize {
-        let [first, second] = self.choices(tag).map(|bucket| self.least_needed(bucket));
-        // Of two that are equally needed, the emptier bucket's goes, so that edges spread evenly.
-        let (.., index) = first.min(second);
-        let header = &mut self.headers.all()[index / WAYS];
-        let rank = header.ranks[index % WAYS];
-        header.prints[index % WAYS] = print(tag);
-        if rank >> NEED_SHIFT == Need::Edge as u64 {
-            self.newest_lost = self.newest_lost.max(rank & CLOCK_MASK);
+    /// Empties a page, and gives it a tag that none has. The caller marks it.
+    pub fn start(&mut self, place: u32, tag: u64) {
+        let earlier = *self.label(place);
+        if earlier.state & IS_INDEXED != 0 {
+            self.index.remove(&earlier.tag);
         }
-        let page = self.page(index);
-        (page.tag, page.held) = (tag, Zeroable::zeroed());
-        index
+        *self.label(place) = Label { tag, state: earlier.state & !IS_INDEXED };
+        self.page(place).held = Zeroable::zeroed();
     }
 
-    /// That page's need, the bucket's load, and the page.
-    fn least_needed(&mut self, bucket: usize) -> (u64, u64, usize) {
-        let fresh_from = self.clock.saturating_sub(self.stale_after);
-        let (mut least, mut chosen, mut load) = (u64::MAX, 0, 0);
-        for (way, &rank) in self.headers.all()[bucket].ranks.iter().enumerate() {
-            let used = rank & CLOCK_MASK;
-            let rank = if used < fresh_from { rank.min((Need::Spare as u64) << NEED_SHIFT | used) } else { rank };
-            load += [0, 1, 8, 27][(rank >> NEED_SHIFT) as usize];
-            (least, chosen) = if rank < least { (rank, way) } else { (least, chosen) };
+    /// A page that is little needed.
+    pub fn sweep(&mut self) -> u32 {
+        let (labels, [spare, history, ..]) = (self.labels.all(), self.counts);
+        let (len, fresh_from) = (labels.len(), self.clock.saturating_sub(self.stale_after));
+        let wanted = [spare, spare + history].iter().position(|count| count * SWEEP >= len);
+        let (mut oldest, mut edges) = (self.hand, 0);
+        loop {
+            let (place, label) = (self.hand, labels[self.hand]);
+            self.hand = if place + 1 == len { 0 } else { place + 1 };
+            let is_edge = label.need() == Need::Edge as usize;
+            if label.need() <= wanted.unwrap_or(Need::History as usize) || label.used() < fresh_from {
+                self.newest_lost = self.newest_lost.max(if is_edge { label.used() } else { 0 });
+                return place as u32;
+            }
+            (oldest, edges) = (if label.used() < labels[oldest].used() { place } else { oldest }, edges + 1);
+            if wanted.is_none() && edges == EDGES_COMPARED {
+                self.newest_lost = self.newest_lost.max(labels[oldest].used());
+                return oldest as u32;
+            }
         }
-        (least >> NEED_SHIFT, load, bucket * WAYS + chosen)
     }
-}
-
-fn print(tag: u64) -> u16 {
-    (tag >> 48) as u16
 }

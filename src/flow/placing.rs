@@ -75,8 +75,11 @@ pub fn hold(stream: &mut Stream, from: u64, bytes: &[u8], pages: &mut Pages, lim
         return;
     }
     let (to, since) = (from + bytes.len() as u64, pages.clock());
-    let added = stream.held(pages, limits).write(from, bytes, stream.top, stream.needs(limits));
-    stream.top = stream.top.max(to);
+    let mut held = stream.held(pages, limits);
+    // No page that it overlaps may make room for another of them.
+    held.review(from..to.min(stream.top), stream.needs(limits));
+    let added = held.write(from, bytes, stream.top, stream.needs(limits));
+    (stream.directory, stream.top) = (held.directory, stream.top.max(to));
     if is_outside(stream, from) {
         stream.scattered += added;
         if from < stream.first {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::held::{Held, Needs};
+use super::held::{Directory, Held, Needs};
 use super::pages::{PAGE, Pages};
 use super::tracked::Tracked;
 use super::ways::mix;
@@ -10,7 +10,7 @@ use crate::kernel::StreamRules;
 
 /// Acknowledged bytes are compared with later copies for this much more than a reach. So most bytes of a fast flow are
 /// of no use by the end of their batch, and are never copied.
-const COMPARED_BEHIND: u64 = 4096;
+const COMPARED_BEHIND: u64 = 2048;
 /// Room below every stream, for bytes that come before its first.
 const BASE: u64 = 1 << 40;
 
@@ -31,7 +31,7 @@ pub struct Stream {
     pub generation: u32,
     /// One more than the number of its open run in this round, or 0. A run's bytes are not in the pages yet.
     pub run: u32,
-    id: u64,
+    pub directory: Directory,
     pub first: u64,
     /// Where it was picked up, or picked up again.
     origin: u64,
@@ -63,7 +63,14 @@ impl Stream {
         let (generation, seq) = (packet.answer.generation, packet.piece.first_seq());
         let first = BASE + u64::from(packet.start.unwrap_or(seq));
         let id = mix(mix(packet.key, rules.id), u64::from(generation) << 1 | u64::from(packet.side));
-        let mut stream = Self { generation, id, first, read: first, marked: pages.clock(), ..Zeroable::zeroed() };
+        let mut stream = Self {
+            generation,
+            directory: Directory::new(id),
+            first,
+            read: first,
+            marked: pages.clock(),
+            ..Zeroable::zeroed()
+        };
         // A filter that has missed the start would wait for it for ever.
         let missed =
             packet.start.filter(|_| packet.had_data).map_or(0, |start| packet.acked.unwrap_or(seq).wrapping_sub(start));
@@ -73,7 +80,7 @@ impl Stream {
 
     /// Forgets what is held, and goes on from this position.
     pub fn resume(&mut self, at: u64, pages: &Pages) {
-        self.id = mix(self.id, pages.clock());
+        self.directory = Directory::new(mix(self.directory.id, pages.clock()));
         (self.origin, self.settled, self.released, self.next, self.top) = (at, at, at, at, at);
         (self.gaps_since, self.scattered, self.early, self.has_early) = (0, 0, 0, 0);
     }
@@ -87,8 +94,9 @@ impl Stream {
         !(BASE / 2..1 << 62).contains(&at)
     }
 
+    #[inline]
     pub fn held<'a>(&self, pages: &'a mut Pages, limits: &Limits) -> Held<'a> {
-        let mut held = Held::new(pages, self.id);
+        let mut held = Held::new(pages, self.directory);
         let unread = if limits.rules.most_unread > 0 { self.read } else { u64::MAX };
         held.forgotten = self.origin..(self.settled - COMPARED_BEHIND).min(unread);
         held

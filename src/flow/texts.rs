@@ -190,15 +190,16 @@ impl Planner<'_> {
             }
             from += bytes.len() as u64;
         }
+        stream.directory = held.directory;
     }
 
     #[inline(never)]
     fn place(&mut self, packet: &Tracked, stream: &mut Stream) -> Shown {
         let (piece, limits) = (&packet.piece, self.limits);
         let (from, bytes) = (stream.position(piece.first_seq()), self.sources.bytes(piece));
-        // Some systems probe an idle connection with a zero in place of its last byte.
-        let is_probe = bytes == [0] && !piece.has(SYN | FIN) && from + 1 == stream.next;
-        if is_probe && packet.acked == Some(stream.next as u32) {
+        // A keep-alive probe may have any value in place of the last byte that the receiver has.
+        let is_probe = piece.len == 1 && !piece.has(SYN | FIN) && from < stream.next;
+        if is_probe && packet.acked == Some(piece.end_seq()) {
             return Shown(Text::zeroed(), 0, Fault::None);
         } else if Stream::is_out_of_range(from) {
             return self.alone(packet, Fault::PastCap);

@@ -93,7 +93,7 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(plan: FlowPlan, tables: Tables) -> Result<Self> {
-        let helpers = std::thread::available_parallelism().map_or(1, usize::from).min(plan.shards) - 1;
+        let helpers = plan.shards - 1;
         let pool = || ThreadPoolBuilder::new().num_threads(helpers).thread_name(|_| "flows".into()).build();
         let helpers = (helpers > 0).then(pool).transpose();
         let helpers = helpers.map_err(|error| Error::failed(format!("cannot start the flows' threads: {error}")))?;

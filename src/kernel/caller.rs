@@ -191,7 +191,11 @@ impl<'a> Caller<'a> {
     }
 
     pub fn judge_alone(&self, layout: Layout) -> String {
-        let scans = if layout == Layout::Runs { self.scans() } else { String::new() };
+        let scans = if layout == Layout::Runs && self.link.definition.order_key.is_none() {
+            self.scans()
+        } else {
+            String::new()
+        };
         let (watch_when, watch_arguments) = (self.watch_tags(true), self.watch_tags(false));
         let (sees, verdict) = self.question();
         format!("{watch_when}if ({sees}) {{\n{watch_arguments}{scans}{}{}}}\n", self.act(&verdict), self.tidy_up())

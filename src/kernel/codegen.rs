@@ -109,9 +109,11 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
         }
         (Task::JoinLines, Some(only)) => {
             let key: String = only.link.definition.order_key.iter().map(|key| only.call(key, "")).collect();
+            let scans = if layout == Layout::Runs { only.scans() } else { String::new() };
             // Packets that the filter does not see still need their outcome written, by any line.
             format!(
-                "{each} {{\n{start}pks_join_line(pks_order, pks_index, {} ? {key} : pks_index);\n}}\n",
+                "{each} {{\n{start}uint pks_key = pks_index;\nif ({}) {{\n{scans}pks_key = {key};\n}}\n\
+                 pks_join_line(pks_order, pks_index, pks_key);\n}}\n",
                 only.is_asked()
             )
         }
@@ -125,8 +127,7 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
         (Task::LinkLines, _) => format!("{each}\npks_link_line(pks_order, pks_index, pks_count);\n"),
         (Task::Flow(task), Some(only)) => flows::body(task, only, &opening, layout),
         _ => {
-            let in_lines = step.task == Task::JudgeInOrder && layout == Layout::Wide;
-            let each = if in_lines { "PKS_EACH_PACKET_IN_LINE(pks_index)" } else { each };
+            let each = if step.task == Task::JudgeInOrder { "PKS_EACH_PACKET_IN_LINE(pks_index)" } else { each };
             judge(&calls, each, &shared_start, layout, is_last)
         }
     };

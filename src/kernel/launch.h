@@ -50,11 +50,13 @@ typedef struct {
 #ifdef PKS_WIDE
 #define PKS_EACH_PACKET(index) for (uint index = get_global_id(0); index < pks_count; index += get_global_size(0))
 #else
-// A CPU's work-item takes a run of neighbours, which the prefetcher follows.
+// A CPU's work-item takes a run of neighbours. Their headers lie too far apart for the hardware to fetch them ahead.
+#define PKS_PREFETCH_HEADERS(index)                                                                                    \
+    (PKS_PREFETCH(pks_bytes + pks_descriptors[index].offset + 12), PKS_PREFETCH(pks_bytes + pks_descriptors[index].offset + 53))
 #define PKS_RUN_START(item) (uint)((ulong)pks_count * (item) / get_global_size(0))
 #define PKS_EACH_PACKET(index)                                                                                         \
     for (uint index = PKS_RUN_START(get_global_id(0)), pks_end = PKS_RUN_START(get_global_id(0) + 1);                  \
-         index < pks_end; index++)
+         index < pks_end; index++, PKS_PREFETCH_HEADERS(min(index + 8, pks_end - 1)))
 #endif
 
 // Tells the host, once, that an expression has met tags that it is blind to.
@@ -174,6 +176,25 @@ PKS_INLINE void pks_publish_totals(global pks_totals *sum, pks_totals totals)
     pks_add(&sum->rerouted, totals.rerouted);
 }
 
+#ifndef PKS_WIDE
+// ORDER_KEY on a CPU. `pks_order` holds each packet's key, spread out, and each work-item takes a range of those.
+PKS_INLINE void pks_join_line(global uint *pks_order, uint index, uint key) { pks_order[index] = key * 0x9e3779b1u; }
+
+// Lists a work-item's packets among the 64 from `from` on, with no branch to mispredict.
+PKS_INLINE ulong pks_own_packets(global const uint *pks_order, uint from, uint count)
+{
+    ulong own = 0;
+    for (uint at = 0; at < min(count - from, 64u); at++)
+        own |= (ulong)(mul_hi(pks_order[from + at], (uint)get_global_size(0)) == get_global_id(0)) << at;
+    return own;
+}
+
+#define PKS_EACH_PACKET_IN_LINE(index)                                                                                 \
+    for (uint pks_from = 0, index; pks_from < pks_count; pks_from += 64)                                               \
+        for (ulong pks_own = pks_own_packets(pks_order, pks_from, pks_count);                                          \
+             pks_own && (index = pks_from + pks_lowest_bit(pks_own), true);                                            \
+             pks_own &= pks_own - 1, PKS_PREFETCH_HEADERS(min(index + 8, pks_count - 1)))
+#else
 // ORDER_KEY on a GPU. Keys are spread over PKS_LINES lines, and one work-item walks each line in packet order.
 // The batch is cut into tiles. For each, `pks_order` holds the first packet of every line (inverted, so that
 // 0 is none), then each packet's line, then the next packet of that line in the same tile.
@@ -209,3 +230,4 @@ PKS_INLINE uint pks_take_first(global uint *first)
     for (uint pks_tile = 0; pks_tile * PKS_TILE < pks_count && get_global_id(0) < PKS_LINES; pks_tile++)               \
         for (uint index = pks_take_first(PKS_TILE_AT(pks_tile) + get_global_id(0)); index != ~0u;                       \
              index = PKS_NEXT_OF(index))
+#endif

@@ -79,6 +79,8 @@ pub enum Items {
     One,
     /// A few for each core.
     Runs,
+    /// One for each.
+    Cores,
     Lines,
     PerPacket,
     PerLane,
@@ -133,6 +135,7 @@ impl Launch {
             Items::Runs if compute_units == 1 => 1,
             // Several runs for each core even out their lengths.
             Items::Runs => bytes.div_ceil(BYTES_PER_RUN).min(4 * compute_units).min(packets),
+            Items::Cores => bytes.div_ceil(BYTES_PER_RUN).min(compute_units),
             Items::Lines => LINES,
             Items::PerPacket => packets,
             Items::PerLane => packets * size.lanes(),

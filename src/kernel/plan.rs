@@ -54,12 +54,14 @@ impl<'a> LaunchPlan<'a> {
             filters.push(list.add_filter(link, binding)?);
         }
         let flows = FlowLayout::new(&mut list, chain, bindings)?;
-        let has_lines =
-            target.layout() == Layout::Wide && chain.links.iter().any(|link| link.definition.order_key.is_some());
-        let tiles = if has_lines { packets.div_ceil(TILE) } else { 0 };
+        let order_words = match target.layout() {
+            _ if chain.links.iter().all(|link| link.definition.order_key.is_none()) => 0,
+            Layout::Wide => packets.div_ceil(TILE) * (LINES + 2 * TILE),
+            Layout::Runs => packets,
+        };
         let (watched, code) =
             (chain.expressions_of(0..chain.links.len()).len(), bytemuck::cast_slice(&expressions.interpreted));
-        let order = Argument::Buffer(list.add_private(tiles * (LINES + 2 * TILE) * size_of::<u32>(), &[]));
+        let order = Argument::Buffer(list.add_private(order_words * size_of::<u32>(), &[]));
         let warned = Argument::Buffer(list.add_private(watched * size_of::<u32>(), &[]));
         let code = Argument::Buffer(list.add_private(code.len(), code));
 
@@ -172,7 +174,8 @@ impl<'a> LaunchPlan<'a> {
 
 fn items(task: Task, layout: Layout) -> Items {
     match (layout, task) {
-        (Layout::Runs, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::One,
+        (Layout::Runs, Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::One,
+        (Layout::Runs, Task::JudgeInOrder) => Items::Cores,
         (Layout::Runs, _) => Items::Runs,
         (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_))) => Items::PerLane,
         (Layout::Wide, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::Lines,

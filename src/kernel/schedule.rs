@@ -58,7 +58,9 @@ pub fn steps(chain: &Chain, filters: Range<usize>, layout: Layout) -> Vec<Step> 
         }
         match (&definition.order_key, layout) {
             (None, _) => tasks.push(Task::Judge),
-            (Some(_), Layout::Runs) => tasks.push(Task::JudgeInOrder),
+            // A flow's verdict may come from another key, so on a CPU a sticky filter has one line for all.
+            (Some(_), Layout::Runs) if chain.links[index].flows.has_notes => tasks.push(Task::JudgeInOrder),
+            (Some(_), Layout::Runs) => tasks.extend([Task::JoinLines, Task::JudgeInOrder]),
             (Some(_), Layout::Wide) => tasks.extend([Task::JoinLines, Task::LinkLines, Task::JudgeInOrder]),
         }
         let tasks = with_flows(chain, index, layout, tasks);

@@ -11,7 +11,7 @@ pub enum Task {
     Prepass(usize),
     /// The filter's `SCAN` with this index. In runs, scans are part of judging.
     Scan(usize),
-    /// Sorts packets into lines by their `ORDER_KEY`.
+    /// Sorts packets into lines by their `ORDER_KEY`. In runs, it scans them first.
     JoinLines,
     /// Links each line's packets in order.
     LinkLines,
@@ -20,7 +20,7 @@ pub enum Task {
     /// The user's own kernel. A `Judge` acts on its verdicts.
     Raw,
     Judge,
-    /// Judges with one work-item a line; in runs, with one for the whole batch.
+    /// Judges with one work-item a line.
     JudgeInOrder,
     Flow(FlowTask),
 }

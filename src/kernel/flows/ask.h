@@ -39,7 +39,9 @@ PKS_INLINE uint pks_ask_datagram(const pks_flows *flows, const packet *pkt)
 PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt)
 {
     ulong seed = flows->settings.seed + pkt->ip_version;
-    ulong source = hash_address(seed, pkt->src), destination = hash_address(seed, pkt->dst);
+    bool is_long = pkt->ip_version == 6;
+    ulong source = hash_add(is_long ? hash_add(seed, pkt->src.high) : seed, pkt->src.low);
+    ulong destination = hash_add(is_long ? hash_add(seed, pkt->dst.high) : seed, pkt->dst.low);
     ulong from = hash_add(source, pkt->src_port), to = hash_add(destination, pkt->dst_port);
     ulong key = hash_add(from + to, pkt->protocol) | 1;
     bool is_segment = pkt->protocol == PROTO_TCP && pkt->l4_offset != NO_OFFSET && pkt->payload > pkt->data + pkt->l4_offset;

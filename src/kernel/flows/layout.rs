@@ -23,6 +23,9 @@ const LONGEST_PIECE: usize = 1 << 17;
 /// One for the process, as tables outlive chains.
 static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
 
+/// More shards than cores would only scatter each one's reads.
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
 /// `pks_flow_settings`
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -99,7 +102,7 @@ impl FlowLayout {
         let has_flows = chain.first_with(FlowUse::has_flows).is_some();
         let buckets = if has_flows { settings.size.div_ceil(FLOWS_PER_BUCKET) } else { 0 };
         let by_memory = if has_streams { (settings.memory / LEAST_SHARD_MEMORY) as usize } else { MOST_SHARDS };
-        let buckets_per_shard = buckets.div_ceil(by_memory.clamp(1, MOST_SHARDS)).max(LEAST_SHARD_BUCKETS);
+        let buckets_per_shard = buckets.div_ceil(by_memory.clamp(1, MOST_SHARDS.min(*CORES))).max(LEAST_SHARD_BUCKETS);
         let widest = streams.iter().flatten().map(|rules| rules.reach.max(rules.most_unread) as usize).max();
         let held_size =
             widest.map_or(0, |side| FlowPlan::HELD_PER_ROUND + 2 * side + capacity.bytes.max(LONGEST_PIECE));
