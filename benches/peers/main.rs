@@ -25,7 +25,7 @@ struct Options {
     #[arg(long, default_value = "target/peers")]
     peers: PathBuf,
     /// As for `pktsieve bench`
-    #[arg(long, default_value = "all")]
+    #[arg(long, default_value = "mix,download")]
     workload: String,
     /// As for `pktsieve bench`; this much is 20M small packets
     #[arg(long, default_value = "1280MB")]
@@ -33,6 +33,9 @@ struct Options {
     /// As for `pktsieve bench`
     #[arg(long, default_value = "3")]
     runs: usize,
+    /// As for `pktsieve bench`
+    #[arg(long, default_value = "2s")]
+    budget: String,
     /// Peers to leave out, with commas
     #[arg(long, value_delimiter = ',', value_parser = ["hyperscan", "rte_acl", "tcpdump"])]
     skip: Vec<String>,
@@ -48,11 +51,17 @@ struct Options {
 }
 
 /// How fast one program did one workload.
+#[derive(Default)]
 struct Timing {
     workload: String,
+    data: String,
     program: String,
     is_peer: bool,
+    /// For a peer: whether it selects what pktsieve does on every device.
+    agrees: Option<bool>,
     seconds: f64,
+    cpu_seconds: Option<f64>,
+    no_filter_seconds: Option<f64>,
     packets: f64,
     bytes: f64,
 }
@@ -75,7 +84,7 @@ fn run(options: &Options) -> Result<()> {
         json_of(Command::new(&options.pktsieve).args(["bench", "--list", "--json", "--workload", &options.workload]))?;
     let (folder, mut report, mut failed) = (tempfile::tempdir()?, Report::default(), Vec::new());
     std::fs::create_dir_all(&options.out)?;
-    println!("{:<26} {:>9} {:>9} {:>8}  program", "workload", "Gb/s", "Mpps", "to peer");
+    println!("{:<26}      Gb/s      Mpps no filter     share     cores   to peer  program", "workload");
     for name in listed["workloads"].as_array().into_iter().flatten().filter_map(|workload| workload["name"].as_str()) {
         if let Err(error) = compare(options, name, folder.path(), &mut report) {
             eprintln!("peers: {name}: {error}");
@@ -91,6 +100,7 @@ fn run(options: &Options) -> Result<()> {
 fn compare(options: &Options, name: &str, folder: &Path, report: &mut Report) -> Result<()> {
     let mut bench = Command::new(&options.pktsieve);
     bench.args(["bench", "--json", "--workload", name, "--bytes", &options.bytes, "--runs", &options.runs.to_string()]);
+    bench.args(["--budget", &options.budget]);
     let ours = json_of(bench.arg("--folder").arg(folder).args(options.more.iter().filter(|flag| *flag != "--bench")))?;
     let cases = ours["cases"].as_array().ok_or("pktsieve reports no cases")?;
     report.cases.extend(cases.iter().cloned());
@@ -101,10 +111,17 @@ fn compare(options: &Options, name: &str, folder: &Path, report: &mut Report) ->
             std::fs::remove_file(path)?;
         }
     }
-    let timings = cases.iter().map(|case| Timing::of(case, ours_on(case), number(&case["rate"]["seconds"])));
+    let timings = cases.iter().map(|case| Timing {
+        cpu_seconds: case["rate"]["cpu_seconds"].as_f64(),
+        no_filter_seconds: case["no_filter"]["seconds"].as_f64(),
+        ..Timing::of(case, ours_on(case), number(&case["rate"]["seconds"]))
+    });
     let mut timings: Vec<Timing> = timings.collect();
     let outcome = peers::measure(options, cases, folder).map(|theirs| timings.extend(theirs));
     timings.chunk_by(|first, second| first.workload == second.workload).for_each(|group| report.add(group));
+    if timings.iter().any(|timing| timing.agrees == Some(false)) {
+        return Err("the peer selects other packets".into());
+    }
     outcome
 }
 
@@ -112,31 +129,52 @@ impl Timing {
     /// For the packets of one of pktsieve's cases.
     fn of(case: &Value, program: String, seconds: f64) -> Self {
         let (packets, bytes) = (number(&case["rate"]["received"]), number(&case["rate"]["bytes"]));
-        Self { workload: text(&case["workload"]).into(), program, is_peer: false, seconds, packets, bytes }
+        let (workload, data) = (text(&case["workload"]).into(), text(&case["data"]).into());
+        Self { workload, data, program, seconds, packets, bytes, ..Self::default() }
     }
 }
 
 impl Report {
     fn add(&mut self, group: &[Timing]) {
         let peer = group.iter().find(|timing| timing.is_peer);
-        for Timing { workload, program, seconds, packets, bytes, .. } in group {
+        for timing @ Timing { workload, data, program, seconds, packets, bytes, .. } in group {
+            if self.bars.last().is_none_or(|bar| bar.section != *data) {
+                println!("Data: {data}");
+            }
             let (bits, packets) = (bytes * 8.0 / seconds, packets / seconds);
+            let no_filter = timing.no_filter_seconds.map(|seconds| bytes * 8.0 / seconds);
+            let (share, cores) = (no_filter.map(|rate| bits / rate), timing.cpu_seconds.map(|cpu| cpu / seconds));
             let ratio = peer.map(|peer| peer.seconds / seconds);
-            let shown = ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x"));
-            println!("{workload:<26} {:>9.2} {:>9.2} {shown:>8}  {program}", bits / 1e9, packets / 1e6);
+            let cells = [Some(bits / 1e9), Some(packets / 1e6), no_filter.map(|rate| rate / 1e9), share, cores, ratio];
+            let cells = cells.map(|cell| format!("{:>10}", cell.map_or("-".into(), shown)));
+            println!("{workload:<26}{}  {program}", cells.concat());
             self.rows.push(json!({
                 "workload": workload,
+                "data": data,
                 "program": program,
                 "seconds": seconds,
                 "bits_per_second": bits,
                 "packets_per_second": packets,
+                "no_filter_bits_per_second": no_filter,
+                "ratio_to_no_filter": share,
+                "cores_busy": cores,
                 "ratio_to_peer": ratio,
+                "selects_the_same": timing.agrees,
             }));
             let series = program.split(';').next().unwrap_or_default().to_owned();
-            let label = format!("{:.1} Gb/s, {:.1} Mpps", bits / 1e9, packets / 1e6);
-            self.bars.push(Bar { group: workload.clone(), series, value: bits, label });
+            let mut label = format!("{} Gb/s", shown(bits / 1e9));
+            label.extend(share.map(|share| format!(", {} of no filter", shown(share))));
+            label.extend(cores.map(|cores| format!(", {cores:.1} cores")));
+            label.extend((timing.agrees == Some(false)).then_some(", other packets"));
+            self.bars.push(Bar { section: data.clone(), group: workload.clone(), series, value: bits, label });
         }
     }
+}
+
+/// Rates span five orders of magnitude.
+fn shown(value: f64) -> String {
+    let decimals = (1.0 - value.log10().floor()).clamp(1.0, 6.0) as usize;
+    format!("{value:.decimals$}")
 }
 
 fn ours_on(case: &Value) -> String {

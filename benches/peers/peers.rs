@@ -19,11 +19,13 @@ pub fn measure(options: &Options, cases: &[Value], folder: &Path) -> Result<Vec<
     let filters: Vec<(&str, &str)> = filters
         .filter_map(|filter| Some((text(&filter["use"]), text(filter["args"].as_object()?.values().next()?))))
         .collect();
+    let scope = config["filters"][0]["args"]["scope"].as_str().unwrap_or("packet");
     let (peer, note, args) = match filters[..] {
-        [(kind @ ("literals" | "regex"), patterns)] => ("hyperscan", "", vec![kind, patterns]),
+        [(kind @ ("literals" | "regex"), patterns)] => ("hyperscan", "", vec![kind, patterns, scope]),
         [("acl", rules)] => ("rte_acl", "", vec![rules]),
         [("ip_list", addresses), ("acl", rules)] => ("rte_acl", ", without the addresses", vec![rules, addresses]),
-        [("expr", expression)] => ("tcpdump", "", vec![expression]),
+        // `mix-expr` selects a quarter of its packets, so that would time the writing.
+        [("expr", expression)] if case["workload"] == "expr" => ("tcpdump", "", vec![expression]),
         _ => return Ok(Vec::new()),
     };
     let program = std::path::absolute(options.peers.join(peer))?;
@@ -39,11 +41,11 @@ pub fn measure(options: &Options, cases: &[Value], folder: &Path) -> Result<Vec<
     let mut command = Command::new(program);
     let theirs =
         json_of(command.current_dir(folder).args([text(&case["capture"]), &options.runs.to_string()]).args(args))?;
-    if ["received", "dropped", "digest"].iter().any(|key| theirs[key] != case["rate"][key]) {
-        return Err(format!("{peer} selects other packets: {theirs}, against {}", case["rate"]).into());
-    }
+    let differs = |case: &&Value| ["received", "dropped", "digest"].iter().any(|key| theirs[key] != case["rate"][key]);
+    let other = cases.iter().find(differs).inspect(|case| eprintln!("peers: {theirs}, against {}", case["rate"]));
+    let (agrees, cpu_seconds) = (Some(other.is_none()), theirs["cpu_seconds"].as_f64());
     let program = format!("{peer}; {}{note}", text(&theirs["method"]));
-    Ok(vec![Timing { is_peer: true, ..Timing::of(case, program, number(&theirs["seconds"])) }])
+    Ok(vec![Timing { is_peer: true, agrees, cpu_seconds, ..Timing::of(case, program, number(&theirs["seconds"])) }])
 }
 
 /// Each from its start to its exit, writing the packets that the expression selects.
@@ -78,6 +80,6 @@ fn whole_processes(options: &Options, cases: &[Value], expression: &str, folder:
         }
         timings.push(timing);
     }
-    timings.push(Timing { is_peer: true, ..peer });
+    timings.push(Timing { is_peer: true, agrees: Some(true), ..peer });
     Ok(timings)
 }

@@ -12,6 +12,9 @@ use crate::port::generator::{FRAME_SIZES, Patterns, Payload, Recipe, Sizes};
 
 #[derive(clap::Args)]
 pub struct TrafficOptions {
+    /// Model real traffic: TLS, HTTP, DNS, QUIC and more, in both directions and in flows of very unequal sizes
+    #[arg(long, conflicts_with_all = ["size", "flows", "tcp", "payload", "sequence", "src", "dst"])]
+    model: bool,
     /// Frame size in bytes, without the FCS: a number, a range such as 60-1514, or imix
     #[arg(long, default_value = "1500", value_parser = parse_sizes)]
     size: Sizes,
@@ -49,6 +52,7 @@ impl TrafficOptions {
     pub fn recipe(&self, patterns: Patterns, rate: Option<Pace>) -> Recipe {
         Recipe {
             seed: self.seed,
+            is_model: self.model,
             sizes: self.size.clone(),
             flows: self.flows,
             tcp: self.tcp,

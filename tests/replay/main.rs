@@ -9,6 +9,7 @@ mod commands;
 mod devices;
 mod files;
 mod many_ports;
+mod model;
 mod parser;
 mod refusals;
 mod user_filters;

@@ -1,13 +1,15 @@
 //! A bar chart as SVG. It uses nothing else in the crate, as the peers' benchmark includes this file.
 
 const COLOURS: [&str; 6] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
-const WIDTH: usize = 900;
+const WIDTH: usize = 1000;
 const MARGIN: usize = 16;
-const BARS_AT: usize = 210;
+const BARS_AT: usize = 220;
 const LONGEST_BAR: f64 = 500.0;
 const ROW: usize = 20;
 
 pub struct Bar {
+    /// What data the bar was measured on. It heads the groups that have it, unless it is empty.
+    pub section: String,
     /// Neighbours with the same group stand together.
     pub group: String,
     /// Picks the colour.
@@ -34,8 +36,13 @@ pub fn draw(title: &str, bars: &[Bar]) -> String {
         }
     }
     let most = bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
+    let mut section = "";
     for group in bars.chunk_by(|first, second| first.group == second.group) {
         y += ROW / 2;
+        if std::mem::replace(&mut section, &group[0].section) != group[0].section {
+            body += &format!("<g font-weight=\"bold\">{}</g>\n", text(MARGIN, y, &format!("Data: {section}")));
+            y += ROW + ROW / 4;
+        }
         body += &text(MARGIN, y, &group[0].group);
         for bar in group {
             let series = all_series.iter().position(|series| *series == bar.series).unwrap_or_default();

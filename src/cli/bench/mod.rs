@@ -4,6 +4,7 @@ mod chart;
 mod results;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::chain_options::ChainOptions;
 use super::terminal;
@@ -14,20 +15,20 @@ use crate::error::{Error, Result};
 use crate::filter::Chain;
 use crate::port::file::Inputs;
 use crate::process::{Interrupt, with_stdout_diverted};
-use crate::tools::bench::{Bench, Folder, Measure, Trial, USUAL, Workload};
+use crate::tools::bench::{Bench, Corpus, Folder, Measure, Runs, Trial, USUAL, Workload};
 use results::Results;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Your own pcap or pcapng files; without any, standard workloads are measured
+    /// Your own pcap or pcapng files; without any, standard workloads are measured, on the real data in the folder
+    /// PKTSIEVE_CORPUS or else on a model of it
     #[arg(value_name = "CAPTURE")]
     captures: Vec<PathBuf>,
     #[command(flatten)]
     chain: ChainOptions,
 
-    /// Standard workloads, with commas: names from --list, parts of them such as 100k, or all
+    /// Standard workloads, with commas: names from --list, parts of them such as stream, or all [default: mix,download]
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',', conflicts_with = "captures")]
-    #[arg(default_value = USUAL)]
     workloads: Vec<String>,
     /// List the standard workloads, or those that --workload names
     #[arg(long, conflicts_with = "captures")]
@@ -50,6 +51,9 @@ pub struct Options {
     /// How often to time each rate and start; the median is reported
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
     runs: u32,
+    /// Start no further run of a rate once its runs have taken this long, such as 2s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
     /// A device, as for replay; repeat the flag to compare several [default: each device in turn]
     #[arg(long = "device", value_name = "SELECTOR")]
     devices: Vec<String>,
@@ -59,7 +63,7 @@ pub struct Options {
     /// Draw the rates as an SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Make the standard lists this many times shorter, for a quick check
+    /// Make the made-up lists this many times shorter, for a quick check
     #[arg(long, hide = true, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     shrink: u16,
     /// Be the process that measures one case
@@ -74,13 +78,13 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
             None => (options.chain.load()?, options.captures.as_slice()),
         };
         let port = options.chain.ingress(&config)?;
-        let figures = with_stdout_diverted(|| trial.run(config, captures, port, options.runs, &interrupt.stop))?;
+        let runs = Runs { most: options.runs, budget: options.budget.unwrap_or(Duration::MAX) };
+        let figures = with_stdout_diverted(|| trial.run(config, captures, port, runs, &interrupt.stop))?;
         return terminal::print_json(&serde_json::json!(figures));
     }
+    let corpus = Corpus::from_environment();
     if options.list {
-        let is_usual = options.workloads.join(",") == USUAL;
-        let chosen = if is_usual { Workload::all() } else { Workload::choose(&options.workloads)? };
-        return results::list(&chosen, options.json);
+        return results::list(&options.chosen("all")?, corpus.is_some(), options.json);
     }
     options.check()?;
     let devices = match (options.files_only, options.devices.is_empty()) {
@@ -93,9 +97,11 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let mut bench = Bench { devices, measures: &options.measures, runs: options.runs, interrupt, report };
     interrupt.begin_work();
     if options.captures.is_empty() {
-        let chosen = Workload::choose(&options.workloads)?;
-        let folder = Folder::new(options.folder.as_deref(), options.seed, options.bytes, options.shrink.into())?;
-        bench.measure_workloads(&chosen, folder)?;
+        let (chosen, kept) = (options.chosen(USUAL)?, options.folder.as_deref());
+        bench.measure_workloads(
+            &chosen,
+            Folder::new(kept, corpus, options.seed, options.bytes, options.shrink.into())?,
+        )?;
     } else {
         bench.measure_captures()?;
     }
@@ -103,6 +109,11 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
 }
 
 impl Options {
+    fn chosen(&self, usual: &str) -> Result<Vec<Workload>> {
+        let usual: Vec<String> = usual.split(',').map(str::to_owned).collect();
+        Workload::choose(if self.workloads.is_empty() { &usual } else { &self.workloads })
+    }
+
     /// Refuses at once what would otherwise fail after minutes.
     fn check(&self) -> Result<()> {
         let config = self.chain.load()?;

@@ -61,9 +61,10 @@ impl Results {
         let is_compared =
             measure == Measure::Rate && self.cases.iter().any(|case| self.rates(&case.workload).count() > 1);
         let (mut headings, mut rows) = (Vec::new(), Vec::new());
-        for Case { workload, figures, .. } in &self.cases {
+        for Case { workload, data, figures, .. } in &self.cases {
             let Some(cells) = figures.cells(measure) else { continue };
             let mut row = [vec![("workload", workload.clone()), ("device", figures.device.clone())], cells].concat();
+            row.splice(1..1, data.map(|data| ("data", data.to_owned())));
             if let Some(rate) = figures.rate.as_ref().filter(|_| is_compared) {
                 let slowest = self.rates(workload).map(|rate| rate.seconds).fold(0.0, f64::max);
                 row.push(("to slowest", format!("{:.2}x", slowest / rate.seconds)));
@@ -71,25 +72,29 @@ impl Results {
             headings = row.iter().map(|(heading, _)| *heading).collect();
             rows.push(row.into_iter().map(|(_, cell)| cell).collect());
         }
-        (!rows.is_empty()).then(|| terminal::table(&headings, 2, rows))
+        let names = 2 + usize::from(headings.contains(&"data"));
+        (!rows.is_empty()).then(|| terminal::table(&headings, names, rows))
     }
 
     fn chart(&self) -> String {
-        let bars = self.cases.iter().filter_map(|Case { workload, figures, .. }| {
-            let rate = figures.rate.as_ref()?;
-            let label =
-                format!("{}, {}", per_second(rate.bits_per_second, "b/s"), per_second(rate.packets_per_second, "pps"));
-            Some(Bar { group: workload.clone(), series: figures.device.clone(), value: rate.bits_per_second, label })
+        let bars = self.cases.iter().filter_map(|Case { workload, data, figures, .. }| {
+            let (rate, no_filter) = figures.rate.as_ref().zip(figures.no_filter.as_ref())?;
+            let (value, share) = (rate.bits_per_second, no_filter.seconds / rate.seconds);
+            let label = format!("{}, {share:.2} of no filter", per_second(value, "b/s"));
+            let section = data.unwrap_or_default().to_owned();
+            Some(Bar { section, group: workload.clone(), series: figures.device.clone(), value, label })
         });
         chart::draw("pktsieve, from the page cache to the verdict", &bars.collect::<Vec<_>>())
     }
 }
 
-pub fn list(workloads: &[Workload], as_json: bool) -> Result<()> {
+pub fn list(workloads: &[Workload], has_corpus: bool, as_json: bool) -> Result<()> {
     if as_json {
-        let listed = workloads.iter().map(|workload| json!({ "name": workload.name, "about": workload.about() }));
+        let listed = workloads
+            .iter()
+            .map(|ours| json!({ "name": ours.name, "data": ours.data(has_corpus), "about": ours.about() }));
         return terminal::print_json(&json!({ "workloads": listed.collect::<Vec<_>>() }));
     }
-    let rows = workloads.iter().map(|workload| vec![workload.name.clone(), workload.about()]);
-    terminal::to_stdout(&terminal::table(&["workload", "what it is"], 2, rows))
+    let rows = workloads.iter().map(|ours| vec![ours.name.clone(), ours.data(has_corpus).into(), ours.about()]);
+    terminal::to_stdout(&terminal::table(&["workload", "data", "what it is"], 3, rows))
 }

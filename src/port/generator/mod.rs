@@ -1,5 +1,6 @@
 //! Seeded UDP or TCP traffic for demos, tests and benchmarks.
 
+mod model;
 mod prose;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use super::{Losses, Pace, Sink, Stop};
 use crate::batch::{Batch, Capacity, Descriptor, Filler, LINK_ETHERNET};
 use crate::error::Result;
 use crate::frame::{Headers, TCP, UDP};
+use model::{Model, Packet};
 use prose::Prose;
 
 /// Frame sizes that the generator can make, without the FCS.
@@ -54,6 +56,8 @@ pub enum Amount {
 /// What to generate. Equal recipes give equal traffic.
 pub struct Recipe {
     pub seed: u64,
+    /// Whether the model of real traffic chooses the sizes, flows, payloads and addresses.
+    pub is_model: bool,
     pub sizes: Sizes,
     pub flows: u32,
     /// Whether each flow is one direction of a TCP connection: a SYN, then segments in order.
@@ -71,10 +75,32 @@ pub struct Recipe {
     pub pace: Pace,
 }
 
+impl Recipe {
+    /// The model of real traffic, with no patterns.
+    pub fn model(seed: u64, pace: Pace) -> Self {
+        Self {
+            seed,
+            is_model: true,
+            sizes: Sizes::Imix,
+            flows: 1,
+            tcp: false,
+            payload: Payload::Text,
+            patterns: Patterns::MadeUp(0),
+            planted: 0.0,
+            numbered: false,
+            sources: Ipv4Addr::UNSPECIFIED.into(),
+            destination: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
+            destination_mac: MacAddr(2, 0, 0, 0, 0, 2),
+            pace,
+        }
+    }
+}
+
 pub struct Generator {
     recipe: Recipe,
     rng: Rng,
     schedule: Schedule,
+    model: Option<Model>,
     material: Vec<u8>,
     patterns: Vec<Vec<u8>>,
     /// The next sequence number of each TCP flow that has begun.
@@ -93,13 +119,14 @@ impl Generator {
             Patterns::MadeUp(count) => prose.patterns(*count, &mut pattern_rng),
             Patterns::Given(patterns) => std::mem::take(patterns),
         };
-        let mut material = vec![0; MATERIAL_BYTES];
+        let (mut material, mut model) = (vec![0; MATERIAL_BYTES], None);
         match recipe.payload {
+            _ if recipe.is_model => model = Some(Model::new(prose, rng.fork())),
             Payload::Text => material = prose.text(MATERIAL_BYTES, &mut rng),
             Payload::Random => rng.fill(&mut material),
         }
         let (schedule, streams) = (Schedule::new(recipe.pace), HashMap::new());
-        Self { schedule, recipe, rng, material, patterns, streams, packets: 0, bytes: 0, planted: 0 }
+        Self { schedule, recipe, rng, model, material, patterns, streams, packets: 0, bytes: 0, planted: 0 }
     }
 
     /// The made-up patterns, as a list file.
@@ -120,7 +147,10 @@ impl Generator {
                 && filler.packets_free() > 0
                 && filler.bytes_used() + FRAME_SIZES.end() <= BATCH.bytes
             {
-                self.add_packet(&mut filler);
+                match self.model.as_mut().and_then(Model::next) {
+                    Some(packet) => self.add_modelled(packet, &mut filler),
+                    None => self.add_packet(&mut filler),
+                }
             }
             lost += sink.send(&batch, &all[..batch.len()])?;
         }
@@ -132,6 +162,26 @@ impl Generator {
             Amount::Packets(packets) => self.packets < packets,
             Amount::Bytes(bytes) => self.bytes < bytes,
         }
+    }
+
+    /// Room for the next frame, whose bytes it counts.
+    fn reserve<'a>(&mut self, len: usize, filler: &'a mut Filler) -> Option<&'a mut [u8]> {
+        let mut packet =
+            Descriptor { cap_len: len as u32, wire_len: len as u32, link_type: LINK_ETHERNET, ..Default::default() };
+        packet.timestamp = FIRST_TIMESTAMP.saturating_add((self.schedule.next(&packet) * 1e9).round() as u64);
+        self.bytes += len as u64;
+        filler.reserve(&[], packet)
+    }
+
+    fn add_modelled(&mut self, Packet { headers, mut payload, is_opaque }: Packet, filler: &mut Filler) {
+        if is_opaque {
+            self.plant(&mut payload);
+        }
+        let headers = Headers { destination_mac: self.recipe.destination_mac, ..headers };
+        let mut frame = headers.frame(&payload).unwrap_or_default();
+        frame.resize(frame.len().max(*FRAME_SIZES.start()), 0);
+        self.reserve(frame.len(), filler).into_iter().for_each(|room| room.copy_from_slice(&frame));
+        self.packets += 1;
     }
 
     fn add_packet(&mut self, filler: &mut Filler) {
@@ -148,10 +198,7 @@ impl Generator {
         }
         let (seq, is_syn) = (headers.tcp_seq, headers.tcp_flags == TcpFlags::SYN);
         let len = if is_syn { *FRAME_SIZES.start() } else { len };
-        let mut packet =
-            Descriptor { cap_len: len as u32, wire_len: len as u32, link_type: LINK_ETHERNET, ..Default::default() };
-        packet.timestamp = FIRST_TIMESTAMP.saturating_add((self.schedule.next(&packet) * 1e9).round() as u64);
-        let Some(frame) = filler.reserve(&[], packet) else { return };
+        let Some(frame) = self.reserve(len, filler) else { return };
         let payload = &mut frame[headers.payload_at()..];
         if is_syn {
             self.streams.insert(flow, seq.wrapping_add(1));
@@ -166,7 +213,6 @@ impl Generator {
         }
         headers.write(&mut frame[..if is_syn { headers.payload_at() } else { len }]);
         self.packets += 1;
-        self.bytes += len as u64;
     }
 
     /// Leaves out the UDP checksum, as IPv4 allows.
@@ -184,6 +230,10 @@ impl Generator {
         let (number, text) = payload.split_at_mut(if self.recipe.numbered { payload.len().min(8) } else { 0 });
         number.copy_from_slice(&self.packets.to_be_bytes()[8 - number.len()..]);
         text.copy_from_slice(&self.material[from..][..text.len()]);
+        self.plant(text);
+    }
+
+    fn plant(&mut self, text: &mut [u8]) {
         if self.rng.f64() < self.recipe.planted
             && let Some(pattern) = self.rng.choice(&self.patterns).filter(|pattern| pattern.len() <= text.len())
         {

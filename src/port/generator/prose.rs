@@ -22,12 +22,17 @@ impl Prose {
         }
     }
 
-    /// `len` bytes of words and spaces. Word frequencies follow Zipf's law.
+    /// Frequencies follow Zipf's law.
+    pub fn any_word(&self, rng: &mut Rng) -> &[u8] {
+        let rank = (VOCABULARY as f64).powf(rng.f64()) as usize;
+        &self.words[rank.clamp(1, VOCABULARY) - 1]
+    }
+
+    /// `len` bytes of words and spaces.
     pub fn text(&self, len: usize, rng: &mut Rng) -> Vec<u8> {
         let mut text = Vec::with_capacity(len + 16);
         while text.len() < len {
-            let rank = (VOCABULARY as f64).powf(rng.f64()) as usize;
-            text.extend(&self.words[rank.clamp(1, VOCABULARY) - 1]);
+            text.extend(self.any_word(rng));
             text.push(b' ');
         }
         text.truncate(len);

@@ -23,6 +23,8 @@ pub enum Measure {
 pub struct Figures {
     pub device: String,
     pub rate: Option<Rate>,
+    /// The same capture with no filter, in the same process.
+    pub no_filter: Option<Rate>,
     pub stages: Option<Stages>,
     pub latency: Option<Latency>,
     pub startup_seconds: Option<f64>,
@@ -50,7 +52,7 @@ impl Selection {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rate {
     #[serde(flatten)]
     pub selection: Selection,
@@ -93,9 +95,11 @@ impl Figures {
         let millis = |(heading, seconds): (&'static str, f64)| (heading, format!("{:.1} ms", seconds * 1e3));
         let micros = |(heading, seconds): (&'static str, f64)| (heading, format!("{:.0} µs", seconds * 1e6));
         match measure {
-            Measure::Rate => self.rate.as_ref().map(|rate| {
+            Measure::Rate => self.rate.as_ref().zip(self.no_filter.as_ref()).map(|(rate, no_filter)| {
                 vec![
                     ("bits", per_second(rate.bits_per_second, "b/s")),
+                    ("no filter", per_second(no_filter.bits_per_second, "b/s")),
+                    ("share", format!("{:.3}", no_filter.seconds / rate.seconds)),
                     ("packets", per_second(rate.packets_per_second, "pps")),
                     ("dropped", HumanCount(rate.selection.dropped).to_string()),
                     ("CPU time", format!("{:.2} s", rate.cpu_seconds)),

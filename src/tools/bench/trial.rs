@@ -1,7 +1,7 @@
 //! Measures one chain on one device, in this process.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::figures::{Figures, Measure, Rate, Selection, Stages, no_packets};
 use super::latency;
 
 use crate::batch::DeviceSeconds;
-use crate::config::{Config, Selector};
+use crate::config::{Config, Fallback, Selector};
 use crate::engine::{Engine, Output, Pipeline, Plan, Purpose, Tap};
 use crate::error::{Error, Result};
 use crate::port::Stop;
@@ -27,8 +27,18 @@ pub struct Files {
 pub struct Trial {
     /// Without them, the command line names the chain and the captures.
     pub files: Option<Files>,
+    /// If so, each run starts the chain anew.
+    pub may_have_state: bool,
     pub device: String,
     pub measures: Vec<Measure>,
+}
+
+/// How often a rate is timed.
+#[derive(Clone, Copy)]
+pub struct Runs {
+    pub most: u32,
+    /// No further run starts once the timed ones have taken this long.
+    pub budget: Duration,
 }
 
 impl Trial {
@@ -36,7 +46,7 @@ impl Trial {
         serde_json::from_str(text)
     }
 
-    pub fn run(&self, mut config: Config, captures: &[PathBuf], port: u8, runs: u32, stop: &Stop) -> Result<Figures> {
+    pub fn run(&self, mut config: Config, captures: &[PathBuf], port: u8, runs: Runs, stop: &Stop) -> Result<Figures> {
         let started = Instant::now();
         config.processor.devices = self.device.split(',').map(Selector::from).collect();
         let mut rig = Rig { plan: Plan::new(config)?, captures, port, engine: Engine::default(), stop };
@@ -48,13 +58,18 @@ impl Trial {
         if wants(Measure::Rate) || wants(Measure::Startup) {
             let pipeline = rig.pipeline(false)?;
             figures.startup_seconds = wants(Measure::Startup).then(|| started.elapsed().as_secs_f64());
-            let may_have_state = self.files.is_none();
-            figures.rate = wants(Measure::Rate).then(|| rig.rate(pipeline, runs, may_have_state)).transpose()?;
+            figures.rate = wants(Measure::Rate).then(|| rig.rate(pipeline, runs, self.may_have_state)).transpose()?;
         }
         figures.stages = wants(Measure::Stages).then(|| rig.stages()).transpose()?;
         figures.latency = wants(Measure::Latency)
-            .then(|| latency::measure(&mut rig.engine, rig.plan, captures, port, stop))
+            .then(|| latency::measure(&mut rig.engine, rig.plan.clone(), captures, port, stop))
             .transpose()?;
+        figures.no_filter = figures.rate.clone();
+        if wants(Measure::Rate) && !rig.plan.config.filters.is_empty() {
+            rig.plan = Plan::new(Config { filters: Vec::new(), default: Fallback::Forward, ..rig.plan.config })?;
+            let pipeline = rig.pipeline(false)?;
+            figures.no_filter = Some(Rate { peak_memory_bytes: None, ..rig.rate(pipeline, runs, false)? });
+        }
         Ok(figures)
     }
 }
@@ -84,7 +99,7 @@ impl Rig<'_> {
     }
 
     /// A first run, which is not timed, fills the page cache and notes which packets are dropped.
-    fn rate(&mut self, mut pipeline: Pipeline, runs: u32, may_have_state: bool) -> Result<Rate> {
+    fn rate(&mut self, mut pipeline: Pipeline, runs: Runs, may_have_state: bool) -> Result<Rate> {
         let mut output = pipeline.output();
         let selection = output.gather(Tap::Dropped, Selection::add_batch);
         self.replay(&pipeline, output)?;
@@ -93,8 +108,8 @@ impl Rig<'_> {
             return Err(no_packets());
         }
         let mut peak_memory_bytes = peak_memory();
-        let mut times = Vec::new();
-        for _ in 0..runs {
+        let mut times: Vec<(f64, f64)> = Vec::new();
+        for _ in 0..runs.most {
             if may_have_state {
                 drop(pipeline);
                 pipeline = self.pipeline(false)?;
@@ -108,6 +123,9 @@ impl Rig<'_> {
                     return Err(Error::failed(message + "; please report this"));
                 }
                 log::warn!("{message}");
+            }
+            if times.iter().map(|(seconds, _)| seconds).sum::<f64>() >= runs.budget.as_secs_f64() {
+                break;
             }
         }
         if !may_have_state {

@@ -1,61 +1,57 @@
 //! Writes the workloads' captures, lists and configs.
 
-use std::cell::OnceCell;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::block::{Block, Expected, IN_ACL, IN_EXPR, IN_IP_LIST, IN_PAYLOAD};
-use super::firewall::{Addresses, Rules};
+use super::block::{Block, Expected, IN_ACL, IN_EXPR, IN_IP_LIST, IN_PAYLOAD, Marks};
+use super::corpus::Corpus;
 use super::headers;
-use super::list::{ADDRESSES, Filter, PATTERN_COUNTS, REGEXES, RULES, Traffic, Workload};
-use super::payloads::{self, Flaw, Language, Plant};
-use super::signatures::{self, Signature};
+use super::list::{Filter, Listed, Traffic, Workload};
+use super::lists::Lists;
+use super::payloads::Flaw;
 use crate::error::{Error, Result};
 use crate::port::Stop;
-use crate::tools::bench::latency;
 use crate::tools::bench::trial::Files;
+
+/// A workload that is ready to run.
+pub struct Prepared {
+    pub files: Files,
+    /// Known only where every match is planted.
+    pub expected: Option<Expected>,
+    pub data: &'static str,
+}
 
 pub struct Folder {
     path: PathBuf,
     /// Unless the user keeps the files, only one capture is there at a time.
     temporary: Option<TempDir>,
     bytes: u64,
+    corpus: Option<Corpus>,
     lists: Lists,
     latest: Option<(Traffic, Block)>,
 }
 
 impl Folder {
-    pub fn new(kept: Option<&Path>, seed: u64, bytes: u64, shrink: usize) -> Result<Self> {
+    pub fn new(kept: Option<&Path>, corpus: Option<Corpus>, seed: u64, bytes: u64, shrink: usize) -> Result<Self> {
         let temporary = kept.is_none().then(|| TempDir::with_prefix("pktsieve-bench-")).transpose();
         let temporary = temporary.map_err(|error| cannot_write(&std::env::temp_dir(), &error))?;
         let path = kept.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")).to_owned();
         std::fs::create_dir_all(&path).map_err(|error| cannot_write(&path, &error))?;
-        let language = Language::new(seed, PATTERN_COUNTS[2] / shrink)?;
-        let lists = Lists { seed, shrink, language, rules: OnceCell::new(), addresses: OnceCell::new() };
-        Ok(Self { path, temporary, bytes, lists, latest: None })
+        Ok(Self { path, temporary, bytes, corpus, lists: Lists::new(seed, shrink)?, latest: None })
     }
 
     pub fn is_kept(&self) -> bool {
         self.temporary.is_none()
     }
 
-    pub fn prepare(&mut self, workload: &Workload, stop: &Stop) -> Result<(Files, Expected)> {
-        let (mut text, mut dropped) = (format!("# {}: {}\n", workload.name, workload.about()), 0);
+    pub fn prepare(&mut self, workload: &Workload, stop: &Stop) -> Result<Prepared> {
+        let data = workload.data(self.corpus.is_some());
+        let (mut text, mut dropped) = (format!("# {}: {} ({data})\n", workload.name, workload.about()), 0);
         for &filter in &workload.filters {
-            let (name, argument, marks, value) = match filter {
-                Filter::Literals(count) => {
-                    ("literals", "patterns", IN_PAYLOAD, format!("patterns-{}k.txt", count / 1000))
-                }
-                Filter::Regex => ("regex", "patterns", IN_PAYLOAD, "regexes.txt".into()),
-                Filter::IpList => ("ip_list", "list", IN_IP_LIST, "addresses.txt".into()),
-                Filter::Acl => ("acl", "rules", IN_ACL, "rules.txt".into()),
-                Filter::Expr => ("expr", "expr", IN_EXPR, headers::EXPRESSION.into()),
-            };
-            self.lists.text(filter).map(|list| self.write(&value, &list)).transpose()?;
-            text += &format!("\n[[filters]]\nuse = \"{name}\"\nargs = {{ {argument} = \"{value}\" }}\n");
+            let (table, marks) = self.table(filter)?;
+            text += &table;
             dropped |= marks;
         }
         let config = self.write(&format!("{}.toml", workload.name), &text)?;
@@ -67,18 +63,69 @@ impl Folder {
                 if let Some((traffic, _)) = earlier.filter(|_| self.temporary.is_some()) {
                     let _ = std::fs::remove_file(self.capture(traffic));
                 }
-                let block = self.lists.block(workload.traffic, self.bytes);
+                let block = match (workload.traffic, &self.corpus) {
+                    (Traffic::Mix, Some(corpus)) => Block::multiplied(corpus.mix()?, self.bytes),
+                    (traffic, _) => self.lists.block(traffic, self.bytes, stop)?,
+                };
                 block.write(&capture, stop).map_err(|error| cannot_write(&capture, &error))?;
                 block
             }
         };
         let expected = block.expected(dropped);
         self.latest = Some((workload.traffic, block));
-        Ok((Files { config, capture }, expected))
+        Ok(Prepared { files: Files { config, capture }, expected, data })
+    }
+
+    /// Writes a filter's list. Returns its part of the config, and the marks of the packets that it drops.
+    fn table(&self, filter: Filter) -> Result<(String, Marks)> {
+        let with_list = |name, argument, file: &str, marks| -> Result<_> {
+            self.write(file, self.lists.text(filter).unwrap_or_default())?;
+            Ok((name, format!("{argument} = \"{file}\""), marks))
+        };
+        let (name, args, marks) = match filter {
+            Filter::Search(list) | Filter::Stream(list) => {
+                let (name, argument, stand_in) = match list {
+                    Listed::LongLiterals => ("literals", "patterns", "made-up-literals-8.txt"),
+                    Listed::AllLiterals => ("literals", "patterns", "made-up-literals-all.txt"),
+                    Listed::Regexes => ("regex", "patterns", "regexes.txt"),
+                    Listed::Domains => ("domains", "list", "made-up-domains.txt"),
+                    Listed::Overlapping => ("regex", "patterns", "overlapping-regexes.txt"),
+                };
+                match self.corpus.as_ref().and_then(|corpus| corpus.list(list)).transpose()? {
+                    Some((file, text)) => {
+                        self.write(file, text).map(|_| (name, format!("{argument} = \"{file}\""), 0))?
+                    }
+                    None => with_list(name, argument, stand_in, 0)?,
+                }
+            }
+            Filter::Udp | Filter::StickyUdp => ("expr", "expr = \"udp\"".into(), 0),
+            Filter::FlowCutoff => ("flow_cutoff", "bytes = 20000".into(), 0),
+            Filter::RateLimit => ("rate_limit", "rate = \"200pps\", burst = 50, seed = 1".into(), 0),
+            Filter::Dedup => ("dedup", "seed = 1".into(), 0),
+            Filter::Literals(count) => {
+                with_list("literals", "patterns", &format!("patterns-{}k.txt", count / 1000), IN_PAYLOAD)?
+            }
+            Filter::Regex => with_list("regex", "patterns", "regexes.txt", IN_PAYLOAD)?,
+            Filter::IpList => with_list("ip_list", "list", "addresses.txt", IN_IP_LIST)?,
+            Filter::Acl => with_list("acl", "rules", "rules.txt", IN_ACL)?,
+            Filter::Expr => ("expr", format!("expr = \"{}\"", headers::EXPRESSION), IN_EXPR),
+        };
+        let (before, scope, after) = match filter {
+            // With "drop", conflicting segments would be dropped too, and no peer could check the selection.
+            Filter::Stream(_) => ("default = \"drop\"\n", ", scope = \"stream\"", "action = \"forward\"\n"),
+            Filter::StickyUdp => ("", "", "sticky = true\n"),
+            _ => ("", "", ""),
+        };
+        Ok((format!("{before}\n[[filters]]\nuse = \"{name}\"\nargs = {{ {args}{scope} }}\n{after}"), marks))
     }
 
     fn capture(&self, traffic: Traffic) -> PathBuf {
         self.path.join(match traffic {
+            Traffic::Mix => if self.corpus.is_some() { "mix.pcap" } else { "model.pcap" }.into(),
+            Traffic::Download => "download.pcap".into(),
+            Traffic::HotFlow => "hot-flow.pcap".into(),
+            Traffic::TinySegments => "tiny-segments.pcap".into(),
+            Traffic::Repeats => "repeats.pcap".into(),
             Traffic::Text => "text.pcap".into(),
             Traffic::LittleText => "little-text.pcap".into(),
             Traffic::Random => "random.pcap".into(),
@@ -89,7 +136,7 @@ impl Folder {
         })
     }
 
-    fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) -> Result<PathBuf> {
         let path = self.path.join(name);
         std::fs::write(&path, text).map_err(|error| cannot_write(&path, &error)).map(|()| path)
     }
@@ -97,71 +144,4 @@ impl Folder {
 
 fn cannot_write(path: &Path, error: &io::Error) -> Error {
     Error::failed(format!("cannot write {}: {error}; lower --bytes, or name another --folder", path.display()))
-}
-
-/// Each is the same, whichever workloads came before.
-struct Lists {
-    seed: u64,
-    shrink: usize,
-    language: Language,
-    rules: OnceCell<Rules>,
-    addresses: OnceCell<Addresses>,
-}
-
-impl Lists {
-    fn rng(&self, purpose: u64) -> Rng {
-        Rng::with_seed(self.seed ^ purpose << 56).fork()
-    }
-
-    /// A shorter list is the start of a longer one.
-    fn patterns(&self, count: usize) -> &[String] {
-        &self.language.patterns[..count / self.shrink]
-    }
-
-    fn signatures(&self) -> Vec<Signature> {
-        signatures::make_up(REGEXES / self.shrink, &self.language.words(), &mut self.rng(1))
-    }
-
-    fn rules(&self) -> &Rules {
-        self.rules.get_or_init(|| Rules::new(RULES / self.shrink, &mut self.rng(2)))
-    }
-
-    fn addresses(&self) -> &Addresses {
-        self.addresses.get_or_init(|| Addresses::new(ADDRESSES / self.shrink, &mut self.rng(3)))
-    }
-
-    fn text(&self, filter: Filter) -> Option<String> {
-        match filter {
-            Filter::Literals(count) => Some(self.patterns(count).join("\n") + "\n"),
-            Filter::Regex => Some(self.signatures().into_iter().map(|signature| signature.regex + "\n").collect()),
-            Filter::IpList => Some(self.addresses().text()),
-            Filter::Acl => Some(self.rules().text()),
-            Filter::Expr => None,
-        }
-    }
-
-    fn block(&self, traffic: Traffic, bytes: u64) -> Block {
-        let rng = &mut self.rng(4);
-        if traffic == Traffic::Headers {
-            return headers::block(bytes, self.rules(), self.addresses(), rng);
-        }
-        // Every list has the shortest one's patterns, so one capture serves them all.
-        let plants = |count| self.patterns(count).iter().map(|pattern| Plant::anywhere(pattern)).collect();
-        let (material, plants, bytes): (_, Vec<Plant>, _) = match traffic {
-            Traffic::Random => (payloads::noise(bytes, rng), plants(PATTERN_COUNTS[0]), bytes),
-            Traffic::Near(flaw, count) => {
-                (payloads::near_misses(self.patterns(count), flaw, bytes, rng), plants(count), bytes)
-            }
-            Traffic::Signatures => {
-                let plants = self.signatures().into_iter().map(|signature| signature.plant);
-                (self.language.text.clone(), plants.collect(), bytes)
-            }
-            Traffic::LittleText => {
-                let bytes = bytes.min((latency::MOST_PACKETS * payloads::FRAME_LEN) as u64);
-                (self.language.text.clone(), plants(PATTERN_COUNTS[0]), bytes)
-            }
-            _ => (self.language.text.clone(), plants(PATTERN_COUNTS[0]), bytes),
-        };
-        payloads::block(bytes, &material, &plants, rng)
-    }
 }

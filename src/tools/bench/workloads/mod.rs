@@ -1,13 +1,16 @@
 //! The standard workloads, and their files.
 
 mod block;
+mod corpus;
 mod firewall;
 mod folder;
 mod headers;
 mod list;
+mod lists;
 mod payloads;
 mod signatures;
+mod single;
 
-pub use block::Expected;
-pub use folder::Folder;
+pub use corpus::Corpus;
+pub use folder::{Folder, Prepared};
 pub use list::{USUAL, Workload};

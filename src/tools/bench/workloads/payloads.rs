@@ -1,10 +1,9 @@
 //! Full-size packets whose payloads match only where something is planted.
 
 use std::collections::{BTreeSet, HashSet};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
 use fastrand::Rng;
-use pnet::util::MacAddr;
 
 use super::block::{Block, IN_PAYLOAD};
 use super::firewall::Flow;
@@ -12,7 +11,7 @@ use super::headers;
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::frame::UDP;
-use crate::port::generator::{Amount, FRAME_SIZES, Generator, Patterns, Payload, Recipe, Sizes};
+use crate::port::generator::{Amount, FRAME_SIZES, Generator, Patterns, Recipe, Sizes};
 use crate::port::{Pace, Stop};
 
 pub const FRAME_LEN: usize = 1500;
@@ -52,18 +51,10 @@ pub struct Language {
 impl Language {
     pub fn new(seed: u64, patterns: usize) -> Result<Self> {
         let mut generator = Generator::new(Recipe {
-            tcp: false,
-            seed,
+            is_model: false,
             sizes: Sizes::Between(*FRAME_SIZES.end()..=*FRAME_SIZES.end()),
-            flows: 1,
-            payload: Payload::Text,
             patterns: Patterns::MadeUp(patterns),
-            planted: 0.0,
-            numbered: false,
-            sources: Ipv4Addr::UNSPECIFIED.into(),
-            destination: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
-            destination_mac: MacAddr::zero(),
-            pace: Pace::PacketsPerSecond(1e6),
+            ..Recipe::model(seed, Pace::PacketsPerSecond(1e6))
         });
         let mut text = Vec::new();
         let mut keep_payloads = |batch: &Batch, _: &[u32]| {
