@@ -41,6 +41,7 @@ lint:
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy scripts
 	scripts/check-layers.py
 
+# With PKTSIEVE_CORPUS set, on real traffic and lists.
 bench: build
 	@scripts/install-packages.sh live bench
 	@$(MAKE) -s -C benches/peers

@@ -36,6 +36,7 @@ for purpose in "$@"; do
     bench)
         need_command tcpdump tcpdump
         need_command dpdk-testpmd dpdk-dev
+        need_command g++ g++
         need_command pkg-config pkg-config
         pkg-config --exists libdpdk 2>/dev/null || missing+=(libdpdk-dev)
         [[ $(uname -m) != x86_64 ]] || pkg-config --exists libhs 2>/dev/null || missing+=(libhyperscan-dev)

@@ -12,18 +12,18 @@ fn the_model_is_seeded_well_formed_and_heavy_tailed() {
         let args = [&["gen", "--model", "-w", "-", "--count", count, "--seed", seed][..], &planting].concat();
         sandbox.pktsieve(&args).succeeded().stdout
     };
-    let capture = generate("1", "6000");
+    let capture = generate("1", "30000");
     assert!(capture.starts_with(&generate("1", "50")) && !capture.starts_with(&generate("2", "50")));
     sandbox.pktsieve(&["gen", "--model", "--tcp", "-w", "-"]).failed(2, &["--tcp"]);
 
     let checks = ["ip.check_checksum", "tcp.check_checksum", "udp.check_checksum", "tcp.reassemble_out_of_order"];
     let mut options: Vec<String> = checks.iter().map(|check| format!("-o{check}:true")).collect();
     // These two carry no known protocol, and tshark would guess at one.
-    options.extend(["-dtcp.port==7400,data".into(), "-dudp.port==7500,data".into()]);
+    options.extend(["-dtcp.port==7400,data".into(), "-dudp.port==7500,data".into(), "-c6000".into()]);
     let options: Vec<&str> = options.iter().map(String::as_str).collect();
     let names = ["tls.handshake.extensions_server_name", "http.host", "dns.qry.name", "http.response.code"];
     let fields = [&["_ws.expert.severity", "frame.protocols", "tcp.stream", "tcp.len"][..], &names].concat();
-    let packets = tshark(&sandbox.write("model.pcap", capture), &options, &fields);
+    let packets = tshark(&sandbox.write("model.pcap", &capture), &options, &fields);
     assert_eq!(packets.len(), 6000);
 
     const ERROR: &str = "8388608";
@@ -36,9 +36,12 @@ fn the_model_is_seeded_well_formed_and_heavy_tailed() {
     let segments: Vec<_> = packets.iter().filter(|packet| !packet[2].is_empty()).collect();
     let empty = segments.iter().filter(|segment| segment[3] == "0").count();
     assert!((30..60).contains(&(100 * empty / segments.len())), "{empty} of {}", segments.len());
-    let mut flows = HashMap::<&str, usize>::new();
-    segments.iter().for_each(|segment| *flows.entry(&segment[2]).or_default() += 1);
+
+    // Long flows show only in the whole capture. These bytes are IPv4's addresses and ports.
+    let mut flows = HashMap::<Vec<u8>, usize>::new();
+    let ipv4 = decode_pcap(&capture).into_iter().filter(|packet| packet.bytes[12] == 8);
+    ipv4.for_each(|packet| *flows.entry(packet.bytes[26..38].into()).or_default() += 1);
     let mut sizes: Vec<usize> = flows.into_values().collect();
     sizes.sort_unstable();
-    assert!(sizes[sizes.len() - 1] > 10 * sizes[sizes.len() / 2], "{sizes:?}");
+    assert!(sizes[sizes.len() - 1] > 50 * sizes[sizes.len() / 2], "{sizes:?}");
 }

@@ -1,4 +1,4 @@
-//! What each kind of conversation says, how common it is and how long. The shares and sizes are the corpus mix's.
+//! What each kind of conversation says, how common it is and how long. Shares and sizes follow the corpus mix.
 
 use super::content::Content;
 use super::conversation::{CLIENT, Conversation, Packet, SERVER};
@@ -19,8 +19,8 @@ pub fn any(content: &mut Content) -> Vec<Packet> {
         22..30 => (TCP, 80, 4.0, web),
         30..42 => (TCP, 7400, 9.0, binary),
         42..56 => (UDP, 53, 1.0, lookup),
-        56..70 => (UDP, 443, 1.6, secure_datagrams),
-        _ => (UDP, 7500, 2.0, media),
+        56..63 => (UDP, 443, 3.0, secure_datagrams),
+        _ => (UDP, 7500, 1.6, media),
     };
     // Pareto's law: half as many conversations are twice as long.
     let packets = (least / (1.0 - content.rng.f64())).min(MOST_PACKETS) as usize;
