@@ -21,6 +21,8 @@ mod shard;
 mod stream;
 mod table;
 mod tcp;
+#[cfg(test)]
+mod tests;
 mod texts;
 mod tracked;
 mod tracker;

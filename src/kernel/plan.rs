@@ -174,6 +174,7 @@ impl<'a> LaunchPlan<'a> {
 
 fn items(task: Task, layout: Layout) -> Items {
     match (layout, task) {
+        // A flow's verdict may come from a packet with another key.
         (Layout::Runs, Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::One,
         (Layout::Runs, Task::JudgeInOrder) => Items::Cores,
         (Layout::Runs, _) => Items::Runs,

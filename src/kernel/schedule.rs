@@ -58,8 +58,6 @@ pub fn steps(chain: &Chain, filters: Range<usize>, layout: Layout) -> Vec<Step> 
         }
         match (&definition.order_key, layout) {
             (None, _) => tasks.push(Task::Judge),
-            // A flow's verdict may come from another key, so on a CPU a sticky filter has one line for all.
-            (Some(_), Layout::Runs) if chain.links[index].flows.has_notes => tasks.push(Task::JudgeInOrder),
             (Some(_), Layout::Runs) => tasks.extend([Task::JoinLines, Task::JudgeInOrder]),
             (Some(_), Layout::Wide) => tasks.extend([Task::JoinLines, Task::LinkLines, Task::JudgeInOrder]),
         }
@@ -136,9 +134,12 @@ fn order(link: &Link) -> Option<Order> {
     })
 }
 
-/// Whether a filter that remembers flows has its scans in launches of their own.
+/// Whether a filter that remembers flows has its scans in launches before the one that calls it.
 pub fn has_scan_launches(link: &Link, layout: Layout) -> bool {
-    layout == Layout::Wide || (link.flows.stream.is_some() && order(link) == Some(Order::ByFlow))
+    let order = order(link);
+    layout == Layout::Wide
+        || order == Some(Order::ByKey)
+        || (link.flows.stream.is_some() && order == Some(Order::ByFlow))
 }
 
 /// Whether a batch may go as far as its first question while the batch before it is still being answered.

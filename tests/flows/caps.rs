@@ -85,12 +85,17 @@ fn streams_that_lose_their_bytes_fail_closed_or_go_on() {
 
 #[test]
 fn a_long_pattern_is_found_one_byte_at_a_time() {
-    // The texts of one batch are far more than one round holds.
     let pattern: String = (0..1500).map(|number| format!("{number:05}-")).collect();
     let mut script = Script::default();
     let a = script.open("9,000 segments");
     script.passes((0..8999).map(|at| a.data(at as i64, &pattern[at..=at]))).stops([a.data(8999, "-")]);
-    let config = SMALL.to_owned() + &stream_filter("literals", &format!("patterns = ['{pattern}']"));
+    let senders = [(); 4].map(|()| script.open("backwards, so that their texts take many rounds"));
+    let byte = |at: usize| senders.map(|a| a.data(at as i64, &pattern[at..=at]));
+    script
+        .passes(senders.map(|a| a.data(4000, &pattern[4000..])))
+        .passes((1..4000).rev().flat_map(byte))
+        .stops(byte(0));
+    let config = SMALL.replace("4MiB", "32MiB") + &stream_filter("literals", &format!("patterns = ['{pattern}']"));
     script.check(Backend::Native, &config);
 }
 

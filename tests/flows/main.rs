@@ -7,7 +7,9 @@ mod receiver;
 mod wire;
 
 mod caps;
+mod downloads;
 mod evasion;
 mod fragments;
 mod properties;
+mod reading;
 mod table;

@@ -34,7 +34,7 @@ struct Stream {
 }
 
 /// Ranges that cover `len`, start at multiples of `unit`, and now and then overlap, repeat or come out of order.
-fn cut(rng: &mut Rng, len: usize, unit: usize, longest: usize) -> Vec<Range<usize>> {
+pub fn cut(rng: &mut Rng, len: usize, unit: usize, longest: usize) -> Vec<Range<usize>> {
     let (mut parts, mut at) = (Vec::new(), 0);
     while at < len {
         let end = len.min(at + unit * rng.usize(1..=longest));
@@ -132,7 +132,7 @@ fn assert_sound(streams: &[Stream], passed: &[bool], reference: &Regex, run: &st
 
 fn assert_holds(filter: &str, patterns: &[String], layouts: &[&str]) {
     let reference = RegexBuilder::new(&patterns.join("|")).unicode(false).build().unwrap();
-    let config = "[flows]\nsize = 4096\nmemory = '16MiB'\n".to_owned()
+    let config = "[flows]\nsize = 4096\nmemory = '64MiB'\n".to_owned()
         + &stream_filter(filter, &format!("patterns = {patterns:?}"));
     let (streams, packets) = traffic(7, 240, 2500);
     assert!(streams.iter().all(|stream| reference.is_match(&stream.text) != stream.is_clean));

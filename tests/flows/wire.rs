@@ -127,6 +127,19 @@ impl Script {
     }
 }
 
+/// Mixes flows' frames at random, keeping each flow's in order.
+pub fn interleave(rng: &mut fastrand::Rng, mut flows: Vec<impl Iterator<Item = Vec<u8>>>) -> Vec<Packet> {
+    let mut packets = Vec::new();
+    while !flows.is_empty() {
+        let turn = rng.usize(..flows.len());
+        match flows[turn].next() {
+            Some(frame) => packets.push(Packet::at(packets.len() as u64 * 1000, &frame)),
+            None => drop(flows.swap_remove(turn)),
+        }
+    }
+    packets
+}
+
 /// For each packet, whether out.pcap has it. Their times must differ.
 pub fn forwarded(sandbox: &Sandbox, packets: &[Packet]) -> Vec<bool> {
     let times: HashSet<u64> = decode_pcap(&sandbox.read("out.pcap")).iter().map(|packet| packet.nanoseconds).collect();

@@ -1,0 +1,103 @@
+//! Whatever a device asks, the answers stay within their buffers.
+
+use bytemuck::Zeroable;
+use fastrand::Rng;
+
+use super::{Tables, Tracker};
+use crate::batch::{Batch, Capacity, Descriptor, READ_AHEAD};
+use crate::config::Flows;
+use crate::device::{Host, Questions};
+use crate::error::Result;
+use crate::kernel::records::{Answer, Fragment, NONE, Sighting, Text, answer_parts, flag, question_parts, route};
+use crate::kernel::{FlowPlan, Question, StreamRules};
+use crate::port::memory::add_packet;
+
+const PACKETS: usize = 300;
+const BYTES: u32 = 100 * PACKETS as u32;
+
+struct Asked(Vec<u64>);
+
+impl Questions for Asked {
+    fn first(&mut self, len: usize) -> Result<&[u8]> {
+        Ok(&bytemuck::cast_slice(&self.0)[..len])
+    }
+}
+
+/// Mostly small, so that packets meet.
+fn number(rng: &mut Rng) -> u32 {
+    let near = rng.u32(..1500);
+    [near, near, near, near, near / 100, near.wrapping_neg(), (1 << 31) + near, rng.u32(..)][rng.usize(..8)]
+}
+
+fn questions(rng: &mut Rng) -> Asked {
+    let [sightings_at, fragments_at, end] = question_parts(PACKETS);
+    let mut words = vec![0u64; end.div_ceil(8)];
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+    for index in 0..PACKETS {
+        let (mut sighting, mut fragment) = (Sighting::zeroed(), Fragment::zeroed());
+        sighting.key = rng.u64(1..6).wrapping_mul(0x3456_789a_bcde_f123);
+        (sighting.source, sighting.len, sighting.seq, sighting.ack) =
+            (number(rng), number(rng), number(rng), number(rng));
+        (sighting.tcp_flags, sighting.is_ip, sighting.is_segment, sighting.side) =
+            (rng.u8(..) & rng.u8(..), 1, rng.u8(..9), rng.u8(..));
+        (fragment.key, fragment.offset, fragment.protocol) =
+            (rng.u64(1..300) << 50, rng.u32(..4) * 40, rng.choice([6, 17]).unwrap());
+        (fragment.start, fragment.payload, fragment.payload_len) = (rng.u32(..=60), rng.u32(60..90), rng.u32(..200));
+        (fragment.transport, fragment.has_more) =
+            (rng.choice([NONE, rng.clone().u32(..120), 60]).unwrap(), rng.u8(..3));
+        let shard = (sighting.key >> 63) as u8 | route::SEEN;
+        bytes[index] = [shard, shard, shard, shard, route::FRAGMENT | route::SEEN, rng.u8(..)][rng.usize(..6)];
+        bytemuck::cast_slice_mut(&mut bytes[sightings_at..fragments_at])[index] = sighting;
+        bytemuck::cast_slice_mut(&mut bytes[fragments_at..end])[index] = fragment;
+    }
+    Asked(words)
+}
+
+#[test]
+fn nonsense_gets_answers_that_the_device_can_follow() {
+    let (rng, held_size) = (&mut Rng::with_seed(1), FlowPlan::HELD_PER_ROUND + (1 << 20));
+    let [_, texts_at, held_at] = answer_parts(PACKETS, true, true);
+    let mut buffer = vec![0u64; (held_at + held_size + READ_AHEAD) / 8];
+    let mut batch = Batch::new(0, Capacity { bytes: BYTES as usize, packets: PACKETS }).unwrap();
+    while add_packet(&mut batch, &(Descriptor::default(), &[0x50; 100])) {}
+    let question = Question {
+        filter: 0,
+        joins_fragments: true,
+        tracks_flows: true,
+        is_for_filter: true,
+        has_texts: true,
+        needs_bytes: false,
+    };
+    for (enforces, most_unread) in [(true, 0), (false, 0), (false, 5000)] {
+        let plan = FlowPlan {
+            settings: Flows { size: 64, memory: 64 << 10, memory_per_flow: 4096, ..Flows::default() },
+            buckets: 2,
+            buckets_per_shard: 1,
+            shards: 2,
+            volumes: vec![Some(1)],
+            streams: vec![Some(StreamRules { id: 2, reach: 700, enforces, most_unread })],
+            spill_size: 1 << 20,
+            question_size: 0,
+            answer_size: 0,
+        };
+        let mut tracker = Tracker::new(plan.clone(), Tables::new(&plan, &Tables::default()).unwrap()).unwrap();
+        for _ in 0..150 {
+            batch.shift_time(rng.u64(..100_000_000_000));
+            let buffer: &mut [u8] = bytemuck::cast_slice_mut(&mut buffer);
+            let answered = tracker.answer(&question, true, &batch, &mut questions(rng), buffer).unwrap();
+            assert!(answered.is_last && answered.count > PACKETS / 2);
+            let answers: &[Answer] = bytemuck::cast_slice(&buffer[..answered.count * size_of::<Answer>()]);
+            for (answer, text) in answers.iter().zip(bytemuck::cast_slice::<_, Text>(&buffer[texts_at..held_at])) {
+                assert!(
+                    answer.slot <= 64 && answer.leader <= answer.packet && text.before.max(text.unread) <= text.len
+                );
+                let (end, room) = match answer.flags {
+                    flags if flags & flag::IS_JOINED != 0 => (text.source + text.len - text.before, BYTES),
+                    flags if flags & flag::IS_HELD != 0 => (text.at + text.len, (answered.bytes - held_at) as u32),
+                    _ => (text.at + text.len, BYTES),
+                };
+                assert!(end <= room);
+            }
+        }
+    }
+}
