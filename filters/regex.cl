@@ -1,6 +1,8 @@
 #include "pktsieve.h"
 
 DEFAULT(nocase, false)
+DEFAULT(syntax, "rust")
+CHOICES(syntax, "rust pcre")
 DEFAULT(offset, 0)
 DEFAULT(depth, 0)
 DEFAULT(scope, "packet")
@@ -25,10 +27,12 @@ SCAN regex_finish(const packet *pkt, uint lane, uint lanes, global const regex_s
 ///
 /// The hit goes to the first line of the list that matches.
 FILTER regex(const packet *pkt,
-             /// A file with one regex a line, or a list, in the syntax of Rust's regex crate with Unicode off.
+             /// A file with one regex a line, or a list.
              global const regex_set *patterns,
              /// Ignore ASCII letter case, as if each regex began with (?i).
              bool nocase,
+             /// How the list is read: as Rust's regex crate does with Unicode off, or as PCRE does, /.../flags included.
+             uint syntax,
              /// Payload bytes to skip. ^ matches after them.
              uint offset,
              /// How many bytes after the offset are searched; 0 for no limit. $ matches after them.

@@ -136,10 +136,12 @@ impl Link {
             }
             _ => return Err(refusal()),
         };
-        let nocase = self.definition.parameters.iter().find(|parameter| parameter.name == "nocase");
-        let nocase = nocase.and_then(|parameter| self.given(parameter).0).and_then(as_bool).unwrap_or(false);
-        let options = table::Options { nocase, drops: self.drops_matches(), streams: self.flows.stream.is_some() };
-        let builds_alike = |old: table::Options| (old.nocase, old.streams) == (nocase, options.streams);
+        let argument = |name| self.given(self.definition.parameters.iter().find(|it| it.name == name)?).0;
+        let nocase = argument("nocase").and_then(as_bool).unwrap_or(false);
+        let pcre = argument("syntax").and_then(Value::as_str) == Some("pcre");
+        let streams = self.flows.stream.is_some();
+        let options = table::Options { nocase, pcre, drops: self.drops_matches(), streams };
+        let builds_alike = |old: table::Options| (old.nocase, old.pcre, old.streams) == (nocase, pcre, streams);
         let edits = match earlier.map(|earlier| (earlier, &**earlier)) {
             Some((_, Bound::Table(old))) if old.kind.type_name != kind.type_name => Edits::default(),
             Some((same, Bound::Table(old))) if builds_alike(old.options) && old.list.has_lines_of(&list) => {

@@ -18,6 +18,8 @@ pub enum List {
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Options {
     pub nocase: bool,
+    /// Whether regexes are read as PCRE reads them.
+    pub pcre: bool,
     /// Whether a match drops the packet.
     pub drops: bool,
     /// Whether texts start with bytes that have been searched before.

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::ops::RangeInclusive;
+use std::ops::{BitAnd, BitOr, Not, RangeInclusive};
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ByteSet([u64; 4]);
 
 impl ByteSet {
+    pub const ALL: Self = Self([u64::MAX; 4]);
+
     pub fn of(ranges: impl IntoIterator<Item = RangeInclusive<u8>>) -> Self {
         let mut set = Self::default();
         for byte in ranges.into_iter().flatten() {
@@ -16,11 +18,38 @@ impl ByteSet {
         set
     }
 
-    /// The set with A-Z turned into a-z.
-    pub fn lowercase(mut self) -> Self {
-        let upper = self.0[1] & 0x07ff_fffe;
-        self.0[1] = self.0[1] & !upper | upper << 32;
+    pub fn only(byte: u8) -> Self {
+        Self::of([byte..=byte])
+    }
+
+    /// The set with both cases of each of its letters.
+    pub fn caseless(mut self) -> Self {
+        self.0[1] |= (self.0[1] & 0x07ff_fffe_07ff_fffe).rotate_left(32);
         self
+    }
+
+    /// The set with bit 5 set in each byte, which is how a kernel cheaply ignores case.
+    pub fn folded(self) -> Self {
+        Self(self.0.map(|word| (word | word << 32) >> 32 << 32))
+    }
+
+    /// Every byte that folds as one of these does.
+    pub fn unfolded(self) -> Self {
+        Self(self.0.map(|word| word | word.rotate_left(32)))
+    }
+
+    /// The byte that all of these fold to, if there is just one.
+    pub fn letter(self) -> Option<u8> {
+        let mut bytes = self.folded().iter();
+        bytes.next().filter(|_| bytes.next().is_none())
+    }
+
+    pub fn has(self, byte: u8) -> bool {
+        self.0[usize::from(byte / 64)] >> (byte % 64) & 1 != 0
+    }
+
+    pub fn words(self) -> [u64; 4] {
+        self.0
     }
 
     pub fn count(self) -> usize {
@@ -36,6 +65,30 @@ impl ByteSet {
                 Some(index * 64 + bit)
             })
         })
+    }
+}
+
+impl BitOr for ByteSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] | other.0[index]))
+    }
+}
+
+impl BitAnd for ByteSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        !(!self | !other)
+    }
+}
+
+impl Not for ByteSet {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(self.0.map(|word| !word))
     }
 }
 

@@ -33,6 +33,10 @@ impl Side {
 pub type Contexts = u32;
 pub const ANYWHERE: Contexts = (1 << 30) - 1;
 
+/// Where the text starts, and where it ends.
+pub const AT_START: Contexts = 0x1f;
+pub const AT_END: Contexts = ANYWHERE / AT_START;
+
 /// Only `before` may be unknown.
 pub fn between(before: Side, after: Side) -> Contexts {
     1 << (before as u32 * 5 + after as u32)
@@ -61,10 +65,14 @@ pub fn of_assertion(look: Look) -> Option<Contexts> {
         Look::WordEndHalfAscii => |_, after| after != Word,
         _ => return None,
     };
+    Some(all_where(holds))
+}
+
+pub fn all_where(holds: fn(Side, Side) -> bool) -> Contexts {
     let holds = |before, after| match before {
         Side::Unknown => Side::ALL.into_iter().all(|before| holds(before, after)),
         known => holds(known, after),
     };
     let pairs = Side::BEFORE.into_iter().flat_map(|before| Side::ALL.map(|after| (before, after)));
-    Some(pairs.filter(|&(before, after)| holds(before, after)).map(|(before, after)| between(before, after)).sum())
+    pairs.filter(|&(before, after)| holds(before, after)).map(|(before, after)| between(before, after)).sum()
 }

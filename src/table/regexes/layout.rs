@@ -1,46 +1,53 @@
-//! Writes the table. The records are the twins of those in `regex_set.h`.
+//! Writes the table. The records are the twins of those in `regex_table.h`.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::automata::{Automaton, Machine};
+use super::bytes::ByteSet;
 use super::context::Side;
 use super::dfa::Dfa;
-use super::factors::Factor;
-use super::nfa::Nfa;
+use super::nfa::{Leap, MEDIUM_WORDS, Nfa};
+use super::plan::Plan;
+use super::sieves::{self, EndSieve, FactorSieve};
+use super::traffic::frequency_of;
 use crate::error::Result;
-use crate::table::image::{Image, Lengths};
-
-/// Literals of this length or more are hashed by that many bytes, and the others by three.
-const LONG_KEY: u16 = 6;
+use crate::table::image::Image;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Header {
-    long_keys: Index,
-    short_keys: Index,
-    dfas: u32,
-    dfa_count: u32,
-    nfas: u32,
-    prefiltered_count: u32,
-    nfa_count: u32,
-    lengths: Lengths,
+    factors: FactorSieve,
+    ends: EndSieve,
+    automata: u32,
+    by_factors_end: u32,
+    by_ends_end: u32,
+    dfas_end: u32,
+    always_end: u32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Index {
-    bloom: u32,
-    buckets: u32,
-    literals: u32,
-    shift: u32,
+struct AutomatonRecord {
+    alphabet: [u64; 4],
+    rule: u32,
+    shortest: u32,
+    longest: u32,
+    at_start: u8,
+    at_end: u8,
+    kind: u8,
+    looks_back: u8,
+    machine: u32,
+    halves: u32,
+    closing: u32,
+    unused: u32,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct LiteralRecord {
-    bytes: u64,
-    lead: u32,
-    len: u16,
-    nfa: u16,
+/// How an automaton is run.
+enum Kind {
+    Dfa,
+    Narrow,
+    Medium,
+    Wide,
 }
 
 #[repr(C)]
@@ -49,6 +56,7 @@ struct DfaRecord {
     classes: u32,
     cells: u32,
     end_column: u32,
+    last_idle_row: u32,
     starts: [u32; 6],
 }
 
@@ -56,14 +64,12 @@ struct DfaRecord {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct NfaRecord {
     accept: u64,
-    rule: u32,
-    last_start: u32,
     width: u32,
     bytes: u32,
     takers: u32,
     words: u32,
     jumps: u32,
-    unused: u32,
+    leap_count: u32,
 }
 
 #[repr(C)]
@@ -85,76 +91,111 @@ struct JumpRecord {
     contexts: u32,
 }
 
-/// `nfas` have their rules beside them, and the first of them have a factor each.
-pub fn write(nfas: &[(u32, Nfa)], factors: &[&Factor], dfas: &[Dfa], lengths: Lengths) -> Result<Vec<u8>> {
+pub fn write(plan: &Plan) -> Result<Vec<u8>> {
     let mut image = Image::new();
-    let literals = factors.iter().zip(0..).flat_map(|(factor, nfa)| {
-        let lead = factor.lead;
-        factor.literals.iter().map(move |text| LiteralRecord { bytes: text.bytes, lead, len: text.len.into(), nfa })
-    });
-    let (long, short) = literals.partition(|literal| literal.len >= LONG_KEY);
-    let dfas: Vec<_> = dfas.iter().map(|dfa| add_dfa(&mut image, dfa)).collect::<Result<_>>()?;
-    let nfas: Vec<_> = nfas.iter().map(|(rule, nfa)| add_nfa(&mut image, nfa, *rule)).collect::<Result<_>>()?;
+    let (by_factors, by_ends) = (plan.by_factors.iter().map(|it| &it.0), plan.by_ends.iter().map(|it| &it.0));
+    let (dfas, nfas): (Vec<_>, Vec<_>) = plan.always.iter().partition(|it| it.nfa().is_none());
+    let all = by_factors.chain(by_ends).chain(dfas.iter().copied()).chain(nfas);
+    let records: Vec<_> = all.map(|automaton| add_automaton(&mut image, automaton)).collect::<Result<_>>()?;
+    let by_ends_end = plan.by_factors.len() + plan.by_ends.len();
     let header = Header {
-        long_keys: add_index(&mut image, long, long_key)?,
-        short_keys: add_index(&mut image, short, short_key)?,
-        dfas: image.add(&dfas)?,
-        dfa_count: dfas.len() as u32,
-        nfas: image.add(&nfas)?,
-        prefiltered_count: factors.len() as u32,
-        nfa_count: nfas.len() as u32,
-        lengths,
+        factors: sieves::add_factors(&mut image, plan.by_factors.iter().map(|it| &it.1))?,
+        ends: sieves::add_ends(&mut image, plan.by_ends.iter().map(|it| &it.1))?,
+        automata: image.add(&records)?,
+        by_factors_end: plan.by_factors.len() as u32,
+        by_ends_end: by_ends_end as u32,
+        dfas_end: (by_ends_end + dfas.len()) as u32,
+        always_end: records.len() as u32,
     };
     Ok(image.finish(&header))
 }
 
-/// The hash whose top bits pick a bucket and its Bloom word, and the bits to set in that word.
-fn long_key(literal: &LiteralRecord) -> (u32, u32) {
-    let hash = ((literal.bytes << 16).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;
-    (hash, 1 << (hash & 31) | 1 << (hash >> 5 & 31))
-}
-
-/// Here the fourth byte picks the bit, and a literal without one sets them all.
-fn short_key(literal: &LiteralRecord) -> (u32, u32) {
-    let hash = ((literal.bytes as u32) << 8).wrapping_mul(0x9e37_79b1);
-    (hash, if literal.len > 3 { 1 << (literal.bytes >> 24 & 31) } else { u32::MAX })
-}
-
-fn add_index(
-    image: &mut Image<Header>,
-    mut literals: Vec<LiteralRecord>,
-    key: fn(&LiteralRecord) -> (u32, u32),
-) -> Result<Index> {
-    // A word for each literal at least, and up to 64 while the filter stays within 32 KiB.
-    let least_bits = literals.len().next_power_of_two().ilog2();
-    let bits = least_bits.max((least_bits + 6).min(13));
-    let shift = 32 - bits;
-    literals.sort_by_key(|literal| key(literal).0);
-    let (mut bloom, mut starts) = (vec![0u32; 1 << bits], Vec::new());
-    for (literal, index) in literals.iter().zip(0u32..) {
-        let (hash, marks) = key(literal);
-        bloom[(hash >> shift) as usize] |= marks;
-        starts.resize((hash >> shift) as usize + 1, index);
-    }
-    starts.resize(bloom.len() + 1, literals.len() as u32);
-    Ok(Index { bloom: image.add(&bloom)?, buckets: image.add(&starts)?, literals: image.add(&literals)?, shift })
-}
-
-fn add_dfa(image: &mut Image<Header>, dfa: &Dfa) -> Result<DfaRecord> {
-    Ok(DfaRecord {
-        classes: image.add(&dfa.classes.of_byte)?,
-        cells: image.add(&dfa.cells)?,
-        end_column: dfa.classes.samples.len() as u32,
-        starts: dfa.starts,
+fn add_automaton(image: &mut Image<Header>, automaton: &Automaton) -> Result<AutomatonRecord> {
+    let Automaton { bounds, machine, .. } = automaton;
+    let halves = match machine {
+        Machine::Union(_, halves) => {
+            let records = [add_automaton(image, &halves[0])?, add_automaton(image, &halves[1])?];
+            image.add(&records)?
+        }
+        _ => 0,
+    };
+    let (kind, machine) = match machine {
+        Machine::Dfa(dfa) => (Kind::Dfa, add_dfa(image, dfa)?),
+        Machine::Nfa(nfa) | Machine::Union(nfa, _) => add_nfa(image, nfa)?,
+    };
+    Ok(AutomatonRecord {
+        alphabet: bounds.alphabet.words(),
+        rule: bounds.rule,
+        shortest: bounds.shortest,
+        longest: bounds.longest,
+        at_start: bounds.at_start.into(),
+        at_end: bounds.at_end.into(),
+        kind: kind as u8,
+        // From the start of the text, the automaton meets a foreign byte by itself.
+        looks_back: (!bounds.at_start && bounds.alphabet.count() < 256).into(),
+        machine,
+        halves,
+        closing: add_closing(image, &bounds.closing)?,
+        unused: 0,
     })
 }
 
-fn add_nfa(image: &mut Image<Header>, nfa: &Nfa, rule: u32) -> Result<NfaRecord> {
+/// Returns 0 for a closing that would rule too little out.
+fn add_closing(image: &mut Image<Header>, closing: &[ByteSet; 8]) -> Result<u32> {
+    if frequency_of(closing) > 0.05 {
+        return Ok(0);
+    }
+    let refusals = |byte| closing.iter().fold(0, |bits, set| bits << 1 | u8::from(!set.has(byte)));
+    image.add(&(0..=u8::MAX).map(refusals).collect::<Vec<_>>())
+}
+
+fn add_dfa(image: &mut Image<Header>, dfa: &Dfa) -> Result<u32> {
+    let record = DfaRecord {
+        classes: image.add(&dfa.classes.of_byte)?,
+        cells: image.add(&dfa.cells)?,
+        end_column: dfa.classes.samples.len() as u32,
+        last_idle_row: dfa.starts.into_iter().fold(0, u32::max),
+        starts: dfa.starts,
+    };
+    image.add(&[record])
+}
+
+fn add_nfa(image: &mut Image<Header>, nfa: &Nfa) -> Result<(Kind, u32)> {
     let starters = nfa.starters();
     let describe = |byte| {
         let class = nfa.classes.of(byte);
         class as u16 | u16::from(starters[class]) << 8 | (Side::of(byte) as u16) << 9
     };
+    let bytes = image.add(&(0..=u8::MAX).map(describe).collect::<Vec<_>>())?;
+    let mut record = NfaRecord { accept: nfa.accept, width: nfa.words.len() as u32, bytes, ..Zeroable::zeroed() };
+    let kind = if let Some(leaps) = nfa.leaps() {
+        add_vectors(image, nfa, &leaps, &mut record)?;
+        Kind::Medium
+    } else {
+        add_words(image, nfa, &mut record)?;
+        if record.width == 1 { Kind::Narrow } else { Kind::Wide }
+    };
+    Ok((kind, image.add(&[record])?))
+}
+
+fn add_vectors(image: &mut Image<Header>, nfa: &Nfa, leaps: &[Leap], record: &mut NfaRecord) -> Result<()> {
+    let vector = |word: &dyn Fn(usize) -> u64| -> [u64; MEDIUM_WORDS] {
+        std::array::from_fn(|index| if index < nfa.words.len() { word(index) } else { 0 })
+    };
+    let mut vectors = vec![
+        vector(&|index| nfa.words[index].advancing),
+        vector(&|index| nfa.words[index].staying),
+        vector(&|index| if index + 1 == nfa.words.len() { nfa.accept } else { 0 }),
+    ];
+    vectors.extend(leaps.iter().flat_map(|leap| [leap.sources, leap.targets]));
+    record.takers = image.add(&nfa.takers.iter().map(|takers| vector(&|index| takers[index])).collect::<Vec<_>>())?;
+    record.words = image.add(&vectors)?;
+    record.jumps = image.add(&leaps.iter().map(|leap| leap.contexts).collect::<Vec<_>>())?;
+    record.leap_count = leaps.len() as u32;
+    Ok(())
+}
+
+fn add_words(image: &mut Image<Header>, nfa: &Nfa, record: &mut NfaRecord) -> Result<()> {
     let (mut words, mut jumps) = (Vec::new(), Vec::new());
     for word in &nfa.words {
         let first_jump = jumps.len() as u32;
@@ -172,15 +213,7 @@ fn add_nfa(image: &mut Image<Header>, nfa: &Nfa, rule: u32) -> Result<NfaRecord>
             end_jump: jumps.len() as u32,
         });
     }
-    Ok(NfaRecord {
-        accept: nfa.accept,
-        rule,
-        last_start: if nfa.is_anchored() { 0 } else { u32::MAX },
-        width: words.len() as u32,
-        bytes: image.add(&(0..=u8::MAX).map(describe).collect::<Vec<_>>())?,
-        takers: image.add(&nfa.takers.concat())?,
-        words: image.add(&words)?,
-        jumps: image.add(&jumps)?,
-        unused: 0,
-    })
+    (record.takers, record.words) = (image.add(&nfa.takers.concat())?, image.add(&words)?);
+    record.jumps = image.add(&jumps)?;
+    Ok(())
 }

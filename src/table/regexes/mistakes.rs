@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem};
 
 use super::nfa::Nfa;
+use super::pcre::Delimited;
 use super::syntax::escape_stray_bytes;
 use crate::table::List;
 
@@ -13,6 +14,7 @@ use crate::table::List;
 enum Mistake {
     MatchesAll,
     Delimited,
+    RuleFlags,
     TrailingSpace,
     AngleEscape,
     ClassOperator,
@@ -28,7 +30,11 @@ impl Mistake {
             }
             Self::Delimited => {
                 "this looks like /regex/flags, but each line is taken as it stands, slashes and flags too; \
-                 write /abc/i as (?i)abc, or start with \\/ to match a slash"
+                 set syntax = \"pcre\", write /abc/i as (?i)abc, or start with \\/ to match a slash"
+            }
+            Self::RuleFlags => {
+                "flags that name a buffer or a place in a rule, such as R and U, are ignored, so this regex is \
+                 searched for in the whole payload; remove them, and any ^ or $ that relied on them"
             }
             Self::TrailingSpace => {
                 r"this line ends in a space or tab, which is part of the regex; remove it, or write \x20 or \t"
@@ -54,11 +60,16 @@ pub struct Mistakes(BTreeMap<Mistake, (u32, usize)>);
 
 impl Mistakes {
     /// The line has compiled to `nfa`, so it is within the limits of length and nesting.
-    pub fn inspect(&mut self, number: u32, line: &[u8], nfa: &Nfa) {
-        let tree = ast::parse::Parser::new().parse(&escape_stray_bytes(line));
-        let mut found = tree.ok().and_then(|tree| ast::visit(&tree, PcreHabits::default()).ok()).unwrap_or_default();
+    pub fn inspect(&mut self, number: u32, line: &[u8], nfa: &Nfa, is_pcre: bool) {
+        let mut found = Vec::new();
+        if is_pcre {
+            found.extend(Delimited::of(line).filter(Delimited::has_rule_flags).map(|_| Mistake::RuleFlags));
+        } else {
+            let tree = ast::parse::Parser::new().parse(&escape_stray_bytes(line));
+            found.extend(tree.ok().and_then(|tree| ast::visit(&tree, PcreHabits::default()).ok()).unwrap_or_default());
+            found.extend(Delimited::of(line).map(|_| Mistake::Delimited));
+        }
         found.extend(nfa.matches_any_text().then_some(Mistake::MatchesAll));
-        found.extend(looks_delimited(line).then_some(Mistake::Delimited));
         found.extend(matches!(line, [.., b' ' | b'\t']).then_some(Mistake::TrailingSpace));
         found.sort_unstable();
         found.dedup();
@@ -73,17 +84,6 @@ impl Mistakes {
             log::warn!("{}: {}{others}", list.place(first), mistake.explanation());
         }
     }
-}
-
-/// Whether the line has the form `/.../flags`, with PCRE's or Snort's flags, or is a rule's whole `pcre:"..."` option.
-fn looks_delimited(line: &[u8]) -> bool {
-    let option = line.strip_prefix(b"pcre:").unwrap_or(line).trim_ascii_start();
-    let bare = match option {
-        [b'"', quoted @ .., b'"'] | [b'"', quoted @ .., b'"', b';'] => quoted,
-        _ => line,
-    };
-    let flags = bare.strip_prefix(b"/").and_then(|rest| Some(&rest[memchr::memrchr(b'/', rest)? + 1..]));
-    flags.is_some_and(|flags| flags.iter().all(|flag| b"gimsxABCDEGHIKMOPQRSUVWY".contains(flag)))
 }
 
 /// Collects what both dialects accept and read differently.

@@ -1,108 +1,117 @@
 //! `regex_set`: byte regexes. `filters/pktsieve/regex_set.h` explains the search.
 
+mod automata;
+mod branches;
 mod bytes;
 mod context;
+mod costs;
 mod dfa;
+mod ends;
 mod factors;
+mod gates;
 mod layout;
 mod mistakes;
 mod nfa;
+mod pcre;
+mod plan;
+mod sieves;
+mod spelling;
 mod syntax;
+mod traffic;
+mod tree;
 
-use self::dfa::Dfa;
-use self::factors::Factor;
+use self::branches::Branch;
+use self::gates::Gate;
 use self::mistakes::Mistakes;
 use self::nfa::Nfa;
+use self::plan::Plan;
+use self::tree::Node;
 use super::image::{Lengths, Table};
 use super::list::{Line, List, Options};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A DFA's cell has 14 bits for the rule.
 const MAX_RULES: usize = 10_000;
+const MAX_LINE_BYTES: usize = 32 << 10;
 const MAX_TOTAL_SIZE: usize = 1_000_000;
 /// These cost time on every packet, and the most at load.
-const MAX_WITHOUT_LITERALS: usize = 2000;
-/// With more automata than this on every packet, the list runs far slower than its length suggests.
-const MANY_PASSES: usize = 32;
-
-/// Each regex's automaton, beside its rule.
-#[derive(Default)]
-struct Rules {
-    with_literals: Vec<(u32, Nfa)>,
-    /// One list for each of `with_literals`.
-    candidates: Vec<Vec<Factor>>,
-    without_literals: Vec<(u32, Nfa)>,
-    total_size: usize,
-    lengths: Lengths,
-}
-
-impl Rules {
-    /// Every refusal comes from here, before any DFA is built.
-    fn add(&mut self, rule: u32, line: Line, nocase: bool) -> std::result::Result<&Nfa, String> {
-        let regex = syntax::parse(line.text, nocase)?;
-        match (regex.longest(), &mut self.lengths) {
-            (u32::MAX, Lengths { first_unbounded: first @ 0, .. }) => *first = line.number,
-            (u32::MAX, _) => {}
-            (len, Lengths { longest, .. }) => *longest = len.max(*longest),
-        }
-        let nfa = Nfa::new(&regex)?;
-        self.total_size += regex.size() + nfa.jumps().count();
-        if self.total_size > MAX_TOTAL_SIZE {
-            return Err(format!(
-                "the list has more than {MAX_TOTAL_SIZE} bytes, classes and branches once its repeats are written \
-                 out; split it among several filters"
-            ));
-        }
-        let candidates = factors::candidates(&regex);
-        let home = if !candidates.is_empty() {
-            self.candidates.push(candidates);
-            &mut self.with_literals
-        } else if self.without_literals.len() < MAX_WITHOUT_LITERALS {
-            &mut self.without_literals
-        } else {
-            return Err(format!(
-                "the list has more than {MAX_WITHOUT_LITERALS} regexes without three fixed bytes in a row; \
-                 give them some, or split the list among several filters"
-            ));
-        };
-        home.push((rule, nfa));
-        Ok(&home[home.len() - 1].1)
-    }
-}
+const MAX_ALWAYS: usize = 2000;
+const MAX_REFUSALS: usize = 50;
 
 pub fn compile(list: &List, options: &Options) -> Result<Table> {
     list.check_size(MAX_RULES, |_| true)?;
-    let (mut rules, mut mistakes) = (Rules::default(), Mistakes::default());
-    for (rule, line) in (0..).zip(list.lines()) {
-        let nfa = rules.add(rule, line, options.nocase).map_err(|cause| list.refuse_line(line.number, cause))?;
-        mistakes.inspect(line.number, line.text, nfa);
+    let lines: Vec<u32> = list.lines().map(|line| line.number).collect();
+    let (branches, lengths) = read_all(list, options)?;
+    let gates = gates::choose(&branches, options.streams);
+    let open = branches.iter().zip(&gates).filter(|(_, gate)| matches!(gate, Gate::Open));
+    let mut always: Vec<u32> = open.map(|(branch, _)| lines[branch.bounds.rule as usize]).collect();
+    always.dedup();
+    if let Some(&line) = always.get(MAX_ALWAYS) {
+        let cause = format!(
+            "the list has more than {MAX_ALWAYS} regexes without three fixed bytes in a row; \
+             give them some, or split the list among several filters"
+        );
+        return Err(list.refuse_line(line, cause));
     }
-    mistakes.warn(list);
-
-    let first_without_literals = rules.without_literals.first().and_then(|&(rule, _)| list.lines().nth(rule as usize));
-    let (mut nfas, mut mergeable) = (rules.with_literals, Vec::new());
-    for (rule, nfa) in rules.without_literals {
-        match Dfa::new(&nfa, rule) {
-            Some(dfa) => mergeable.push(dfa),
-            None => nfas.push((rule, nfa)),
-        }
-    }
-    let (factors, merged, dfas) = (factors::choose(&rules.candidates), mergeable.len(), dfa::merge_all(mergeable));
-    let image = layout::write(&nfas, &factors, &dfas, rules.lengths)?;
+    let plan = Plan::new(&branches, &gates);
+    let image = layout::write(&plan)?;
+    let dfas = plan.always.iter().filter(|automaton| automaton.nfa().is_none()).count();
     log::debug!(
-        "regexes are searched for: {} by literals, {merged} in {} DFAs, {} one by one; the table takes {} KiB",
-        factors.len(),
-        dfas.len(),
-        nfas.len() - factors.len(),
+        "the regexes' automata run: {} by factors, {} by ends, {dfas} DFAs and {} NFAs always; the table takes {} KiB",
+        plan.by_factors.len(),
+        plan.by_ends.len(),
+        plan.always.len() - dfas,
         image.len() >> 10
     );
-    let passes = dfas.len() + nfas.len() - factors.len();
-    if let Some(line) = first_without_literals.filter(|_| passes > MANY_PASSES) {
-        log::warn!(
-            "{}: this and other regexes have no three fixed bytes in a row, so every payload is read {passes} times; \
-             give them some",
-            list.place(line.number)
-        );
+    costs::warn(list, &plan, &lines);
+    Ok(Table { image, lines, lengths: Some(lengths) })
+}
+
+/// Goes on after a line that is refused, to name the others too.
+fn read_all(list: &List, options: &Options) -> Result<(Vec<Branch>, Lengths)> {
+    let (mut branches, mut lengths, mut mistakes) = (Vec::new(), Lengths::default(), Mistakes::default());
+    let (mut refusals, mut total_size) = (Vec::new(), 0);
+    for (rule, line) in (0..).zip(list.lines()) {
+        match read(line, options) {
+            Ok((regex, nfa)) => {
+                mistakes.inspect(line.number, line.text, &nfa, options.pcre);
+                match (regex.longest(), &mut lengths) {
+                    (u32::MAX, Lengths { first_unbounded: first @ 0, .. }) => *first = line.number,
+                    (u32::MAX, _) => {}
+                    (len, Lengths { longest, .. }) => *longest = len.max(*longest),
+                }
+                total_size += regex.size() + nfa.jumps().count();
+                branches.extend(branches::split(rule, regex, nfa));
+            }
+            Err(cause) => refusals.push(list.refuse_line(line.number, cause)),
+        }
+        if total_size > MAX_TOTAL_SIZE {
+            let cause = format!(
+                "the list has more than {MAX_TOTAL_SIZE} bytes, classes and branches once its repeats are written \
+                 out; split it among several filters"
+            );
+            refusals.push(list.refuse_line(line.number, cause));
+        }
+        if total_size > MAX_TOTAL_SIZE || refusals.len() > MAX_REFUSALS {
+            break;
+        }
     }
-    Ok(Table { image, lines: list.lines().map(|line| line.number).collect(), lengths: Some(rules.lengths) })
+    if let Some((first, others)) = refusals.split_first() {
+        let mut details: Vec<String> = others.iter().take(MAX_REFUSALS - 1).map(Error::to_string).collect();
+        let more = || format!("more lines are refused than these {MAX_REFUSALS}; mend them to see the rest");
+        details.extend((refusals.len() > MAX_REFUSALS).then(more));
+        return Err(first.clone().with_details(details));
+    }
+    mistakes.warn(list);
+    Ok((branches, lengths))
+}
+
+/// The error names the cause and the remedy.
+fn read(line: Line, options: &Options) -> std::result::Result<(Node, Nfa), String> {
+    if line.text.len() > MAX_LINE_BYTES {
+        return Err(format!("the line is longer than {MAX_LINE_BYTES} bytes; split the regex into several lines"));
+    }
+    let parse = if options.pcre { pcre::parse } else { syntax::parse };
+    let regex = parse(line.text, options.nocase)?.trimmed()?;
+    Nfa::new(&regex).map(|nfa| (regex, nfa))
 }

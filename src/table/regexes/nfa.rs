@@ -3,14 +3,17 @@
 //! Bit 0 stands before the regex and the last bit after it. Most moves go to the next bit or stay, which a
 //! shift and a mask do for 64 positions at once. The others, and all that cross an assertion, are jumps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::bytes::{ByteSet, Classes};
-use super::context::{ANYWHERE, Contexts, Side, between, following};
-use super::syntax::Node;
+use super::context::{ANYWHERE, Contexts, Side, between};
+use super::tree::{MAX_SIZE, Node};
 
 /// Bounds the work for one byte of text.
 const MAX_JUMPS: usize = 4000;
+/// A state of so many words fits one vector, and moves as a whole if it has few leaps.
+pub const MEDIUM_WORDS: usize = 8;
+const MAX_LEAPS: usize = 6;
 
 /// The moves out of 64 positions.
 #[derive(Default, Clone)]
@@ -27,6 +30,13 @@ pub struct Jump {
     pub to: Positions,
 }
 
+/// The jumps of a whole vector that have the same sources, or the same targets.
+pub struct Leap {
+    pub sources: [u64; MEDIUM_WORDS],
+    pub targets: [u64; MEDIUM_WORDS],
+    pub contexts: Contexts,
+}
+
 /// Some positions of one word, which count only in some contexts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Positions {
@@ -35,6 +45,7 @@ pub struct Positions {
     pub contexts: Contexts,
 }
 
+#[derive(Clone)]
 pub struct Nfa {
     pub words: Vec<Word>,
     /// The bit of the last word that means a match.
@@ -55,16 +66,80 @@ impl Nfa {
         Ok(builder.finish())
     }
 
+    /// Matches where any of the regexes does. They share the positions of equal beginnings, and of equal remainders.
+    pub fn union(regexes: &[&Node]) -> Option<Self> {
+        let regexes: Vec<Vec<Step>> = regexes.iter().map(|regex| Step::all_of(regex)).collect();
+        // Each beginning's number and how many regexes have it, by the beginning before it and its last step.
+        let mut beginnings: HashMap<(usize, Step), (usize, usize)> = HashMap::new();
+        for steps in &regexes {
+            steps.iter().fold(0, |before, &step| {
+                let unused = beginnings.len() + 1;
+                let (number, users) = beginnings.entry((before, step)).or_insert((unused, 0));
+                *users += 1;
+                *number
+            });
+        }
+        let mut builder = Builder::default();
+        let mut built = HashMap::from([(0, builder.position(ByteSet::default()))]);
+        let mut forks = Vec::new();
+        for steps in &regexes {
+            let (mut before, mut rest) = (0, &steps[..]);
+            while let [step, after @ ..] = rest
+                && let (number, 2..) = beginnings[&(before, *step)]
+            {
+                if !built.contains_key(&number) {
+                    let longer = builder.steps(built[&before].clone(), &[*step])?;
+                    built.insert(number, longer);
+                }
+                (before, rest) = (number, after);
+            }
+            forks.push((before, rest));
+        }
+        let (mut remainders, mut matched) = (HashMap::new(), Fragment::default());
+        for (beginning, rest) in forks {
+            if !remainders.contains_key(rest) {
+                remainders.insert(rest, builder.steps(Fragment::empty(ANYWHERE), rest)?);
+            }
+            let whole = builder.join(built[&beginning].clone(), remainders[rest].clone()).ok()?;
+            add_positions(&mut matched.last, &whole.last, ANYWHERE);
+        }
+        let end = builder.position(ByteSet::default());
+        builder.join(matched, end).ok()?;
+        Some(builder.finish())
+    }
+
     pub fn jumps(&self) -> impl Iterator<Item = &Jump> {
         self.words.iter().flat_map(|word| &word.jumps)
     }
 
+    /// `None` unless the state is best kept in a vector.
+    pub fn leaps(&self) -> Option<Vec<Leap>> {
+        if !(2..=MEDIUM_WORDS).contains(&self.words.len()) {
+            return None;
+        }
+        let mut sources: BTreeMap<Positions, [u64; MEDIUM_WORDS]> = BTreeMap::new();
+        for (index, word) in self.words.iter().enumerate() {
+            word.jumps.iter().for_each(|jump| sources.entry(jump.to).or_default()[index] |= jump.sources);
+        }
+        let mut targets: BTreeMap<_, [u64; MEDIUM_WORDS]> = BTreeMap::new();
+        for (to, sources) in sources {
+            targets.entry((sources, to.contexts)).or_default()[to.word] |= to.bits;
+        }
+        let leap = |((sources, contexts), targets)| Leap { sources, targets, contexts };
+        (targets.len() <= MAX_LEAPS).then(|| targets.into_iter().map(leap).collect())
+    }
+
     /// The positions that may take the next byte, if a match may also start here.
     pub fn successors(&self, state: &[u64], contexts: Contexts) -> Vec<u64> {
+        self.moves(state, 1, contexts)
+    }
+
+    /// The same, where `start` is 1 if a match may start here and 0 if not.
+    fn moves(&self, state: &[u64], start: u64, contexts: Contexts) -> Vec<u64> {
         let mut next = vec![0; self.words.len()];
         let mut carry = 0;
         for (index, word) in self.words.iter().enumerate() {
-            let active = state[index] | u64::from(index == 0);
+            let active = state[index] | if index == 0 { start } else { 0 };
             next[index] |= (active & word.advancing) << 1 | carry | active & word.staying;
             carry = (active & word.advancing) >> 63;
             for jump in word.jumps.iter().filter(|jump| active & jump.sources != 0 && contexts & jump.to.contexts != 0)
@@ -77,6 +152,23 @@ impl Nfa {
 
     pub fn accepts(&self, successors: &[u64]) -> bool {
         successors.last().is_some_and(|last| last & self.accept != 0)
+    }
+
+    /// The bytes that may stand at each place from the start of a match. Any may follow it, unless it `ends_the_text`.
+    pub fn opening<const N: usize>(&self, ends_the_text: bool) -> [ByteSet; N] {
+        let mut classes = vec![ByteSet::default(); self.takers.len()];
+        for byte in 0..=u8::MAX {
+            classes[self.classes.of(byte)] = classes[self.classes.of(byte)] | ByteSet::only(byte);
+        }
+        let (mut state, mut is_over) = (vec![0; self.words.len()], false);
+        std::array::from_fn(|place| {
+            state = self.moves(&state, (place == 0).into(), ANYWHERE);
+            is_over |= self.accepts(&state) && !ends_the_text;
+            let is_taken =
+                |takers: &[u64]| is_over || takers.iter().zip(&state).any(|(takers, next)| takers & next != 0);
+            let taken = classes.iter().zip(&self.takers).filter(|(_, takers)| is_taken(takers));
+            taken.fold(ByteSet::default(), |all, (&class, _)| all | class)
+        })
     }
 
     /// For each class, whether a match can start with or just before one of its bytes.
@@ -94,15 +186,57 @@ impl Nfa {
             || Side::ALL.into_iter().all(|side| is_match(side, Side::Edge))
     }
 
-    /// Whether matches start only where the text does.
-    pub fn is_anchored(&self) -> bool {
-        let past_the_start = ANYWHERE & !following(ANYWHERE, Side::Edge);
-        self.successors(&vec![0; self.words.len()], past_the_start).iter().all(|&word| word == 0)
+    /// About how many times as long as a DFA it takes for a byte, with every position active.
+    pub fn cost(&self) -> usize {
+        self.leaps().map_or(2 * self.words.len() + self.jumps().count() / 2, |leaps| 3 + leaps.len())
+    }
+
+    /// The same on a text that repeats some bytes, for as long as a packet.
+    pub fn cost_on(&self, repeated: &[u8]) -> usize {
+        const LEN: usize = 1500;
+        if self.leaps().is_some() {
+            return self.cost();
+        }
+        let (mut state, mut total) = (vec![0; self.words.len()], 0);
+        for &byte in repeated.iter().cycle().take(LEN) {
+            state = self.successors(&state, ANYWHERE);
+            for ((active, takers), word) in state.iter_mut().zip(&self.takers[self.classes.of(byte)]).zip(&self.words) {
+                *active &= takers;
+                let jumps =
+                    if word.jumps.iter().any(|jump| jump.sources & *active != 0) { word.jumps.len() } else { 0 };
+                total += if *active == 0 { 0 } else { 2 + jumps / 2 };
+            }
+        }
+        // Other bytes between the repeats could keep one match going.
+        (total / LEN).max(2)
+    }
+}
+
+/// A part of a sequence, with the required copies of a repeat as steps of their own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Step<'a> {
+    Once(&'a Node),
+    UpTo(&'a Node, Option<usize>),
+}
+
+impl<'a> Step<'a> {
+    fn all_of(regex: &'a Node) -> Vec<Self> {
+        let mut steps = Vec::new();
+        for part in regex.parts() {
+            match part {
+                Node::Repeat { body, min, max } => {
+                    steps.extend(std::iter::repeat_n(Self::Once(body), *min));
+                    steps.extend((*max != Some(*min)).then(|| Self::UpTo(body, max.map(|max| max - min))));
+                }
+                other => steps.push(Self::Once(other)),
+            }
+        }
+        steps
     }
 }
 
 /// Part of a regex: where its matches start and end, and where it matches nothing at all.
-#[derive(Default)]
+#[derive(Default, Clone)]
 struct Fragment {
     first: Vec<Positions>,
     last: Vec<Positions>,
@@ -174,6 +308,17 @@ impl Builder {
         parts.try_fold(Fragment::empty(ANYWHERE), |so_far, part| {
             let part = self.fragment(part)?;
             self.join(so_far, part)
+        })
+    }
+
+    /// `None` once the automaton is past a limit.
+    fn steps(&mut self, before: Fragment, steps: &[Step]) -> Option<Fragment> {
+        steps.iter().try_fold(before, |so_far, step| {
+            let part = match *step {
+                Step::Once(node) => self.fragment(node),
+                Step::UpTo(body, max) => self.fragment(&Node::Repeat { body: Box::new(body.clone()), min: 0, max }),
+            };
+            self.join(so_far, part.ok()?).ok().filter(|_| self.sets.len() <= MAX_SIZE)
         })
     }
 

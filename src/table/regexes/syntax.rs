@@ -1,88 +1,21 @@
-//! Reads one line into a tree that says only which texts hold a match.
+//! Reads one line in the syntax of Rust's regex crate.
 
 use regex_syntax::hir::{self, Class, Hir, HirKind};
 use regex_syntax::utf8::Utf8Sequences;
 use regex_syntax::{ParserBuilder, ast};
 
 use super::bytes::ByteSet;
-use super::context::{self, Contexts};
+use super::context;
+use super::tree::{MAX_NESTING, MAX_SIZE, Node, too_large};
 use crate::text::{printable, quote};
-
-const MAX_LINE_BYTES: usize = 32 << 10;
-const MAX_NESTING: u32 = 100;
-/// `PKS_REGEX_MAX_WORDS` in `regex_set.h` has a bit for each.
-const MAX_SIZE: usize = 5000;
-
-pub enum Node {
-    Byte(ByteSet),
-    Assertion(Contexts),
-    Sequence(Vec<Node>),
-    Choice(Vec<Node>),
-    Repeat { body: Box<Node>, min: usize, max: Option<usize> },
-}
-
-impl Node {
-    /// Bytes, classes and assertions, with counted repeats written out.
-    pub fn size(&self) -> usize {
-        match self {
-            Self::Byte(_) | Self::Assertion(_) => 1,
-            Self::Sequence(parts) | Self::Choice(parts) => parts.iter().map(Self::size).fold(0, usize::saturating_add),
-            Self::Repeat { body, min, max } => body.size().saturating_mul(max.unwrap_or(*min).max(1)),
-        }
-        .max(1)
-    }
-
-    /// The length of the longest match; `u32::MAX` where there is no bound.
-    pub fn longest(&self) -> u32 {
-        match self {
-            Self::Byte(_) => 1,
-            Self::Assertion(_) => 0,
-            Self::Sequence(parts) => parts.iter().map(Self::longest).fold(0, u32::saturating_add),
-            Self::Choice(parts) => parts.iter().map(Self::longest).max().unwrap_or(0),
-            Self::Repeat { body, max, .. } => body.longest().saturating_mul(max.map_or(u32::MAX, |max| max as u32)),
-        }
-    }
-
-    /// Cuts repeats at one end down to their minimum: a text holds `\w+@x.*` just when it holds `\w@x`.
-    /// Returns whether nothing is left.
-    fn trim(&mut self, at_start: bool) -> bool {
-        match self {
-            Self::Byte(_) | Self::Assertion(_) => false,
-            Self::Sequence(parts) => {
-                let trim = |part: &mut Self| part.trim(at_start);
-                if at_start { parts.iter_mut().all(trim) } else { parts.iter_mut().rev().all(trim) }
-            }
-            Self::Choice(parts) => {
-                for part in parts {
-                    part.trim(at_start);
-                }
-                false
-            }
-            Self::Repeat { min: 0, .. } => {
-                *self = Self::Sequence(Vec::new());
-                true
-            }
-            Self::Repeat { min, max, .. } => {
-                *max = Some(*min);
-                false
-            }
-        }
-    }
-}
 
 /// The error names the cause and the remedy.
 pub fn parse(line: &[u8], nocase: bool) -> Result<Node, String> {
-    if line.len() > MAX_LINE_BYTES {
-        return Err(format!("the line is longer than {MAX_LINE_BYTES} bytes; split the regex into several lines"));
-    }
     let pattern = escape_stray_bytes(line);
     let mut parser =
         ParserBuilder::new().unicode(false).utf8(false).case_insensitive(nocase).nest_limit(MAX_NESTING).build();
     let hir = parser.parse(&pattern).map_err(|error| explain(&error, &pattern))?;
-    let mut node = convert(&hir, &mut 0)?;
-    node.trim(true);
-    node.trim(false);
-    if node.size() > MAX_SIZE { Err(too_large()) } else { Ok(node) }
+    convert(&hir, &mut 0)
 }
 
 /// The parser takes only UTF-8, so other bytes become `\xNN`.
@@ -127,13 +60,6 @@ fn explain(error: &regex_syntax::Error, pattern: &str) -> String {
     format!("{}, at {}; {remedy}", printable(&cause), quote(&pattern.as_bytes()[span.start.offset..]))
 }
 
-fn too_large() -> String {
-    format!(
-        "the regex has more than {MAX_SIZE} bytes and classes once its repeats are written out; \
-         lower the counts, or split it into several lines"
-    )
-}
-
 /// `made` counts the bytes and classes so far, since one Unicode class can stand for thousands.
 fn convert(hir: &Hir, made: &mut usize) -> Result<Node, String> {
     let mut byte = |set| {
@@ -143,7 +69,7 @@ fn convert(hir: &Hir, made: &mut usize) -> Result<Node, String> {
     Ok(match hir.kind() {
         HirKind::Empty => Node::Sequence(Vec::new()),
         HirKind::Literal(literal) => {
-            Node::Sequence(literal.0.iter().map(|&only| byte(ByteSet::of([only..=only]))).collect::<Result<_, _>>()?)
+            Node::Sequence(literal.0.iter().map(|&only| byte(ByteSet::only(only))).collect::<Result<_, _>>()?)
         }
         HirKind::Class(Class::Bytes(class)) => byte(byte_set(class))?,
         HirKind::Class(Class::Unicode(class)) => match class.to_byte_class() {
@@ -167,14 +93,7 @@ fn convert(hir: &Hir, made: &mut usize) -> Result<Node, String> {
             max: repeat.max.map(|max| max as usize),
         },
         HirKind::Concat(parts) => {
-            let mut flat = Vec::new();
-            for part in parts {
-                match convert(part, made)? {
-                    Node::Sequence(inner) => flat.extend(inner),
-                    other => flat.push(other),
-                }
-            }
-            Node::Sequence(flat)
+            Node::sequence(parts.iter().map(|part| convert(part, made)).collect::<Result<Vec<_>, _>>()?)
         }
         HirKind::Alternation(parts) => {
             Node::Choice(parts.iter().map(|part| convert(part, made)).collect::<Result<_, _>>()?)

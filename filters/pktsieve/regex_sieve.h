@@ -1,0 +1,147 @@
+// Finding which of a regex_set's automata may match a text, and where.
+
+// Those of a word's `members` whose sets allow the `count` bytes that are read from `at` in steps of `step`. The
+// places before `place` have been looked at.
+PKS_INLINE uint pks_regex_fitting(global const uint *rows, uint words, uint members, global const uchar *at, int step,
+                                  uint count, int place)
+{
+    for (; members && place < (int)min(count, (uint)PKS_REGEX_ROWS); place++)
+        members &= rows[(place * 256 + at[place * step]) * words];
+    return members;
+}
+
+// How many words of automata the window's ends can start.
+PKS_INLINE uint pks_regex_end_words(global const regex_set *set, text_window window)
+{
+    return window.cut_before && window.cut_after ? 0 : set->ends.words;
+}
+
+PKS_INLINE uint pks_regex_fitting_ends(global const regex_set *set, text_window window, uint word)
+{
+    global const uint *first = PKS_REGEX_PART(uint, set->ends.first) + word;
+    global const uint *last = PKS_REGEX_PART(uint, set->ends.last) + word;
+    uint words = set->ends.words, len = window.len;
+    if (!len)
+        return PKS_REGEX_PART(uint, set->ends.empty)[word];
+    // Most words are empty after these, with no branch to guess.
+    uint members = first[window.text[0] * words] & last[window.text[len - 1] * words];
+    if (len > 1)
+        members &= first[(256 + window.text[1]) * words] & last[(256 + window.text[len - 2]) * words];
+    members = pks_regex_fitting(first, words, members, window.text, 1, len, 2);
+    return pks_regex_fitting(last, words, members, window.text + len - 1, -1, len, 2);
+}
+
+// Notes the automata that a spelling at `at` starts: in `own`, whose groups are cleared on first use, or else in
+// `shared`.
+PKS_INLINE void pks_regex_note(global const regex_set *set, global const pks_regex_spelling *spelling,
+                               text_window window, uint at, regex_scan *own, global regex_scan *shared)
+{
+    for (uint index = spelling->first_start, end = spelling->end_start; index < end; index++) {
+        pks_regex_start start = PKS_REGEX_PART(pks_regex_start, set->factors.starts)[index];
+        if (add_sat(at, start.tail) < window.pks_searched)
+            continue;
+        uint group = start.automaton % PKS_REGEX_GROUPS, member = 1u << (start.automaton / PKS_REGEX_GROUPS % 32);
+        uint not_from = ~sub_sat(at, start.lead);
+        if (shared) {
+            atomic_or(&shared->pks_groups, 1u << group);
+            atomic_or(shared->pks_members + group, member);
+            atomic_max(shared->pks_not_from + group, not_from);
+            atomic_max(shared->pks_to + group, at + 1);
+            continue;
+        }
+        if (!(own->pks_groups >> group & 1))
+            own->pks_members[group] = own->pks_not_from[group] = own->pks_to[group] = 0;
+        own->pks_groups |= 1u << group;
+        own->pks_members[group] |= member;
+        own->pks_not_from[group] = max(own->pks_not_from[group], not_from);
+        own->pks_to[group] = max(own->pks_to[group], at + 1);
+    }
+}
+
+// Of three bytes, whatever their case.
+PKS_INLINE uint pks_regex_hash(uint bytes) { return (bytes << 8 | 0x20202000) * 0x9e3779b1u; }
+
+// Notes the spellings whose key is at `key_at`.
+PKS_INLINE void pks_regex_try_key(global const regex_set *set, text_window window, uint key_at, regex_scan *own,
+                                  global regex_scan *shared)
+{
+    uint hash = pks_regex_hash((uint)pks_load8(window.text + key_at));
+    global const uint *slot = PKS_REGEX_PART(uint, set->factors.slots) + (hash >> set->factors.shift);
+    for (uint index = slot[0], end = slot[1]; index < end; index++) {
+        uint2 key = PKS_REGEX_PART(uint2, set->factors.keys)[index];
+        if (key.x != hash)
+            continue;
+        global const pks_regex_spelling *it = PKS_REGEX_PART(pks_regex_spelling, set->factors.spellings) + key.y;
+        uint at = key_at - it->key_at;
+        if (key_at >= it->key_at && at + it->len <= window.len &&
+            (pks_load8(window.text + at) & it->mask[0]) == it->value[0] &&
+            (pks_load8(window.text + at + 8) & it->mask[1]) == it->value[1])
+            pks_regex_note(set, it, window, at, own, shared);
+    }
+}
+
+// Notes a bucket's spellings that start at `at`.
+PKS_INLINE void pks_regex_try_bucket(global const regex_set *set, text_window window, uint at, uint bucket,
+                                     regex_scan *own, global regex_scan *shared)
+{
+    global const uint *rows = PKS_REGEX_PART(uint, set->factors.rows) + bucket;
+    uint members = pks_regex_fitting(rows, PKS_REGEX_BUCKETS, ~0u, window.text + at, 1, window.len - at, 0);
+    for (; members; members &= members - 1) {
+        uint number = PKS_REGEX_PART(uint, set->factors.keyless)[pks_lowest_bit(members) * PKS_REGEX_BUCKETS + bucket];
+        global const pks_regex_spelling *it = PKS_REGEX_PART(pks_regex_spelling, set->factors.spellings) + number;
+        if (at + it->len <= window.len)
+            pks_regex_note(set, it, window, at, own, shared);
+    }
+}
+
+// For each of eight places, a byte of the buckets that these bytes rule out there: in the same word of the text (x),
+// and in the word before (y).
+PKS_INLINE ulong2 pks_regex_refusals(global const ulong *refusals, ulong bytes)
+{
+    ulong same = 0, before = 0;
+#pragma unroll
+    for (uint skew = 0; skew < 8; skew++) {
+        ulong refused = refusals[(uchar)(bytes >> 8 * skew)];
+        same |= refused >> 8 * (7 - skew);
+        before |= refused << 8 << 8 * skew;
+    }
+    return (ulong2)(same, before);
+}
+
+// Notes every spelling that starts, or has its key, in the lane's share of the text.
+PKS_INLINE void pks_regex_find_factors(global const regex_set *set, text_window window, uint lane, uint lanes,
+                                       regex_scan *own, global regex_scan *shared)
+{
+    uint start = sub_sat(window.pks_searched, set->factors.longest_tail);
+    uint share = ((window.len - start + lanes - 1) / lanes + 7) & ~7u;
+    uint from = start + lane * share, to = min(from + share, window.len);
+    if (!set->by_factors_end || from >= to)
+        return;
+    global const uint *marks = PKS_REGEX_PART(uint, set->factors.marks);
+    global const ulong *refusals = PKS_REGEX_PART(ulong, set->factors.refusals);
+    const uint shift = set->factors.shift;
+    const bool has_keyless = set->factors.refusals;
+    ulong high = pks_load8(window.text + from), refused = has_keyless ? pks_regex_refusals(refusals, high).x : 0;
+    for (; from < to; from += 8) {
+        ulong low = high;
+        high = pks_load8(window.text + from + 8);
+        uint keys = 0;
+#pragma unroll
+        for (uint skew = 0; skew < 8; skew++) {
+            uint bytes = (uint)(low >> 8 * skew | high << 1 << (63 - 8 * skew));
+            keys |= (marks[pks_regex_hash(bytes) >> shift] >> (bytes >> 24) & 1) << skew;
+        }
+        for (; keys; keys &= keys - 1)
+            if (from + pks_lowest_bit(keys) < to)
+                pks_regex_try_key(set, window, from + pks_lowest_bit(keys), own, shared);
+        if (!has_keyless)
+            continue;
+        ulong2 coming = pks_regex_refusals(refusals, high);
+        for (ulong passed = ~(refused | coming.y); passed; passed &= passed - 1) {
+            uint bit = pks_lowest_bit(passed);
+            if (from + bit / 8 < to)
+                pks_regex_try_bucket(set, window, from + bit / 8, bit % 8, own, shared);
+        }
+        refused = coming.x;
+    }
+}

@@ -1,0 +1,81 @@
+//! Groups the branches by their gates, so that one text starts few automata.
+
+use std::collections::BTreeMap;
+
+use super::automata::{self, Automaton};
+use super::branches::Branch;
+use super::dfa::{Budget, MAX_CELLS};
+use super::ends::Ends;
+use super::factors::Factor;
+use super::gates::Gate;
+use super::spelling::Spelling;
+
+/// Branches behind one gate are searched together once their NFAs would cost more than this.
+const CROWD: usize = 16;
+
+#[derive(Default)]
+pub struct Plan {
+    pub by_factors: Vec<(Automaton, Factor)>,
+    pub by_ends: Vec<(Automaton, Ends)>,
+    pub always: Vec<Automaton>,
+}
+
+impl Plan {
+    /// `gates` has one for each branch.
+    pub fn new(branches: &[Branch], gates: &[Gate]) -> Self {
+        let mut by_cores: BTreeMap<Vec<Spelling>, Vec<(&Branch, &Factor)>> = BTreeMap::new();
+        let mut by_ends: BTreeMap<&Ends, Vec<&Branch>> = BTreeMap::new();
+        let mut open = Vec::new();
+        for (branch, gate) in branches.iter().zip(gates) {
+            match gate {
+                Gate::Factor(factor) => by_cores.entry(cores(factor)).or_default().push((branch, factor)),
+                Gate::Ends(ends) => by_ends.entry(ends).or_default().push(branch),
+                Gate::Open => open.push(branch),
+            }
+        }
+        // A regex with more cells would leave no room for others. The number of these regexes has its own limit.
+        let always = automata::together(&open, &mut Budget { alone: 8192, merged: MAX_CELLS, left: usize::MAX });
+        let mut plan = Self { always, ..Self::default() };
+        let budget = &mut Budget { alone: 32_768, merged: 65_536, left: 8 << 20 };
+
+        // Crowds go first, as they have most need of the budget.
+        let mut groups: Vec<_> = by_cores.values().collect();
+        groups.sort_by_key(|members| std::cmp::Reverse(members.len()));
+        for members in groups {
+            let branches: Vec<_> = members.iter().map(|it| it.0).collect();
+            if is_crowd(&branches) {
+                let factor = common_factor(members.iter().map(|it| it.1));
+                let together = automata::together(&branches, budget);
+                plan.by_factors.extend(together.into_iter().map(|automaton| (automaton, factor.clone())));
+            } else {
+                let alone = |&(branch, factor): &(_, &Factor)| (Automaton::alone(branch, budget), factor.clone());
+                plan.by_factors.extend(members.iter().map(alone));
+            }
+        }
+        for (ends, branches) in by_ends {
+            let automata = match is_crowd(&branches) {
+                true => automata::together(&branches, budget),
+                false => branches.iter().map(|branch| Automaton::alone(branch, budget)).collect(),
+            };
+            plan.by_ends.extend(automata.into_iter().map(|automaton| (automaton, ends.clone())));
+        }
+        plan
+    }
+}
+
+fn cores(factor: &Factor) -> Vec<Spelling> {
+    Factor { spellings: factor.spellings.iter().map(Spelling::core).collect(), ..Factor::default() }
+        .without_repeats()
+        .spellings
+}
+
+fn is_crowd(branches: &[&Branch]) -> bool {
+    branches.len() > 1 && branches.iter().map(|branch| branch.nfa.cost()).sum::<usize>() > CROWD
+}
+
+/// A factor of all, which has the same cores as each.
+fn common_factor<'a>(factors: impl Iterator<Item = &'a Factor>) -> Factor {
+    let mut all = Factor::default();
+    factors.for_each(|factor| all.extend(factor));
+    all.without_repeats()
+}
