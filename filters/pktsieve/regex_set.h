@@ -50,15 +50,6 @@ PKS_INLINE void regex_window_start(global const regex_set *set, text_window wind
 {
 #ifdef PKS_WIDE
     pks_regex_find_factors(set, window, lane, lanes, 0, scan);
-    // The text is cut into as many pieces as give every lane one piece for one automaton, or else into one.
-    uint best = NO_RULE, automata = set->always_end - set->by_ends_end;
-    uint piece_len = (window.len / max(lanes / max(automata, 1u), 1u) + 8) & ~7u, pieces = window.len / piece_len + 1;
-    for (uint task = lane; task < automata * pieces; task += lanes) {
-        uint from = task % pieces * piece_len;
-        best = pks_regex_run(set, set->by_ends_end + task / pieces, window, from, from + piece_len, best);
-    }
-    if (best != NO_RULE)
-        atomic_max(&scan->pks_not_rule, ~best);
 #else
     scan->pks_not_rule = ~pks_regex_search(set, window);
 #endif
@@ -70,18 +61,24 @@ PKS_INLINE void regex_window_finish(global const regex_set *set, text_window win
 {
 #ifdef PKS_WIDE
     uint best = NO_RULE, groups = scan->pks_groups, words = pks_regex_end_words(set, window);
-    // The words of the ends come first, then the groups that have members. One call lets their lanes keep in step.
-    for (uint task = lane; task < words + popcount(groups); task += lanes) {
-        uint members, first = set->by_factors_end + task, step = words, end = set->by_ends_end;
-        uint from = 0, to = window.len + 1;
+    // For the automata that always run, the text is cut into as many pieces as give every lane one, or else into one.
+    uint always = set->always_end - set->by_ends_end, gated = words + popcount(groups);
+    uint piece_len = (window.len / max(lanes / max(always, 1u), 1u) + 8) & ~7u, pieces = window.len / piece_len + 1;
+    // Tasks are the words of the ends, the groups that have members, and the pieces. One call keeps lanes in step.
+    for (uint task = lane; task < gated + always * pieces; task += lanes) {
+        uint members = 1, first, step = 1, end, from = 0, to = window.len + 1;
         if (task < words) {
+            first = set->by_factors_end + task, step = words, end = set->by_ends_end;
             members = pks_regex_fitting_ends(set, window, task);
-        } else {
+        } else if (task < gated) {
             uint later = groups;
             for (uint skipped = words; skipped < task; skipped++)
                 later &= later - 1;
             first = pks_lowest_bit(later), step = PKS_REGEX_GROUPS, end = set->by_factors_end;
             members = scan->pks_members[first], from = ~scan->pks_not_from[first], to = scan->pks_to[first];
+        } else {
+            first = set->by_ends_end + (task - gated) / pieces, end = first + 1;
+            from = (task - gated) % pieces * piece_len, to = from + piece_len;
         }
         best = pks_regex_run_members(set, window, members, first, step, end, from, to, best);
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use toml::Value;
 
-use super::parameter::Length;
+use super::parameter::{Length, Parameter};
 use super::types::{Role, Scalar};
 use super::value::{Bound, BoundTable, BoundValue};
 use super::{Link, Slot};
@@ -44,8 +44,10 @@ impl Link {
         let all = &self.definition.parameters;
         let conditions = [&self.definition.per_flow, &self.definition.stream, &self.definition.fragment_ports];
         let is_ours = |length| matches!(length, Some(Length::Argument(index)) if index == parameter);
+        let is_regexes = |other: &Parameter| matches!(other.role, Role::Table(kind) if kind.type_name == "regex_set");
         matches!(all[parameter].role, Role::Scalar(Scalar::Expression | Scalar::Ports))
             || all[parameter].name == "nocase"
+            || all[parameter].name == "syntax" && all.iter().any(is_regexes)
             || all.iter().flat_map(|other| [other.length, other.fetched]).any(is_ours)
             || self.definition.raw.as_ref().is_some_and(|raw| raw.is_sized_by(parameter))
             || conditions.into_iter().flatten().flatten().any(|(index, _)| *index == parameter)

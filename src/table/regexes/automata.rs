@@ -3,6 +3,7 @@
 use super::branches::{Bounds, Branch, SHORT_MATCH};
 use super::dfa::{self, Budget, Dfa};
 use super::nfa::Nfa;
+use super::union;
 
 pub enum Machine {
     Dfa(Dfa),
@@ -67,7 +68,7 @@ fn add_unions(branches: &[&Branch], all: &mut Vec<Automaton>) {
 }
 
 fn united(branches: &[&Branch]) -> Option<Nfa> {
-    Nfa::union(&branches.iter().map(|branch| &branch.regex).collect::<Vec<_>>())
+    union::of(&branches.iter().map(|branch| &branch.regex).collect::<Vec<_>>())
 }
 
 fn tree(branches: &[&Branch]) -> Option<Automaton> {

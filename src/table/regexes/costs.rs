@@ -27,10 +27,11 @@ pub fn warn(list: &List, plan: &Plan, lines: &[u32]) {
         let place = list.place(lines.first().copied().unwrap_or_default());
         log::warn!("{place}: {message} (lines {})", ranges(&lines));
     };
-    let passes = plan.always.len();
+    // A union counts for its regexes, less what it saves.
+    let passes: usize = plan.always.iter().map(|it| it.nfa().map_or(1, |nfa| nfa.cost().min(it.rules.len()))).sum();
     if passes > MANY_PASSES {
         let message = format!(
-            "this and other regexes have no three fixed bytes in a row, so every payload is read {passes} times; \
+            "this and other regexes have no three fixed bytes in a row, so every payload costs {passes} readings; \
              give them some"
         );
         warn(&plan.always.iter().collect::<Vec<_>>(), message);

@@ -1,5 +1,6 @@
 //! Chooses for each branch what must be seen in a text before its automaton runs.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::branches::Branch;
@@ -14,6 +15,7 @@ pub const MAX_KEYLESS: usize = 256;
 const TOO_FREQUENT: f32 = 0.004;
 /// Ends that are rarer than this are as good as any factor.
 const RARE_ENDS: f32 = 0.001;
+const MANY_ALIKE: usize = 8;
 const TYPICAL_TEXT: f32 = 500.0;
 /// Streams of text often come in short pieces.
 const TYPICAL_SEGMENT: f32 = 64.0;
@@ -42,7 +44,7 @@ impl Offers {
 }
 
 pub fn choose(branches: &[Branch], streams: bool) -> Vec<Gate> {
-    let ends: Vec<_> = branches.iter().map(|branch| Ends::of(branch).map(|ends| (ends.frequency(), ends))).collect();
+    let ends = all_ends(branches);
     let needs_factor = |ends: &Option<(f32, Ends)>| ends.as_ref().is_none_or(|(share, _)| *share > RARE_ENDS);
     let mut offers = Offers(vec![0; 1 << 20]);
     for (branch, _) in branches.iter().zip(&ends).filter(|(_, ends)| needs_factor(ends)) {
@@ -79,6 +81,16 @@ pub fn choose(branches: &[Branch], streams: bool) -> Vec<Gate> {
         }
     };
     branches.iter().zip(ends).map(gate).collect()
+}
+
+/// The ends of each branch that is anchored, and the share of texts that are taken to have them.
+fn all_ends(branches: &[Branch]) -> Vec<Option<(f32, Ends)>> {
+    let all: Vec<Option<Ends>> = branches.iter().map(Ends::of).collect();
+    let mut users: BTreeMap<&Ends, usize> = BTreeMap::new();
+    all.iter().flatten().for_each(|ends| *users.entry(ends).or_default() += 1);
+    // Regexes that begin alike are better told apart by what follows.
+    let share = |ends: &Ends| if users[ends] > MANY_ALIKE { 1.0 } else { ends.frequency() };
+    all.iter().map(|ends| ends.as_ref().map(|ends| (share(ends), ends.clone()))).collect()
 }
 
 fn keyless(factor: &Factor) -> usize {

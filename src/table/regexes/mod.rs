@@ -19,6 +19,7 @@ mod spelling;
 mod syntax;
 mod traffic;
 mod tree;
+mod union;
 
 use self::branches::Branch;
 use self::gates::Gate;

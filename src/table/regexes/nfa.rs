@@ -3,11 +3,11 @@
 //! Bit 0 stands before the regex and the last bit after it. Most moves go to the next bit or stay, which a
 //! shift and a mask do for 64 positions at once. The others, and all that cross an assertion, are jumps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::bytes::{ByteSet, Classes};
 use super::context::{ANYWHERE, Contexts, Side, between};
-use super::tree::{MAX_SIZE, Node};
+use super::tree::Node;
 
 /// Bounds the work for one byte of text.
 const MAX_JUMPS: usize = 4000;
@@ -58,54 +58,10 @@ pub struct Nfa {
 impl Nfa {
     pub fn new(regex: &Node) -> Result<Self, String> {
         let mut builder = Builder::default();
-        let start = builder.position(ByteSet::default());
+        let start = builder.start();
         let body = builder.fragment(regex)?;
         let matched = builder.join(start, body)?;
-        let end = builder.position(ByteSet::default());
-        builder.join(matched, end)?;
-        Ok(builder.finish())
-    }
-
-    /// Matches where any of the regexes does. They share the positions of equal beginnings, and of equal remainders.
-    pub fn union(regexes: &[&Node]) -> Option<Self> {
-        let regexes: Vec<Vec<Step>> = regexes.iter().map(|regex| Step::all_of(regex)).collect();
-        // Each beginning's number and how many regexes have it, by the beginning before it and its last step.
-        let mut beginnings: HashMap<(usize, Step), (usize, usize)> = HashMap::new();
-        for steps in &regexes {
-            steps.iter().fold(0, |before, &step| {
-                let unused = beginnings.len() + 1;
-                let (number, users) = beginnings.entry((before, step)).or_insert((unused, 0));
-                *users += 1;
-                *number
-            });
-        }
-        let mut builder = Builder::default();
-        let mut built = HashMap::from([(0, builder.position(ByteSet::default()))]);
-        let mut forks = Vec::new();
-        for steps in &regexes {
-            let (mut before, mut rest) = (0, &steps[..]);
-            while let [step, after @ ..] = rest
-                && let (number, 2..) = beginnings[&(before, *step)]
-            {
-                if !built.contains_key(&number) {
-                    let longer = builder.steps(built[&before].clone(), &[*step])?;
-                    built.insert(number, longer);
-                }
-                (before, rest) = (number, after);
-            }
-            forks.push((before, rest));
-        }
-        let (mut remainders, mut matched) = (HashMap::new(), Fragment::default());
-        for (beginning, rest) in forks {
-            if !remainders.contains_key(rest) {
-                remainders.insert(rest, builder.steps(Fragment::empty(ANYWHERE), rest)?);
-            }
-            let whole = builder.join(built[&beginning].clone(), remainders[rest].clone()).ok()?;
-            add_positions(&mut matched.last, &whole.last, ANYWHERE);
-        }
-        let end = builder.position(ByteSet::default());
-        builder.join(matched, end).ok()?;
-        Some(builder.finish())
+        builder.end(&[matched])
     }
 
     pub fn jumps(&self) -> impl Iterator<Item = &Jump> {
@@ -212,39 +168,16 @@ impl Nfa {
     }
 }
 
-/// A part of a sequence, with the required copies of a repeat as steps of their own.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Step<'a> {
-    Once(&'a Node),
-    UpTo(&'a Node, Option<usize>),
-}
-
-impl<'a> Step<'a> {
-    fn all_of(regex: &'a Node) -> Vec<Self> {
-        let mut steps = Vec::new();
-        for part in regex.parts() {
-            match part {
-                Node::Repeat { body, min, max } => {
-                    steps.extend(std::iter::repeat_n(Self::Once(body), *min));
-                    steps.extend((*max != Some(*min)).then(|| Self::UpTo(body, max.map(|max| max - min))));
-                }
-                other => steps.push(Self::Once(other)),
-            }
-        }
-        steps
-    }
-}
-
 /// Part of a regex: where its matches start and end, and where it matches nothing at all.
 #[derive(Default, Clone)]
-struct Fragment {
+pub struct Fragment {
     first: Vec<Positions>,
     last: Vec<Positions>,
     empty: Contexts,
 }
 
 impl Fragment {
-    fn empty(contexts: Contexts) -> Self {
+    pub fn empty(contexts: Contexts) -> Self {
         Self { empty: contexts, ..Self::default() }
     }
 }
@@ -260,7 +193,7 @@ fn add_positions(set: &mut Vec<Positions>, more: &[Positions], within: Contexts)
 }
 
 #[derive(Default)]
-struct Builder {
+pub struct Builder {
     sets: Vec<ByteSet>,
     words: Vec<Word>,
     /// The sources of each jump, by their word and its targets.
@@ -268,6 +201,24 @@ struct Builder {
 }
 
 impl Builder {
+    /// The first position, which every match leaves from.
+    pub fn start(&mut self) -> Fragment {
+        self.position(ByteSet::default())
+    }
+
+    /// Accepts after any of the fragments.
+    pub fn end(mut self, matched: &[Fragment]) -> Result<Nfa, String> {
+        let end = self.position(ByteSet::default());
+        let mut last = Vec::new();
+        matched.iter().for_each(|fragment| add_positions(&mut last, &fragment.last, ANYWHERE));
+        self.link(&last, &end.first)?;
+        Ok(self.finish())
+    }
+
+    pub fn positions(&self) -> usize {
+        self.sets.len()
+    }
+
     fn position(&mut self, set: ByteSet) -> Fragment {
         let only = Positions { word: self.sets.len() / 64, bits: 1 << (self.sets.len() % 64), contexts: ANYWHERE };
         self.sets.push(set);
@@ -275,7 +226,7 @@ impl Builder {
         Fragment { first: vec![only], last: vec![only], empty: 0 }
     }
 
-    fn fragment(&mut self, node: &Node) -> Result<Fragment, String> {
+    pub fn fragment(&mut self, node: &Node) -> Result<Fragment, String> {
         match node {
             Node::Byte(set) => Ok(self.position(*set)),
             Node::Assertion(contexts) => Ok(Fragment::empty(*contexts)),
@@ -289,7 +240,7 @@ impl Builder {
             }),
             Node::Repeat { body, min, max: Some(max) } => {
                 let required = self.sequence(std::iter::repeat_n(&**body, *min))?;
-                let optional = self.up_to(body, max - min)?;
+                let optional = self.up_to(body, max - min, |_| {})?;
                 self.join(required, optional)
             }
             Node::Repeat { body, min, max: None } => {
@@ -311,19 +262,8 @@ impl Builder {
         })
     }
 
-    /// `None` once the automaton is past a limit.
-    fn steps(&mut self, before: Fragment, steps: &[Step]) -> Option<Fragment> {
-        steps.iter().try_fold(before, |so_far, step| {
-            let part = match *step {
-                Step::Once(node) => self.fragment(node),
-                Step::UpTo(body, max) => self.fragment(&Node::Repeat { body: Box::new(body.clone()), min: 0, max }),
-            };
-            self.join(so_far, part.ok()?).ok().filter(|_| self.sets.len() <= MAX_SIZE)
-        })
-    }
-
-    /// Builds `x{0,3}` as `(x(xx?)?)?`, where each copy leads to the next alone.
-    fn up_to(&mut self, body: &Node, count: usize) -> Result<Fragment, String> {
+    /// Builds `x{0,3}` as `(x(xx?)?)?`, where each copy leads to the next alone. `each` sees it after every copy.
+    pub fn up_to(&mut self, body: &Node, count: usize, mut each: impl FnMut(&Fragment)) -> Result<Fragment, String> {
         let (mut all, mut previous) = (Fragment::empty(ANYWHERE), Vec::new());
         for index in 0..count {
             let copy = self.fragment(body)?;
@@ -333,11 +273,12 @@ impl Builder {
                 all.first = copy.first;
             }
             previous = copy.last;
+            each(&all);
         }
         Ok(all)
     }
 
-    fn join(&mut self, mut left: Fragment, mut right: Fragment) -> Result<Fragment, String> {
+    pub fn join(&mut self, mut left: Fragment, mut right: Fragment) -> Result<Fragment, String> {
         self.link(&left.last, &right.first)?;
         add_positions(&mut left.first, &right.first, left.empty);
         add_positions(&mut right.last, &left.last, right.empty);

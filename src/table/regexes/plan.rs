@@ -44,9 +44,10 @@ impl Plan {
         for members in groups {
             let branches: Vec<_> = members.iter().map(|it| it.0).collect();
             if is_crowd(&branches) {
-                let factor = common_factor(members.iter().map(|it| it.1));
-                let together = automata::together(&branches, budget);
-                plan.by_factors.extend(together.into_iter().map(|automaton| (automaton, factor.clone())));
+                for automaton in automata::together(&branches, budget) {
+                    let factor = common_factor(&automaton.rules, members);
+                    plan.by_factors.push((automaton, factor));
+                }
             } else {
                 let alone = |&(branch, factor): &(_, &Factor)| (Automaton::alone(branch, budget), factor.clone());
                 plan.by_factors.extend(members.iter().map(alone));
@@ -73,9 +74,13 @@ fn is_crowd(branches: &[&Branch]) -> bool {
     branches.len() > 1 && branches.iter().map(|branch| branch.nfa.cost()).sum::<usize>() > CROWD
 }
 
-/// A factor of all, which has the same cores as each.
-fn common_factor<'a>(factors: impl Iterator<Item = &'a Factor>) -> Factor {
+/// A factor of all the members that have one of these rules. The members are in the order of their rules.
+fn common_factor(rules: &[u32], members: &[(&Branch, &Factor)]) -> Factor {
     let mut all = Factor::default();
-    factors.for_each(|factor| all.extend(factor));
+    for &rule in rules {
+        let from_rule = &members[members.partition_point(|(branch, _)| branch.bounds.rule < rule)..];
+        let ours = from_rule.iter().take_while(|(branch, _)| branch.bounds.rule == rule);
+        ours.for_each(|(_, factor)| all.extend(factor));
+    }
     all.without_repeats()
 }

@@ -63,9 +63,9 @@ fn refuses_what_is_past_a_limit() {
         ("a\n".repeat(2001), "list.txt:2001", "more than 2000 regexes without three fixed bytes"),
         ("a".repeat(40_000), "list.txt:1", "longer than 32768 bytes"),
         ("(".repeat(101) + "a" + &")".repeat(101), "list.txt:1", "nested"),
-        ("<.{4999}>".into(), "list.txt:1", "more than 5000 bytes and classes"),
-        ("(((a{4000000000}){4000000000}){4000000000})".into(), "list.txt:1", "more than 5000 bytes and classes"),
-        (r"(?u)\w\w\w".into(), "list.txt:1", "more than 5000 bytes and classes"),
+        ("<.{5999}>".into(), "list.txt:1", "more than 6000 bytes and classes"),
+        ("(((a{4000000000}){4000000000}){4000000000})".into(), "list.txt:1", "more than 6000 bytes and classes"),
+        (r"(?u)\w\w\w\w".into(), "list.txt:1", "more than 6000 bytes and classes"),
         ("<(a?b?){2000}>".into(), "list.txt:1", "more than 4000 branches"),
         ("abcd{4997}\n".repeat(300), "list.txt:201", "split it among several filters"),
     ];
@@ -107,9 +107,28 @@ fn warns_of_what_pcre_reads_differently() {
 }
 
 #[test]
+fn names_every_refused_line_up_to_a_cap() {
+    replay("a(\nfine\n(?=b)\n[c\n").failed(2, &["list.txt:1: ", "list.txt:3: ", "list.txt:4: "]);
+    let log = replay("(\n".repeat(60)).failed(2, &["list.txt:50: ", "more lines are refused"]).stderr;
+    assert_eq!(log.matches("list.txt:").count(), 50, "{log}");
+}
+
+#[test]
 fn warns_of_a_list_that_reads_every_payload_many_times() {
-    let log = |slow| replay("fixed\n".to_owned() + &"a.{40}c\n".repeat(slow)).succeeded().stderr;
-    let (few, many) = (log(32), log(33));
+    let line = |index| format!("[a-z\\x{:x}].{{40}}\\w\n", 0x80 + index);
+    let log = |slow| replay("fixed\n".to_owned() + &(0..slow).map(line).collect::<String>()).succeeded().stderr;
+    let (few, many) = (log(20), log(120));
     assert!(!few.contains("list.txt:"), "{few}");
-    assert!(many.contains("list.txt:2: this and other regexes") && many.contains("read 33 times"), "{many}");
+    assert!(many.contains("list.txt:2: this and other regexes") && many.contains("(lines 2-121)"), "{many}");
+}
+
+#[test]
+fn names_the_lines_that_a_repeated_literal_makes_slow() {
+    let log = |line: fn(usize) -> String| {
+        replay("fixed\n".to_owned() + &(100..140).map(line).collect::<String>()).succeeded().stderr
+    };
+    let united = log(|gap| format!("user=.{{{gap}}}x\n"));
+    assert!(!united.contains("list.txt:"), "{united}");
+    let apart = log(|gap| format!("user=[^\\x{:x}]{{{gap}}}x\n", gap + 30));
+    assert!(apart.contains("list.txt:2: a payload that repeats") && apart.contains("(lines 2-41)"), "{apart}");
 }

@@ -1,6 +1,9 @@
+mod libpcre;
 mod lists;
+mod pcre;
 mod random;
 mod signatures;
+mod streams;
 
 use std::collections::BTreeSet;
 
@@ -103,12 +106,12 @@ impl Case {
         expected
     }
 
-    /// How many rules are found by literals, how many DFAs there are, and how many rules run alone.
-    fn plan(&self) -> [usize; 3] {
+    /// How many automata are started by factors and by ends, and how many DFAs and NFAs always run.
+    fn plan(&self) -> [usize; 4] {
         let sandbox = self.sandbox();
         let mut command = sandbox.command(&["replay", "in.pcap", "--filter", "regex", "--arg", "patterns=list"]);
         let log = Ran::of(command.env("PKTSIEVE_LOG", "debug")).succeeded().stderr;
-        let counts = ::regex::Regex::new(r"(\d+) by literals, \d+ in (\d+) DFAs, (\d+) one by one").unwrap();
+        let counts = ::regex::Regex::new(r"(\d+) by factors, (\d+) by ends, (\d+) DFAs and (\d+) NFAs").unwrap();
         counts.captures(&log).expect(&log).extract().1.map(|count| count.parse().unwrap())
     }
 }
@@ -130,8 +133,60 @@ fn agrees_with_the_regex_crate() {
 }
 
 #[test]
+fn agrees_on_anchored_regexes() {
+    let mut rules = 0;
+    for seed in 0..8 {
+        let mut case = Case::random(seed, 120, 600, 4);
+        for (index, pattern) in case.patterns.iter_mut().enumerate() {
+            let (start, end) = [("^", ""), ("", "$"), ("^", "$"), ("(?:^|a)", "(?:$|b)")][index % 4];
+            *pattern = format!("{start}(?:{pattern}){end}");
+        }
+        rules += distinct_rules(&case.check(REAL_BACKENDS, &format!("seed {seed}")));
+    }
+    assert!(rules > 150, "only {rules} rules were ever the first to match");
+}
+
+#[test]
+fn finds_the_first_of_many_regexes_that_share_a_literal() {
+    let rng = &mut Rng::with_seed(1);
+    let mut counts: Vec<usize> = (0..60).map(|index| 40 + 3 * index).collect();
+    rng.shuffle(&mut counts);
+    let shapes =
+        ["user=.{N}x", r"user=[^y]{N,}z\b", "pass=.{M}[xy]", "^user=.{N}y", "name=.{N}x$", r"(?:abc|id\d)=.{9,N}\nx"];
+    for shapes in shapes.chunks(2) {
+        let spelled =
+            |shape: &str, count: usize| shape.replace('N', &count.to_string()).replace('M', &(600 + count).to_string());
+        let patterns = counts.iter().flat_map(|&count| shapes.iter().map(move |it| spelled(it, count))).collect();
+        let mut payload = |_| {
+            let literal = ["user=", "pass=", "name=", "id7="][rng.usize(..4)];
+            let mut text = literal.repeat(rng.usize(1..40)).into_bytes();
+            text.resize(rng.usize(45..230) + 600 * usize::from(literal == "pass="), b'-');
+            for _ in 0..rng.usize(..3) {
+                let at = rng.usize(..text.len());
+                text[at] = b"xyz\n"[rng.usize(..4)];
+            }
+            [&text, [&b"x"[..], b"y", b"z", b"\nx"][rng.usize(..4)]].concat()
+        };
+        let case = Case { patterns, payloads: (0..300).map(&mut payload).collect(), ..Case::default() };
+        assert!(case.plan().iter().sum::<usize>() < 30, "{shapes:?} should share automata: {:?}", case.plan());
+        assert!(distinct_rules(&case.check(REAL_BACKENDS, "crowds")) > 8, "{shapes:?}");
+    }
+}
+
+#[test]
+fn takes_more_short_factors_than_the_sieve_has_room_for() {
+    let pairs = || (0..400).map(|number| [0x80 + (number / 20) as u8, 0xc0 + (number % 20) as u8]);
+    let patterns = pairs().map(|[first, second]| format!(r"\x{first:x}\x{second:x}")).collect();
+    let payloads = pairs().zip(0..).map(|(pair, lead)| [&vec![pair[0]; lead % 30], &pair[..]].concat()).collect();
+    assert_eq!(distinct_rules(&Case { patterns, payloads, ..Case::default() }.check(REAL_BACKENDS, "pairs")), 400);
+}
+
+#[test]
 fn runs_clean_under_oclgrind() {
-    let case = Case::random(2, 40, 60, 150);
+    let mut case = Case::random(2, 40, 60, 150);
+    case.patterns.extend([r"^\w.*\d$", r"\w.{30}\w\d", r"\s\w\W"].map(String::from));
+    case.patterns.extend((70..90).map(|gap| format!("user=.{{{gap}}}x")));
+    case.payloads.push(format!("{}x", "user=".repeat(17)).into_bytes());
     assert!(!case.plan().contains(&0), "every kind of search should run: {:?}", case.plan());
     assert!(distinct_rules(&case.check(SIMULATED_BACKENDS, "random")) > 10);
 }
@@ -140,8 +195,8 @@ fn runs_clean_under_oclgrind() {
 #[ignore = "slow; `make test-all` runs it"]
 fn takes_a_thousand_signatures() {
     let case = Case::signatures(1000, 90);
-    let [by_literals, dfas, alone] = case.plan();
-    assert!(by_literals > 900 && (2..12).contains(&dfas) && (1..9).contains(&alone), "{by_literals} {dfas} {alone}");
+    let [by_factors, by_ends, dfas, nfas] = case.plan();
+    assert!(by_factors > 700 && by_ends > 50 && dfas + nfas < 9, "{by_factors} {by_ends} {dfas} {nfas}");
     let matches = case.check(REAL_BACKENDS, "signatures");
     assert!(distinct_rules(&matches) > 950 && matches.len() < 1600, "{}", matches.len());
 }
@@ -158,7 +213,7 @@ fn tells_apart_rules_that_share_a_candidate_bit() {
 fn runs_regexes_whose_dfa_explodes() {
     let rng = &mut Rng::with_seed(1);
     let mut payloads = Vec::new();
-    for (start, gap, end) in [("user=", 100, "x"), ("a", 40, "c"), ("<", 4998, ">"), ("#", 600, "!")] {
+    for (start, gap, end) in [("user=", 100, "x"), ("a", 40, "c"), ("<", 5998, ">"), ("#", 600, "!")] {
         for gap in [gap - 1, gap, gap + 1] {
             for lead in [0, 1, 700, 30_000] {
                 let mut filler = |len| (0..len).map(|_| if rng.bool() { 'a' } else { 'b' }).collect::<String>();
@@ -167,7 +222,7 @@ fn runs_regexes_whose_dfa_explodes() {
         }
     }
     payloads.push("user=".repeat(12_000).into_bytes());
-    let case = Case::of(&["user=.{100}x", "a[ab]{40}c", "<.{4998}>", "#(a|b|#a){300,600}!"], payloads);
+    let case = Case::of(&["user=.{100}x", "a[ab]{40}c", "<.{5998}>", "#(a|b|#a){300,600}!"], payloads);
     assert_eq!(distinct_rules(&case.check(REAL_BACKENDS, "explosive")), 4);
 }
 
