@@ -46,6 +46,7 @@ const PIECES: &str = r"a a a b b A 1 - ] } { , < & ~ \x20 . . ^ $ $ | | * + ? *?
 fn agrees_with_pcre_on_random_syntax() {
     let Some(pcre) = Pcre::load() else { return };
     let pieces: Vec<&str> = PIECES.split_whitespace().chain([" "]).collect();
+    let refusals = ::regex::Regex::new(r"(?m)^(?:.*error: )?list:(\d+): (.*)").unwrap();
     let (mut taken, mut matched) = (0, 0);
     for seed in 0..6 {
         let rng = &mut Rng::with_seed(seed);
@@ -62,7 +63,7 @@ fn agrees_with_pcre_on_random_syntax() {
 
         let log = replay(&lines.iter().map(|(_, line)| format!("{line}\n")).collect::<String>()).stderr;
         let mut refused = BTreeSet::new();
-        for refusal in ::regex::Regex::new(r"(?m)^(?:.*error: )?list:(\d+): (.*)").unwrap().captures_iter(&log) {
+        for refusal in refusals.captures_iter(&log) {
             let (index, cause) = (refusal[1].parse::<usize>().unwrap() - 1, &refusal[2]);
             assert!(cause.contains("possessive") || cause.contains("a $ before"), "{}: {cause}", lines[index].1);
             refused.insert(lines[index].0);
