@@ -49,8 +49,9 @@ fn selector(expression: &str) -> Filter {
 
 /// Returns how many packets were lost.
 pub fn capture(path: Option<&Path>, choices: &Choices, fifo: &Path, interrupt: &Interrupt) -> Result<u64> {
-    // Wireshark waits for the pipe to be opened and closed, even by a capture that fails to start.
-    let _held = if fifo.is_file() { None } else { File::options().write(true).open(fifo).ok() };
+    // Wireshark waits for the pipe to be opened and closed, even by a capture that fails to start. It then sends a
+    // signal, so the pipe closes only with the process, after the error is out.
+    std::mem::forget(if fifo.is_file() { None } else { File::options().write(true).open(fifo).ok() });
     let path = path.ok_or_else(|| Error::invalid("no config is chosen; pick one in the interface's settings"))?;
     let mut config = Config::load(path)?;
     config.filters.splice(..0, choices.selection.map(selector));
