@@ -87,7 +87,8 @@ impl<'a> Held<'a> {
         if self.last.0 != number {
             let (tag, recent) =
                 (self.directory.id.wrapping_add(number), self.directory.recent[(number % RECENT) as usize]);
-            let indexed = |pages: &Pages| if number < self.directory.indexed_to { pages.look_up(tag) } else { None };
+            let indexed =
+                |pages: &mut Pages| if number < self.directory.indexed_to { pages.look_up(tag) } else { None };
             self.last = (number, if self.pages.tag(recent) == tag { Some(recent) } else { indexed(self.pages) });
         }
         self.last.1

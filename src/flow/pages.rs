@@ -3,17 +3,12 @@
 //! Streams own nothing that has to be freed. A page has its stream's tag until a hand that sweeps the store takes it
 //! for another, and the hand passes over pages that are more needed than the rest.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
-
 use bytemuck::{Pod, Zeroable};
 
 use super::array::Array;
 use crate::error::Result;
 
 pub const PAGE: u64 = 512;
-/// What the index can take for each page.
-const INDEX_SIZE: usize = 40;
 /// The hand looks for the least needed kind of which there is one page in so many.
 const SWEEP: usize = 64;
 /// Of so many edges, it takes the oldest.
@@ -43,13 +38,21 @@ pub struct Page {
     pub bytes: [u8; PAGE as usize],
 }
 
-/// Kept apart from the pages, so that marking and sweeping stay in the cache.
+/// One more than a page's place, or 0.
+type Link = u32;
+
+/// Kept apart from the pages, so that marking and sweeping stay in the cache. The labels also hold an index by tag, of
+/// the pages that their streams no longer point to.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Label {
     tag: u64,
     /// Its need, whether the index has it, and the clock at its last use.
     state: u64,
+    /// The next in its chain of the index.
+    next: Link,
+    /// The start of the chain that has this label's place for its number.
+    chain: Link,
 }
 
 impl Label {
@@ -62,29 +65,9 @@ impl Label {
     }
 }
 
-/// Tags come from keyed hashes, and only need spreading.
-#[derive(Default)]
-struct Spread(u64);
-
-impl Hasher for Spread {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|byte| self.write_u64(self.0 ^ u64::from(*byte)));
-    }
-
-    fn write_u64(&mut self, tag: u64) {
-        self.0 = tag.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
 pub struct Pages {
     labels: Array<Label>,
     pages: Array<Page>,
-    /// By tag, the pages that their streams do not point to.
-    index: HashMap<u64, u32, BuildHasherDefault<Spread>>,
     /// By need.
     counts: [usize; 4],
     hand: usize,
@@ -99,10 +82,10 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(memory: usize) -> Result<Self> {
-        let count = (memory / (size_of::<Label>() + size_of::<Page>() + INDEX_SIZE)).max(SWEEP);
+        let count = (memory / (size_of::<Label>() + size_of::<Page>())).max(SWEEP);
         let (labels, pages) = (Array::new(count, "memory")?, Array::new(count, "memory")?);
-        let (index, hand, timestamp, stale_after, newest_lost) = Default::default();
-        Ok(Self { labels, pages, index, counts: [count, 0, 0, 0], hand, clock: 1, timestamp, stale_after, newest_lost })
+        let (hand, timestamp, stale_after, newest_lost) = Default::default();
+        Ok(Self { labels, pages, counts: [count, 0, 0, 0], hand, clock: 1, timestamp, stale_after, newest_lost })
     }
 
     /// Pages go stale after two time-outs, as a live stream's end is marked only every half, and at its flow's next packet.
@@ -142,14 +125,38 @@ impl Pages {
         self.label(place).tag
     }
 
-    pub fn look_up(&self, tag: u64) -> Option<u32> {
-        self.index.get(&tag).copied()
+    /// A stream's tags follow each other, and so do their chains.
+    fn chain(&mut self, tag: u64) -> &mut Link {
+        let number = tag % self.labels.len() as u64;
+        &mut self.label(number as u32).chain
+    }
+
+    pub fn look_up(&mut self, tag: u64) -> Option<u32> {
+        let mut place = self.chain(tag).checked_sub(1)?;
+        while self.tag(place) != tag {
+            place = self.label(place).next.checked_sub(1)?;
+        }
+        Some(place)
     }
 
     pub fn add_to_index(&mut self, place: u32) {
-        self.label(place).state |= IS_INDEXED;
-        let tag = self.tag(place);
-        self.index.insert(tag, place);
+        let Label { tag, state, .. } = *self.label(place);
+        if state & IS_INDEXED == 0 {
+            self.label(place).next = std::mem::replace(self.chain(tag), place + 1);
+            self.label(place).state |= IS_INDEXED;
+        }
+    }
+
+    fn remove_from_index(&mut self, place: u32) {
+        let Label { tag, next, .. } = *self.label(place);
+        let mut before = *self.chain(tag) - 1;
+        if before == place {
+            return *self.chain(tag) = next;
+        }
+        while self.label(before).next != place + 1 {
+            before = self.label(before).next - 1;
+        }
+        self.label(before).next = next;
     }
 
     /// Notes a use.
@@ -164,11 +171,11 @@ impl Pages {
 
     /// Empties a page, and gives it a tag that none has. The caller marks it.
     pub fn start(&mut self, place: u32, tag: u64) {
-        let earlier = *self.label(place);
-        if earlier.state & IS_INDEXED != 0 {
-            self.index.remove(&earlier.tag);
+        if self.label(place).state & IS_INDEXED != 0 {
+            self.remove_from_index(place);
         }
-        *self.label(place) = Label { tag, state: earlier.state & !IS_INDEXED };
+        let label = self.label(place);
+        (label.tag, label.state) = (tag, label.state & !IS_INDEXED);
         self.page(place).held = Zeroable::zeroed();
     }
 

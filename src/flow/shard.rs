@@ -53,6 +53,8 @@ pub struct Part<'a> {
 
 #[derive(Default)]
 pub struct Shard {
+    /// Room for the numbers of its packets.
+    indices: Vec<u32>,
     packets: Vec<Tracked>,
     lines: Vec<Line>,
     /// How many of the packets have had their answer to this question.
@@ -84,8 +86,15 @@ impl Shard {
     /// A loop of its own, in which the loads of many packets overlap.
     fn gather(&mut self, round: &Round, number: u8) {
         let (descriptors, batch_len) = (round.batch.descriptors(), round.sources.batch.len() as u64);
+        // Whether a packet is ours is too close to a coin's toss for a branch.
+        self.indices.resize(round.routes.len().max(self.indices.len()), 0);
+        let mut count = 0;
+        for (index, ours) in (0..).zip(round.routes) {
+            self.indices[count] = index;
+            count += usize::from(ours & !route::SEEN == number);
+        }
         self.packets.clear();
-        self.packets.extend(memchr::memchr2_iter(number, number | route::SEEN, round.routes).map(|index| {
+        self.packets.extend(self.indices[..count].iter().map(|&index| index as usize).map(|index| {
             let Sighting { key, source, len, seq, ack, tcp_flags, is_ip, is_segment, side, .. } =
                 round.sightings[index];
             // No device is trusted with the host's memory.
