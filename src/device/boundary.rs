@@ -39,6 +39,13 @@ pub struct DeviceInfo {
     pub in_thread: bool,
 }
 
+impl DeviceInfo {
+    /// The compute units that share a launch.
+    pub fn cores(&self) -> usize {
+        if self.in_thread { 1 } else { self.compute_units.max(1) as usize }
+    }
+}
+
 impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}, {})", self.name, self.kind, self.platform)

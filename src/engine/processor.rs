@@ -83,7 +83,8 @@ impl Processor {
         for (index, (device, tuning)) in devices.iter().zip(&sizing.tunings).enumerate() {
             let share = if self.divides_flows { Share { index, count: devices.len() } } else { Share::ALL };
             let (capacity, largest_buffer) = (pool.capacity(), device.info().largest_buffer);
-            let target = Target { work_group: tuning.work_group, share, capacity, largest_buffer };
+            let target =
+                Target { work_group: tuning.work_group, cores: device.info().cores(), share, capacity, largest_buffer };
             let plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
             let programs = &Compiler { device: &**device, is_busy }.compile(chain, &plan)?;
             let earlier = self.buffers.flows.get(index).cloned().unwrap_or_default();

@@ -116,7 +116,13 @@ impl Engine {
         let bindings = chain.bind_defaults(uses_defaults.then_some(&measure))?;
         let Sizing { tunings, capacity, .. } = Sizing::new(&infos(&devices), plan, Purpose::Check, &Ports::default());
         let largest_buffer = devices[0].info().largest_buffer;
-        let target = Target { work_group: tunings[0].work_group, share: Share::ALL, capacity, largest_buffer };
+        let target = Target {
+            work_group: tunings[0].work_group,
+            cores: devices[0].info().cores(),
+            share: Share::ALL,
+            capacity,
+            largest_buffer,
+        };
         compiler.compile(chain, &LaunchPlan::new(chain, &bindings, &translation, target)?).map(drop)
     }
 

@@ -4,7 +4,6 @@ use std::sync::Mutex;
 
 use bytemuck::Pod;
 
-use crate::batch::READ_AHEAD;
 use crate::device::Answered;
 use crate::kernel::records::{Answer, Text, Volume, answer_parts, flag};
 use crate::process::lock;
@@ -42,6 +41,12 @@ impl<'a> Room<'a> {
         Self { answers, volumes, texts, held, held_at, count: 0, held_len: 0, joined_len: 0 }
     }
 
+    /// The device has room to join only so many held bytes, however few the packets.
+    pub fn with_held_size(mut self, size: usize) -> Self {
+        self.held = take(&mut self.held, size);
+        self
+    }
+
     pub fn answered(&self, is_last: bool) -> Answered {
         Answered { count: self.count, bytes: if self.count == 0 { 0 } else { self.held_at + self.held_len }, is_last }
     }
@@ -67,7 +72,7 @@ impl Answers {
     /// Moves them to the buffer, unless they must wait for the next round. They always fit an empty one.
     pub fn hand_in(&mut self, room: &Mutex<Room>) {
         let mut room = lock(room);
-        if !self.held.is_empty() && self.held.len() + READ_AHEAD > room.held.len() {
+        if self.held.len() > room.held.len() {
             return;
         }
         let (answers, volumes) =

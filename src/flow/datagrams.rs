@@ -38,7 +38,9 @@ struct Datagram {
     is_whole: u8,
     /// Whether it may have been evicted before.
     is_doubtful: u8,
-    unused: [u8; 5],
+    /// Whether a packet has brought the whole of it to the filters.
+    is_shown: u8,
+    unused: [u8; 4],
 }
 
 #[repr(C)]
@@ -112,9 +114,10 @@ impl Datagrams {
         if let Some(pages) = pages.take().filter(|_| fault == Fault::None) {
             let mut held = Held::new(pages, datagram.directory);
             let run = datagram.hold(&mut held, fragment, around.batch);
-            let completes = datagram.is_whole > earlier.is_whole;
+            let completes = datagram.is_whole > datagram.is_shown;
             let cut = run.and_then(|run| datagram.cut(&mut held, fragment, run, completes, around.plan, around.spill));
             (piece, fault) = cut.map_or_else(|fault| (piece, fault), |piece| (piece, Fault::None));
+            datagram.is_shown |= u8::from(piece.is_whole);
         }
         // A false first fragment must not leave its ports behind.
         if fault == Fault::Conflict {

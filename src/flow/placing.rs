@@ -25,11 +25,12 @@ pub fn is_lost(held: &mut Held, stream: &Stream, at: u64) -> bool {
         || (is_outside && start < stream.top && held.pages.may_have_lost(stream.gaps_since) && held.find(at).is_none())
 }
 
-/// The receiver has bytes that never came this way, so the gap before them will not be filled.
-pub fn skip_acknowledged(stream: &mut Stream, ack: u32, pages: &mut Pages, limits: &Limits) {
+/// The receiver has bytes that never came this way, so the gap before them will not be filled. Its
+/// acknowledgement counts only if bytes that far on have come, or are coming at `from`.
+pub fn skip_acknowledged(stream: &mut Stream, ack: u32, from: u64, pages: &mut Pages, limits: &Limits) {
     let acked = stream.position(ack);
-    if acked > stream.next && acked <= stream.top {
-        (stream.settled, stream.scattered) = (acked, 0);
+    if acked > stream.next && acked <= stream.top.max(from) {
+        (stream.settled, stream.scattered, stream.top) = (acked, 0, stream.top.max(acked));
         stream.advance(acked, pages, limits);
     }
 }

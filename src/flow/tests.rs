@@ -1,8 +1,11 @@
 //! Whatever a device asks, the answers stay within their buffers.
 
+use std::sync::Mutex;
+
 use bytemuck::Zeroable;
 use fastrand::Rng;
 
+use super::answers::{Answers, Room};
 use super::{Tables, Tracker};
 use crate::batch::{Batch, Capacity, Descriptor, READ_AHEAD};
 use crate::config::Flows;
@@ -68,21 +71,27 @@ fn nonsense_gets_answers_that_the_device_can_follow() {
         has_texts: true,
         needs_bytes: false,
     };
-    for (enforces, most_unread) in [(true, 0), (false, 0), (false, 5000)] {
+    // Each chain takes over from the one before, with less memory.
+    let mut tables = Tables::default();
+    for (id, enforces, most_unread, memory) in
+        [(2, true, 0, 1 << 20), (3, false, 0, 64 << 10), (4, false, 5000, 64 << 10)]
+    {
         let plan = FlowPlan {
-            settings: Flows { size: 64, memory: 64 << 10, memory_per_flow: 4096, ..Flows::default() },
+            settings: Flows { size: 64, memory, memory_per_flow: 4096, ..Flows::default() },
             buckets: 2,
             buckets_per_shard: 1,
             shards: 2,
             volumes: vec![Some(1)],
-            streams: vec![Some(StreamRules { id: 2, reach: 700, enforces, most_unread })],
+            streams: vec![Some(StreamRules { id, reach: 700, enforces, most_unread })],
             spill_size: 1 << 20,
+            held_size,
             question_size: 0,
             answer_size: 0,
         };
-        let mut tracker = Tracker::new(plan.clone(), Tables::new(&plan, &Tables::default()).unwrap()).unwrap();
+        tables = Tables::new(&plan, &tables).unwrap();
+        let mut tracker = Tracker::new(plan, tables.clone()).unwrap();
         for _ in 0..150 {
-            batch.shift_time(rng.u64(..100_000_000_000));
+            batch.shift_time(rng.u64(..20_000_000_000));
             let buffer: &mut [u8] = bytemuck::cast_slice_mut(&mut buffer);
             let answered = tracker.answer(&question, true, &batch, &mut questions(rng), buffer).unwrap();
             assert!(answered.is_last && answered.count > PACKETS / 2);
@@ -100,4 +109,16 @@ fn nonsense_gets_answers_that_the_device_can_follow() {
             }
         }
     }
+}
+
+#[test]
+fn held_bytes_beyond_a_rounds_room_wait_for_the_next() {
+    let mut buffer = vec![0u64; 1000];
+    let room = Mutex::new(Room::new(bytemuck::cast_slice_mut(&mut buffer), 2, false, false).with_held_size(100));
+    let waiting = [0, 1].map(|packet| {
+        let mut shard = Answers { answers: vec![Answer::about(packet)], held: vec![0; 60], ..Answers::default() };
+        shard.hand_in(&room);
+        shard.answers.len()
+    });
+    assert_eq!(waiting, [0, 1]);
 }

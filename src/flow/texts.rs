@@ -145,6 +145,7 @@ impl Planner<'_> {
     fn extend_run(&mut self, packet: &Tracked, stream: &mut Stream, slot: usize, side: usize) -> Option<Shown> {
         let (piece, from, reach) = (&packet.piece, stream.next, self.limits.rules.reach);
         let to = from + u64::from(piece.len);
+        packet.acked.into_iter().for_each(|ack| stream.settle(ack, &self.limits));
         let is_plain = piece.first_seq() == from as u32 && !piece.has(FIN) && !piece.is_spilled;
         let is_whole = stream.top == from && stream.has_early == 0 && stream.has_fin == 0;
         let is_read = stream.read == from || self.limits.rules.most_unread == 0;
@@ -206,12 +207,22 @@ impl Planner<'_> {
         }
         self.close_run(stream);
         if let Some(ack) = packet.acked {
-            placing::skip_acknowledged(stream, ack, self.pages, &limits);
+            placing::skip_acknowledged(stream, ack, from, self.pages, &limits);
             stream.settle(ack, &limits);
         }
         let own = from..from + u64::from(piece.len);
-        let (mut around, fault) =
+        let (mut around, mut fault) =
             placing::inspect(stream, packet, from, bytes, &mut stream.held(self.pages, &limits), &limits);
+        // A match among bytes that its filter is not given would get through.
+        let most = limits.rules.most_unread;
+        if fault == Fault::None && most > 0 && !limits.resumes && own.contains(&stream.next) {
+            let too_far = own.end + most + 1;
+            fault = if stream.held(self.pages, &limits).until(own.end..too_far) == too_far {
+                Fault::PastCap
+            } else {
+                fault
+            };
+        }
         let resumes = fault == Fault::PastCap && limits.resumes && !(from >= stream.first && own.end <= stream.next);
         if resumes {
             stream.resume(from, self.pages);

@@ -29,24 +29,22 @@ use crate::process::lock;
 const PACKETS_PER_THREAD: usize = 2048;
 
 type Shared<T> = Arc<Mutex<T>>;
+/// With the sizes that it was made for.
+type Kept<K, T> = Option<(K, Shared<T>)>;
 
 /// What the host remembers for one device. Each part goes to the next chain that has a use for it as it is.
 #[derive(Default, Clone)]
 pub struct Tables {
-    /// Each of these three with the sizes that it was made for.
-    datagrams: Option<(usize, Shared<Datagrams>)>,
-    flows: Option<(usize, Shared<(Array<Bucket>, u32)>)>,
-    pages: Option<((u64, usize), Shared<Vec<Pages>>)>,
+    /// Datagrams point into the pages, and so go with them.
+    datagrams: Kept<(usize, u64, usize), Datagrams>,
+    flows: Kept<usize, (Array<Bucket>, u32)>,
+    pages: Kept<(u64, usize), Vec<Pages>>,
     /// By id.
     streams: HashMap<u64, Shared<Array<[Stream; 2]>>>,
     counts: HashMap<u64, Shared<Array<Counted>>>,
 }
 
-fn keep_or_make<K: PartialEq, T>(
-    earlier: &Option<(K, Shared<T>)>,
-    key: K,
-    make: impl FnOnce() -> Result<T>,
-) -> Result<Option<(K, Shared<T>)>> {
+fn keep_or_make<K: PartialEq, T>(earlier: &Kept<K, T>, key: K, make: impl FnOnce() -> Result<T>) -> Result<Kept<K, T>> {
     match earlier {
         Some((theirs, kept)) if *theirs == key => Ok(Some((key, Arc::clone(kept)))),
         _ => Ok(Some((key, Arc::new(Mutex::new(make()?))))),
@@ -70,7 +68,9 @@ impl Tables {
         let holding_shards = if streams.is_empty() { 0 } else { plan.shards };
         let pages = || (0..holding_shards).map(|_| Pages::new(memory as usize / plan.shards)).collect();
         Ok(Self {
-            datagrams: keep_or_make(&earlier.datagrams, datagram_buckets, || Datagrams::new(datagram_buckets))?,
+            datagrams: keep_or_make(&earlier.datagrams, (datagram_buckets, memory, holding_shards), || {
+                Datagrams::new(datagram_buckets)
+            })?,
             flows: keep_or_make(&earlier.flows, plan.buckets, || Ok((Array::new(plan.buckets, "size")?, 0)))?,
             pages: keep_or_make(&earlier.pages, (memory, holding_shards), pages)?,
             counts: by_slot(&earlier.counts, plan.volumes.iter().flatten().copied(), plan)?,
@@ -180,7 +180,9 @@ impl Tracker {
             resumes: !rules.enforces || settings.past_cap != Fallback::Drop,
             bars_midstream: rules.enforces && settings.drops_midstream,
         });
-        let room = Mutex::new(Room::new(buffer, batch.len(), counts.is_some(), limits.is_some()));
+        let room = Mutex::new(
+            Room::new(buffer, batch.len(), counts.is_some(), limits.is_some()).with_held_size(plan.held_size),
+        );
         let sources = Sources { batch: &batch.bytes()[..batch.bytes_used()], spill };
         let round = Round { question, is_first, batch, routes, sightings, fragments, sources, limits, room };
 

@@ -94,7 +94,9 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
     let parses = (is_last && chain.balance_by.is_some()) || calls.iter().any(|call| call.link.needs_parser());
     let opening = Start { is_first, always_parses };
     let shared_start = if parses { opening.parsed() } else { opening.unparsed() };
-    let start = if step.uses_flows { opening.with_ports() } else { shared_start.clone() };
+    let show_flow =
+        calls.first().map(|first| first.show_flow(matches!(step.task, Task::Prepass(_)))).unwrap_or_default();
+    let start = if step.uses_flows { opening.with_ports() + &show_flow } else { shared_start.clone() };
     let each = "PKS_EACH_PACKET(pks_index)";
     let body = match (step.task, calls.first()) {
         (Task::Prepass(pass), Some(only)) => {
@@ -155,10 +157,10 @@ fn judge(calls: &[Caller], each: &str, start: &str, layout: Layout, is_last: boo
 }
 
 fn judge_one(call: &Caller, layout: Layout) -> String {
-    let judge = match call.link.flows {
-        uses if uses.has_notes => call.judge_evaluated(),
-        uses if uses.has_flows() => call.show_flow() + &call.judge_alone(layout),
-        _ => call.judge_alone(layout),
+    let judge = if call.link.flows.has_notes {
+        call.judge_evaluated()
+    } else {
+        call.show_flow(false) + &call.judge_alone(layout)
     };
     if !call.link.flows.fragments {
         return judge;

@@ -111,7 +111,7 @@ impl<'a> LaunchPlan<'a> {
     }
 
     pub fn program(&self, filters: Range<usize>) -> Result<Program> {
-        let steps = schedule::steps(self.chain, filters.clone(), self.target.layout());
+        let steps = schedule::steps(self.chain, filters.clone(), self.target);
         let options = self.chain.links.get(filters.start).map(|first| first.definition.options.clone());
         let launches = steps.iter().enumerate().map(|(number, step)| self.launch(number, step));
         let source = codegen::program(self.chain, filters, &steps, self.expressions, self.target);
@@ -176,6 +176,7 @@ fn items(task: Task, layout: Layout) -> Items {
     match (layout, task) {
         // A flow's verdict may come from a packet with another key.
         (Layout::Runs, Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::One,
+        (_, Task::JudgeInOneLine) => Items::One,
         (Layout::Runs, Task::JudgeInOrder) => Items::Cores,
         (Layout::Runs, _) => Items::Runs,
         (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_))) => Items::PerLane,

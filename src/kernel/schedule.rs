@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use super::target::Layout;
+use super::target::{Layout, Target};
 use super::tasks::{FlowTask, Order, Question, Step, Task};
 use crate::filter::{Chain, Definition, FlowUse, Link, Parameter, Role, Scalar};
 
 /// Every device takes 1,024 bytes of kernel arguments, and the batch needs some of them.
 const ARGUMENT_BYTES: usize = 900;
 const FLOW_ARGUMENT_BYTES: usize = 80;
+/// With so few, the others are busy reading, and sorting packets into lines would cost more than it saves.
+const MOST_CORES_IN_ONE_LINE: usize = 2;
 
 /// Cuts the chain into runs of neighbours that can be compiled together.
 pub fn programs(chain: &Chain) -> Vec<Range<usize>> {
@@ -44,8 +46,8 @@ fn argument_bytes(link: &Link) -> usize {
 }
 
 /// The launches for one program's filters. Neighbours share a launch, and so one parse, where they can.
-pub fn steps(chain: &Chain, filters: Range<usize>, layout: Layout) -> Vec<Step> {
-    let mut steps: Vec<Step> = Vec::new();
+pub fn steps(chain: &Chain, filters: Range<usize>, target: Target) -> Vec<Step> {
+    let (mut steps, layout) = (Vec::<Step>::new(), target.layout());
     for index in filters.clone() {
         let definition = &chain.links[index].definition;
         let uses_flows = chain.links[index].flows.fragments;
@@ -56,8 +58,12 @@ pub fn steps(chain: &Chain, filters: Range<usize>, layout: Layout) -> Vec<Step> 
         if definition.raw.is_some() {
             tasks.extend([Task::Select, Task::Raw]);
         }
+        let has_passes = !(definition.prepasses.is_empty() && definition.scans.is_empty());
         match (&definition.order_key, layout) {
             (None, _) => tasks.push(Task::Judge),
+            (Some(_), Layout::Runs) if target.cores <= MOST_CORES_IN_ONE_LINE && !has_passes => {
+                tasks.push(Task::JudgeInOneLine)
+            }
             (Some(_), Layout::Runs) => tasks.extend([Task::JoinLines, Task::JudgeInOrder]),
             (Some(_), Layout::Wide) => tasks.extend([Task::JoinLines, Task::LinkLines, Task::JudgeInOrder]),
         }

@@ -26,6 +26,8 @@ impl Share {
 #[derive(Debug, Clone, Copy)]
 pub struct Target {
     pub work_group: usize,
+    /// The compute units that share a launch.
+    pub cores: usize,
     pub share: Share,
     pub capacity: Capacity,
     /// In bytes.

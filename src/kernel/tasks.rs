@@ -22,6 +22,8 @@ pub enum Task {
     Judge,
     /// Judges with one work-item a line.
     JudgeInOrder,
+    /// Judges the whole batch with one work-item, which needs no keys.
+    JudgeInOneLine,
     Flow(FlowTask),
 }
 

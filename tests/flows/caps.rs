@@ -114,3 +114,18 @@ fn wrong_settings_are_refused_with_their_line() {
         sandbox.pktsieve(&["check", "-c", "c.toml"]).failed(2, &parts);
     }
 }
+
+#[test]
+fn acknowledgements_count_though_the_filter_does_not_see_them() {
+    let mut script = Script::default();
+    let waiting = script.open("bytes that are not acknowledged");
+    script.passes((0..3).map(|nth| waiting.data(1300 * nth, [b'-'; 1300])));
+    let bulk = script.open("ten times the memory, all acknowledged");
+    script.passes(
+        (0..2000).flat_map(|nth| [bulk.data(1300 * nth, [b'-'; 1300]), bulk.peer(5).ack(0, 0, bulk.seq(1300 * nth))]),
+    );
+    script.passes([waiting.data(0, [b'-'; 1300])]);
+    let (passed, _) =
+        replay(&(config("memory = '256KiB'") + "when = 'dst port 80'"), SMALL_BATCHES[0], &script.packets);
+    script.compare(&passed, "with `when`");
+}

@@ -50,6 +50,8 @@ fn a_reader_resumes_where_it_stopped_and_learns_of_gaps() {
     script.passes([a.data(0, "<"), a.data(5, "-"), a.peer(5).ack(0, 0, a.seq(6)), a.data(6, ">")]);
     let a = script.open("and those that had waited behind them");
     script.passes([a.data(5, "<"), a.peer(5).ack(0, 0, a.seq(6))]).stops([a.data(6, ">")]);
+    let a = script.open("even if only one segment follows them");
+    script.passes([a.data(0, "-"), a.peer(5).ack(0, 0, a.seq(6))]).stops([a.data(6, "<>")]);
     let a = script.case("a start that was missed");
     script.passes([a.data(70, "<")]).stops([a.data(71, ">")]);
 
@@ -59,7 +61,7 @@ fn a_reader_resumes_where_it_stopped_and_learns_of_gaps() {
     let sandbox = Sandbox::new();
     for backend in [Backend::Native, Backend::Oclgrind] {
         let report = script.check(backend, &config(&sandbox)).report;
-        assert_eq!(["gaps", "jumps"].map(|name| statistic(&report, "brackets", name)), [3, 0]);
+        assert_eq!(["gaps", "jumps"].map(|name| statistic(&report, "brackets", name)), [4, 0]);
     }
 }
 
@@ -91,4 +93,28 @@ fn every_byte_is_read_once_and_in_its_place() {
             "{size}"
         );
     }
+}
+
+#[test]
+fn no_cap_keeps_forwarded_bytes_from_the_reader() {
+    let mut script = Script::default();
+    let a = script.open("the last segment that waits passes the cap");
+    let last = "-".repeat(9000) + ">";
+    script.passes([a.data(0, "<"), a.data(2, [b'-'; 1000]), a.data(1002, last)]).stops([a.data(1, "-")]);
+
+    let sandbox = Sandbox::new();
+    script.check(Backend::Native, &config(&sandbox).replace("[[filters]]", "memory_per_flow = '2KiB'\n[[filters]]"));
+}
+
+#[test]
+fn a_datagram_is_still_read_after_its_last_fragment_was_refused() {
+    let mut script = Script::default();
+    let a = script.case("repeats use up its share of the spill");
+    let datagram = udp(a.from, a.to, format!("<{}>", "-".repeat(59_990)).as_bytes());
+    let part = |range| fragment(&datagram, 1, range);
+    script.passes([part(0..59_904), part(59_912..60_000)]).passes(vec![part(8..16); 4]).passes([part(37_112..37_120)]);
+    script.stops([part(59_904..59_912), part(59_904..60_000)]);
+    let sandbox = Sandbox::new();
+    let report = script.check(Backend::Native, &config(&sandbox)).report;
+    assert_eq!(statistic(&report, "brackets", "past_cap"), 1);
 }

@@ -127,8 +127,7 @@ impl Device for OpenCl {
         }
         lock(&self.programs).retain(|_, built| Arc::strong_count(built) > 1);
         let buffers = self.buffers(&load, &queue)?;
-        let compute_units = if self.info.in_thread { 1 } else { self.info.compute_units.max(1) as usize };
-        let kernels = Kernels::new(launches, load.plan, buffers.clone(), compute_units);
+        let kernels = Kernels::new(launches, load.plan, buffers.clone(), self.info.cores());
         let in_place = load.tuning.transfer == Transfer::Auto && self.info.shares_memory;
         let pins = (!in_place && load.tuning.transfer != Transfer::Unpinned).then(|| self.pins(&load));
         Ok(Arc::new(Loaded::new(&self.context, load, [in_place, self.info.in_thread], queue, kernels, buffers, pins)?))

@@ -55,7 +55,7 @@ pub fn body(task: FlowTask, only: &Caller, start: &Start, layout: Layout) -> Str
         FlowTask::Scan(pass) => format!(
             "PKS_EACH_LANE(pks_place) if ({IS_SCANNED} && !{}) {{\n{}{SHOW_TEXT}{};\n}}\n",
             only.is_stuck_at("(pks_table.tracked + pks_answer_at(&pks_table, pks_place)->packet)"),
-            FIND_PACKET.to_owned() + &start.with_ports(),
+            FIND_PACKET.to_owned() + &start.with_ports() + &only.show_flow(false),
             only.call(&only.link.definition.scans[pass], lanes)
         ),
         FlowTask::Evaluate(order) => only.evaluate(order, start, layout),
@@ -99,8 +99,15 @@ impl Caller<'_> {
         }
     }
 
-    pub fn show_flow(&self) -> String {
-        format!("pks_show_flow(&pks_table, &pks_packet, {});\n", self.link.definition.counts_flows)
+    /// A stream filter's pre-passes come before its counts.
+    pub fn show_flow(&self, is_prepass: bool) -> String {
+        let uses = self.link.flows;
+        let has_volume = uses.has_volumes && !(is_prepass && uses.stream.is_some());
+        if uses.has_flows() {
+            format!("pks_show_flow(&pks_table, &pks_packet, {has_volume});\n")
+        } else {
+            String::new()
+        }
     }
 
     /// Calls the filter for each packet, and keeps its verdicts for the launch that acts on them.
@@ -141,7 +148,7 @@ impl Caller<'_> {
              {scans}{show_unread}verdict pks_verdict = {verdict};\n{TRACKED}->result = pks_verdict;\n\
              if ({sticks}false) {stick};\n}}\n}}\n}}\n",
             start.with_ports(),
-            self.show_flow(),
+            self.show_flow(false),
             uses.sticks(),
         )
     }

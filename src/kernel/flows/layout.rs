@@ -53,6 +53,8 @@ pub struct FlowPlan {
     pub streams: Vec<Option<StreamRules>>,
     /// For the bytes of fragments that are joined in one batch.
     pub spill_size: usize,
+    /// For the held bytes that go to the device in one round.
+    pub held_size: usize,
     pub question_size: usize,
     pub answer_size: usize,
 }
@@ -89,7 +91,9 @@ impl FlowLayout {
         let (mut volumes, mut streams) = (Vec::new(), Vec::new());
         for (link, binding) in chain.links.iter().zip(&bindings.0) {
             let (reach, enforces) = (link.reach(binding, &settings)?.into(), link.drops_matches());
-            let most_unread = if link.definition.reads_stream { settings.memory_per_flow + reach } else { 0 };
+            // The segment that reaches the cap may pass it.
+            let most_unread =
+                if link.definition.reads_stream { settings.memory_per_flow + LONGEST_PIECE as u64 } else { 0 };
             streams.push(id(link, binding, Implied::Streams).map(|id| StreamRules {
                 id,
                 reach,
@@ -115,6 +119,7 @@ impl FlowLayout {
             volumes,
             streams,
             spill_size: (3 * capacity.bytes + (2 << 20)).min(64 << 20),
+            held_size,
             question_size: question_parts(capacity.packets)[2],
             answer_size: answer_parts(capacity.packets, has_volumes, has_streams)[2] + held_size + READ_AHEAD,
         };
