@@ -6,6 +6,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `tracker`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
+//! | `tables`, `array` | what outlasts a chain |
 //! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
 //! | `datagrams` | fragments |
 //! | `pages`, `held` | copies of bytes |
@@ -20,6 +21,7 @@ mod placing;
 mod shard;
 mod stream;
 mod table;
+mod tables;
 mod tcp;
 #[cfg(test)]
 mod tests;
@@ -28,4 +30,5 @@ mod tracked;
 mod tracker;
 mod ways;
 
-pub use tracker::{Tables, Tracker};
+pub use tables::Tables;
+pub use tracker::Tracker;

@@ -45,7 +45,7 @@ fn questions(rng: &mut Rng) -> Asked {
             (rng.u8(..) & rng.u8(..), 1, rng.u8(..9), rng.u8(..));
         (fragment.key, fragment.offset, fragment.protocol) =
             (rng.u64(1..300) << 50, rng.u32(..4) * 40, rng.choice([6, 17]).unwrap());
-        (fragment.start, fragment.payload, fragment.payload_len) = (rng.u32(..=60), rng.u32(60..90), rng.u32(..200));
+        (fragment.start, fragment.payload, fragment.payload_len) = (rng.u32(..=70), rng.u32(60..90), number(rng) / 8);
         (fragment.transport, fragment.has_more) =
             (rng.choice([NONE, rng.clone().u32(..120), 60]).unwrap(), rng.u8(..3));
         let shard = (sighting.key >> 63) as u8 | route::SEEN;

@@ -1,19 +1,18 @@
-//! Answers a device's questions about flows, with tables that outlast the chain.
+//! Answers a device's questions about flows.
 
-use std::collections::HashMap;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
-use bytemuck::Pod;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::answers::{Answers, Room};
 use super::array::Array;
-use super::datagrams::{Datagrams, Surroundings};
-use super::pages::{PAGE, Pages};
-use super::shard::{Counted, Keyed, Part, Round, Shard};
-use super::stream::{Limits, Stream};
-use super::table::{Bucket, Table, flow_key};
+use super::datagrams::Surroundings;
+use super::pages::PAGE;
+use super::shard::{Keyed, Part, Round, Shard};
+use super::stream::Limits;
+use super::table::{Table, flow_key};
+use super::tables::Tables;
 use super::tracked::Sources;
 use super::ways::{Timeouts, bucket_of};
 use crate::batch::Batch;
@@ -27,57 +26,6 @@ use crate::process::lock;
 
 /// Fewer packets than this do not pay for waking another thread.
 const PACKETS_PER_THREAD: usize = 2048;
-
-type Shared<T> = Arc<Mutex<T>>;
-/// With the sizes that it was made for.
-type Kept<K, T> = Option<(K, Shared<T>)>;
-
-/// What the host remembers for one device. Each part goes to the next chain that has a use for it as it is.
-#[derive(Default, Clone)]
-pub struct Tables {
-    /// Datagrams point into the pages, and so go with them.
-    datagrams: Kept<(usize, u64, usize), Datagrams>,
-    flows: Kept<usize, (Array<Bucket>, u32)>,
-    pages: Kept<(u64, usize), Vec<Pages>>,
-    /// By id.
-    streams: HashMap<u64, Shared<Array<[Stream; 2]>>>,
-    counts: HashMap<u64, Shared<Array<Counted>>>,
-}
-
-fn keep_or_make<K: PartialEq, T>(earlier: &Kept<K, T>, key: K, make: impl FnOnce() -> Result<T>) -> Result<Kept<K, T>> {
-    match earlier {
-        Some((theirs, kept)) if *theirs == key => Ok(Some((key, Arc::clone(kept)))),
-        _ => Ok(Some((key, Arc::new(Mutex::new(make()?))))),
-    }
-}
-
-fn by_slot<T: Pod>(
-    earlier: &HashMap<u64, Shared<Array<T>>>,
-    ids: impl Iterator<Item = u64>,
-    plan: &FlowPlan,
-) -> Result<HashMap<u64, Shared<Array<T>>>> {
-    let make = || Array::new(plan.buckets * FLOWS_PER_BUCKET, "size").map(|array| Arc::new(Mutex::new(array)));
-    ids.map(|id| Ok((id, earlier.get(&id).cloned().map_or_else(make, Ok)?))).collect()
-}
-
-impl Tables {
-    /// Only one of the chains that share a part may judge at a time.
-    pub fn new(plan: &FlowPlan, earlier: &Self) -> Result<Self> {
-        let (memory, datagram_buckets) = (plan.settings.memory, Datagrams::buckets_for(plan));
-        let streams = by_slot(&earlier.streams, plan.streams.iter().flatten().map(|rules| rules.id), plan)?;
-        let holding_shards = if streams.is_empty() { 0 } else { plan.shards };
-        let pages = || (0..holding_shards).map(|_| Pages::new(memory as usize / plan.shards)).collect();
-        Ok(Self {
-            datagrams: keep_or_make(&earlier.datagrams, (datagram_buckets, memory, holding_shards), || {
-                Datagrams::new(datagram_buckets)
-            })?,
-            flows: keep_or_make(&earlier.flows, plan.buckets, || Ok((Array::new(plan.buckets, "size")?, 0)))?,
-            pages: keep_or_make(&earlier.pages, (memory, holding_shards), pages)?,
-            counts: by_slot(&earlier.counts, plan.volumes.iter().flatten().copied(), plan)?,
-            streams,
-        })
-    }
-}
 
 pub struct Tracker {
     plan: FlowPlan,
@@ -114,19 +62,16 @@ impl Tracker {
         let mut around = Surroundings { plan: &self.plan, batch: bytes, pages: &mut pages, spill: &mut self.spill };
         let [_, start, end] = question_parts(batch.len());
         for index in fragments_among(&self.routes) {
-            let fragment: Fragment = bytemuck::cast_slice(&questions.first(end)?[start..])[index];
+            let mut fragment: Fragment = bytemuck::cast_slice(&questions.first(end)?[start..])[index];
+            // No device is trusted with the host's memory.
             let own_end = u64::from(fragment.payload) + u64::from(fragment.payload_len);
-            if own_end > bytes.len() as u64
-                || (fragment.start > own_end as u32 && fragment.start != NONE)
-                || fragment.offset > 0xffff
-            {
-                return Err(Error::failed("the device has reported an impossible fragment"));
+            if own_end > bytes.len() as u64 || fragment.offset > u16::MAX.into() {
+                (fragment.start, fragment.payload, fragment.payload_len) = (NONE, 0, 0);
+            } else if u64::from(fragment.start) > own_end {
+                fragment.start = NONE;
             }
-            self.fragments.push((
-                datagrams.join(index as u32, batch.descriptors()[index].timestamp, &fragment, &mut around),
-                0,
-                0,
-            ));
+            let joined = datagrams.join(index as u32, batch.descriptors()[index].timestamp, &fragment, &mut around);
+            self.fragments.push((joined, 0, 0));
         }
         // These came ahead of their first fragment.
         self.fragments.iter_mut().for_each(|(joined, ..)| datagrams.lend_ports(joined));
@@ -146,15 +91,11 @@ impl Tracker {
                 *ours = *ours & route::SEEN | (bucket_of(*key, self.plan.buckets) / self.plan.buckets_per_shard) as u8;
             }
         }
-        // What is left is for packets that no shard would answer for, such as those that a filter has made fragments of.
-        if let Some(first) = self
-            .routes
-            .iter()
-            .position(|ours| *ours != route::NOWHERE && usize::from(ours & !route::SEEN) >= self.plan.shards)
-        {
-            let is_stray =
-                |ours: &&mut u8| **ours != route::NOWHERE && usize::from(**ours & !route::SEEN) >= self.plan.shards;
-            self.routes[first..].iter_mut().filter(is_stray).for_each(|ours| *ours &= route::SEEN);
+        // Any that no shard would answer for go to the first, such as those that a filter has made fragments of.
+        let shards = self.plan.shards as u8;
+        for ours in &mut self.routes {
+            let is_stray = *ours != route::NOWHERE && *ours & !route::SEEN >= shards;
+            *ours &= if is_stray { route::SEEN } else { u8::MAX };
         }
     }
 
@@ -168,10 +109,10 @@ impl Tracker {
         buffer: &mut [u8],
     ) -> Answered {
         let Self { plan, tables, routes, fragments, spill, .. } = self;
-        let own = |id: Option<u64>| id.filter(|_| question.is_for_filter);
         let (rules, settings) = (plan.streams[question.filter].filter(|_| question.has_texts), &plan.settings);
-        let mut streams = own(rules.map(|rules| rules.id)).and_then(|id| tables.streams.get(&id)).map(|all| lock(all));
-        let mut counts = own(plan.volumes[question.filter]).and_then(|id| tables.counts.get(&id)).map(|all| lock(all));
+        let mut streams = rules.and_then(|rules| tables.streams.get(&rules.id)).map(|all| lock(all));
+        let volumes = plan.volumes[question.filter].filter(|_| question.is_for_filter);
+        let mut counts = volumes.and_then(|id| tables.counts.get(&id)).map(|all| lock(all));
         let (mut flows, mut pages) =
             (tables.flows.as_ref().map(|(_, all)| lock(all)), tables.pages.as_ref().map(|(_, all)| lock(all)));
         let limits = rules.map(|rules| Limits {
@@ -201,10 +142,7 @@ impl Tracker {
         let waiting = Mutex::new(self.shards.iter_mut().zip(parts).collect::<Vec<_>>());
         let is_last = AtomicBool::new(true);
         let work = || {
-            while let Some((shard, part)) = {
-                let next = lock(&waiting).pop();
-                next
-            } {
+            for (shard, part) in std::iter::from_fn(|| lock(&waiting).pop()) {
                 is_last.fetch_and(shard.work(&round, part), Ordering::Relaxed);
             }
         };
