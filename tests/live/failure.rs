@@ -146,7 +146,9 @@ fn with_forward_a_hung_kernel_costs_no_packet_in_any_mode() {
 #[test]
 fn what_a_hung_filter_wrote_is_not_forwarded() {
     let [here, threaded] = PROCESSORS;
-    for (mode, processor) in [(Mode::Packet, here), (Mode::Xdp, threaded), (Mode::Nfqueue, here)] {
+    // With flows, one more thread stands between the batch and the device.
+    let sticky = format!("sticky = true\n{threaded}");
+    for (mode, processor) in [(Mode::Packet, here), (Mode::Xdp, &sticky), (Mode::Nfqueue, here)] {
         let Some(net) = mode.net(1) else { continue };
         let keys = "deadline = \"500ms\"\non_failure = \"forward\"\nrestart_after = \"1h\"\n";
         let mut daemon = Daemon::start(&net, &(mode.ports(1) + &own_filter("half_rewritten") + processor + keys));
