@@ -15,14 +15,11 @@ RANGE(flow_bytes, 256, 49152)
 DEFAULT(total_bytes, 33554432)
 RANGE(total_bytes, 75000, 4000000000)
 LENGTH(table, flows)
-LENGTH(held, total_bytes)
-LENGTH(marks, 16384)
 LENGTH(unreadable, 1)
 LENGTH(unfinished, 1)
 LENGTH(overflows, 1)
 LENGTH(conflicts, 1)
 LENGTH(evictions, 1)
-SCRATCH(note)
 PER_FLOW
 
 static inline bool domains_is_dns(uint port) { return port == 53 || port == 5353 || port == 5355; }
@@ -57,38 +54,37 @@ static inline uint domains_in_dns(global const domain_set *list, global const uc
     return NO_RULE;
 }
 
-PREPASS domains_survey(const packet *pkt, global const domain_set *list, duration timeout, uint flow_bytes, secret seed,
-                       global ulong16 *table, global uint *marks, global ulong8 *note)
+PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
 {
-    bool is_tcp = pkt->protocol == PROTO_TCP;
+    bool is_tcp = pkt->protocol == PROTO_TCP, is_udp = pkt->protocol == PROTO_UDP;
+    pks_opening found = {0};
     // A later fragment has no transport header, and one that is cut or wrong is left in the payload.
-    if (!(is_tcp || pkt->protocol == PROTO_UDP) || (uint)(pkt->payload - pkt->data) <= pkt->l4_offset)
-        return;
-    global pks_hello_note *found = (global pks_hello_note *)note;
-    bool is_dns = domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port);
-    if (is_dns) {
-        domain_name name;
+    if (!(is_tcp || is_udp) || (uint)(pkt->payload - pkt->data) <= pkt->l4_offset) {
+        // In IPv6, only the first fragment's protocol counts.
+        found.is_followed = pkt->is_fragment && (is_tcp || is_udp || pkt->ip_version == 6);
+        return found;
+    }
+    domain_name name;
+    if (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port)) {
         bool has_lengths = is_tcp && !domains_is_bare_query(pkt->payload, pkt->payload_len);
         uint rule = domains_in_dns(list, pkt->payload, pkt->payload_len, has_lengths, &name);
+        found.own = rule == NO_RULE ? NEXT : MATCH(rule);
         // A client can send its hello from one of these ports.
-        bool may_be_hello = is_tcp || pks_quic_version(pkt->payload, pkt->payload_len, 0) != PKS_NOT_QUIC;
-        if (rule != NO_RULE) {
-            found->policy = PKS_ON_MATCH;
-            found->rule = rule;
-        }
-        if (rule != NO_RULE || !may_be_hello)
-            return;
+        if (rule != NO_RULE || !(is_tcp || pkt->is_fragment || pks_is_quic(pkt->payload, pkt->payload_len)))
+            return found;
     }
-    const pks_hellos hellos = {.table = table, .now = pkt->timestamp, .timeout = timeout, .flow_bytes = flow_bytes,
-                               .list = list};
-    pks_survey(&hellos, pkt, seed, marks, found);
-}
-
-ORDER_KEY domains_order(const packet *pkt, global ulong16 *table, global uchar *held, global uint *marks,
-                        global ulong8 *note)
-{
-    pks_check_marks(table, marks, (global pks_hello_note *)note);
-    return pks_hello_order(table, held, pkt, (global pks_hello_note *)note);
+    found.is_followed = true;
+    if (is_udp) {
+        found.hints = pks_is_quic(pkt->payload, pkt->payload_len) ? PKS_OPENS : 0;
+    } else if (pkt->payload_len) {
+        found = pks_survey_segment(list, pkt->payload, pkt->payload_len, &name);
+        // Only the stream's reader knows what these mean.
+        if (pkt->tcp_flags & TCP_URG || pkt->is_fragment)
+            found.hints &= PKS_OPENS;
+    } else if (pkt->more_fragments) {
+        found.hints = PKS_OPENS;
+    }
+    return found;
 }
 
 /// Matches packets that name a listed domain in a DNS question, a TLS or QUIC hello or an HTTP request.
@@ -98,7 +94,7 @@ ORDER_KEY domains_order(const packet *pkt, global ulong16 *table, global uchar *
 FILTER domains(const packet *pkt,
                /// A file of names, a hosts file, Adblock ||name^ lines, or a list. A * is any text in one label.
                global const domain_set *list,
-               /// What a flow gets whose hello is malformed, cut by the capture or in IP fragments.
+               /// What a flow gets whose hello is malformed or cut by the capture, and a fragment that cannot be joined.
                uint on_unreadable,
                /// What a packet gets for which there is no room. With "pass", older flows make room.
                uint on_overflow,
@@ -106,21 +102,17 @@ FILTER domains(const packet *pkt,
                uint on_conflict,
                /// How long a silent flow is remembered.
                duration timeout,
-               /// Room for flows, at 128 bytes each.
+               /// Room for flows, at 560 bytes each.
                uint flows,
-               /// How far past a gap a flow's bytes are held.
+               /// How far past a gap a flow's bytes may lie.
                uint flow_bytes,
                /// The memory for all flows' held bytes.
                uint total_bytes,
                /// Seeds the hash. Set it only to repeat a run's evictions.
                secret seed,
-               /// The flows.
-               global ulong16 *table,
-               /// Copies of their bytes.
-               global uchar *held,
-               /// The flows that the current batch changes.
-               global uint *marks,
-               /// Hellos and requests that were malformed, cut by the capture or in IP fragments.
+               /// How far each flow has been read.
+               global pks_hello *table,
+               /// Hellos and requests that were malformed or cut by the capture, and fragments that could not be joined.
                global statistic *unreadable,
                /// Hellos and requests whose rest has not come. It falls when the rest does.
                global statistic *unfinished,
@@ -129,11 +121,21 @@ FILTER domains(const packet *pkt,
                /// Segments and frames that contradicted an earlier copy.
                global statistic *conflicts,
                /// Flows and held bytes that were forgotten early for lack of room.
-               global statistic *evictions,
-               global ulong8 *note)
+               global statistic *evictions)
 {
-    const pks_hellos hellos = {table,         pkt->timestamp, timeout,     flow_bytes, held,       list,
-                               on_unreadable, on_overflow,    on_conflict, unreadable, unfinished, overflows,
-                               conflicts,     evictions};
-    return pks_follow(&hellos, pkt, marks, (global pks_hello_note *)note);
+    const pks_hellos hellos = {list,       on_unreadable, on_overflow, on_conflict, flow_bytes,
+                               unreadable, unfinished,    overflows,   conflicts};
+    const pks_arrival *arrival = &pkt->pks_arrival;
+    domain_name name;
+    if (arrival->has_evicted)
+        counter_add(evictions, 1);
+    if (arrival->slot != PKS_NO_SLOT)
+        return pks_follow_hello(&hellos, table + arrival->slot, pkt, &name);
+    verdict refusal = arrival->fault == PKS_UNREADABLE ? pks_count_fault(unreadable, on_unreadable)
+                      : arrival->fault                 ? pks_count_fault(overflows, on_overflow)
+                                                       : NEXT;
+    // A datagram that came in fragments.
+    bool is_dns = pkt->stream_len && (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port));
+    uint rule = is_dns ? domains_in_dns(list, pkt->stream_bytes, pkt->stream_len, false, &name) : NO_RULE;
+    return rule != NO_RULE ? MATCH(rule) : arrival->own != NEXT ? arrival->own : refusal;
 }

@@ -5,6 +5,7 @@
 #define PKTSIEVE_H
 
 #include "pktsieve/filter.h"
+#include "pktsieve/opening.h"
 #include "pktsieve/packet.h"
 #include "pktsieve/helpers.h"
 #include "pktsieve/vectors.h"
@@ -28,14 +29,7 @@
 #include "pktsieve/http_reader.h"
 #include "pktsieve/server_names.h"
 #include "pktsieve/domain_set.h"
-#include "pktsieve/hkdf.h"
-#include "pktsieve/aes_gcm.h"
-#include "pktsieve/quic.h"
-#include "pktsieve/hello_table.h"
-#include "pktsieve/hello_stream.h"
-#include "pktsieve/hello_tcp.h"
-#include "pktsieve/hello_quic.h"
-#include "pktsieve/hello_passes.h"
+#include "pktsieve/hellos.h"
 #include "pktsieve/layers.h"
 #include "pktsieve/checksums.h"
 #include "pktsieve/byte_hash.h"

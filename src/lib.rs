@@ -36,6 +36,7 @@ mod kernel;
 mod library;
 mod port;
 mod process;
+mod quic;
 mod table;
 mod text;
 mod tools;

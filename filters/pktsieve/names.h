@@ -9,9 +9,6 @@ typedef struct {
 
 enum { PKS_MOST_DNS_POINTERS = 127 };
 
-// For large functions, of which one copy compiles much faster than several.
-#define PKS_OUTLINE static __attribute__((noinline, unused))
-
 PKS_INLINE uchar pks_lower(uchar byte) { return (uint)(byte - 'A') < 26 ? byte | 0x20 : byte; }
 
 /// Reads the name at offset `at` of a DNS message, and returns the offset after it, or 0 if it is cut or wrong.

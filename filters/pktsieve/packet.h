@@ -72,4 +72,5 @@ typedef struct {
     long pks_stream_offset;
     uint pks_searched;
     bool pks_continues;
+    pks_arrival pks_arrival;
 } packet;

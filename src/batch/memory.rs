@@ -55,3 +55,18 @@ impl Anchor {
         unsafe { std::ptr::copy_nonoverlapping(self.address().add(offset), to.as_mut_ptr(), to.len()) };
     }
 }
+
+/// Starts loading a value into the cache, for code that knows a few steps ahead what it will need.
+#[inline(always)]
+pub fn prefetch<T: ?Sized>(value: &T) {
+    const LINE: usize = 64;
+    let start = std::ptr::from_ref(value).cast::<i8>();
+    for at in (0..size_of_val(value)).step_by(LINE).chain([size_of_val(value).saturating_sub(1)]) {
+        let _address = start.wrapping_add(at);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has the instruction, and it neither reads nor faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address)
+        };
+    }
+}

@@ -9,7 +9,7 @@ mod records;
 mod sharing;
 
 pub use framing::*;
-pub use memory::{Anchor, Memory};
+pub use memory::{Anchor, Memory, prefetch};
 pub use outputs::OutputLabel;
 pub use packets::*;
 pub use pool::Pool;

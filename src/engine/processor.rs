@@ -14,7 +14,7 @@ use crate::device::{Device, Load, PLAIN_HEADERS, Tuning};
 use crate::error::Result;
 use crate::expression::Expressions;
 use crate::filter::{Bindings, Division};
-use crate::flow::{Tables, Tracker};
+use crate::flow::{Tables, Trackers};
 use crate::kernel::{LaunchPlan, Share, Target};
 
 /// The devices and batches that a processor works with.
@@ -88,11 +88,11 @@ impl Processor {
             let plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
             let programs = &Compiler { device: &**device, is_busy }.compile(chain, &plan)?;
             let earlier = self.buffers.flows.get(index).cloned().unwrap_or_default();
-            let tables = plan.flows().map(|flows| Tables::new(flows, &earlier)).transpose()?.unwrap_or_default();
-            let tracker = plan.flows().map(|flows| Tracker::new(flows.clone(), tables.clone())).transpose()?;
+            let tables = Tables::new(plan.flows(), &earlier)?;
+            let trackers = Trackers::new(plan.flows(), &tables)?;
             flows.push(tables);
             chains.push(device.load(Load {
-                host: tracker.map(|tracker| Box::new(tracker) as _),
+                host: (!plan.flows().is_empty()).then(|| Box::new(trackers) as _),
                 plan: &plan,
                 programs,
                 pool: self.copies[index].as_ref().unwrap_or(pool),

@@ -82,7 +82,7 @@ impl Sizing {
 
 fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> usize {
     let has_serial_work = chain.first_with(FlowUse::has_flows).is_some()
-        || chain.links.iter().any(|link| link.definition.scans.len() > 1);
+        || chain.links.iter().any(|link| link.definition.scans.len() > 1 || link.definition.opening.is_some());
     if has_serial_work && devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
         LONG_BATCH_SIZE
     } else if devices.iter().all(|device| device.kind == DeviceKind::Cpu) {

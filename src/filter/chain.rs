@@ -91,6 +91,11 @@ impl Chain {
         self.first_with(|uses| uses.stream.is_some()).is_some()
     }
 
+    /// Whether the host takes part in judging. Then a datagram's fragments must all go to one device.
+    pub fn asks_host(&self) -> bool {
+        self.links.iter().any(Link::asks_host)
+    }
+
     pub fn writes_packets(&self) -> bool {
         self.links.iter().any(|link| link.definition.writes_packet)
     }

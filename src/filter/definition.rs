@@ -27,6 +27,8 @@ pub struct Definition {
     pub prepasses: Vec<Function>,
     pub scans: Vec<Function>,
     pub order_key: Option<Function>,
+    /// Set if it reads only how connections open: see `opening.h`.
+    pub opening: Option<Function>,
     /// The table parameter whose entries the rule numbers mean.
     pub rules: Option<usize>,
     pub headers_only: bool,

@@ -138,6 +138,10 @@ impl Link {
         ))
     }
 
+    pub fn asks_host(&self) -> bool {
+        self.flows.fragments || self.definition.opening.is_some()
+    }
+
     /// A stream filter that does also drops the packets that it cannot vouch for.
     pub fn drops_matches(&self) -> bool {
         self.settings.action.decision == Some(Decision::Drop) && !self.settings.invert
@@ -167,7 +171,8 @@ impl Link {
 
     /// Whether it may use a field that the parser fills in. Compilers keep the parser's loops even if none is used.
     pub fn needs_parser(&self) -> bool {
-        self.settings.records_matches || self.definition.reads_packet || self.flows.fragments
+        let is_called = self.definition.opening.is_none();
+        self.settings.records_matches || (is_called && self.definition.reads_packet) || self.flows.fragments
     }
 }
 

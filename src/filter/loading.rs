@@ -66,6 +66,7 @@ impl Definition {
             prepasses: pass("PREPASS", 1)?,
             scans: pass("SCAN", 3)?,
             order_key: pass("ORDER_KEY", 1)?.pop(),
+            opening: pass("PKS_OPENING", 1)?.pop(),
             parameters,
             // A raw kernel parses for itself.
             reads_packet: entry.raw.is_none() && may_read(),
@@ -136,10 +137,13 @@ impl Definition {
     fn check_flow_use(&self) -> std::result::Result<(), &'static str> {
         let is_ordered_by_flow = self.has_flow_state() || self.stream.is_some();
         let mut passed = self.prepasses.iter().chain(&self.scans).flat_map(|pass| &pass.parameters);
+        let has_passes = self.order_key.is_some() || !self.prepasses.is_empty() || !self.scans.is_empty();
         let is_plain =
             |ours: &Parameter| matches!(ours.role, Role::State(_)) && ours.length.is_none() && ours.shared.is_none();
         if self.raw.is_some() && (is_ordered_by_flow || self.counts_flows || self.fragment_ports.is_some()) {
             Err("a raw kernel has no FLOW_STATE, FLOW_COUNTS, STREAM or FRAGMENT_PORTS; write a FILTER")
+        } else if self.opening.is_some() && (is_ordered_by_flow || has_passes) {
+            Err("a filter with a PKS_OPENING has no other pass, and no FLOW_STATE or STREAM")
         } else if is_ordered_by_flow && self.order_key.is_some() {
             Err("a filter with FLOW_STATE or STREAM gets its packets in each flow's order; remove the ORDER_KEY")
         } else if passed.any(|&index| self.parameters[index].is_per_flow) {

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::text::quote;
 
 const MAX_PARAMETERS: usize = 64;
-const MARKERS: [&str; 4] = ["FILTER", "PREPASS", "SCAN", "ORDER_KEY"];
+const MARKERS: [&str; 5] = ["FILTER", "PREPASS", "SCAN", "ORDER_KEY", "PKS_OPENING"];
 
 /// A marked function as it stands in the file.
 pub struct Signature<'t, 'a> {

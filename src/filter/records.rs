@@ -6,11 +6,15 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
+/// In the table of a filter that reads openings. It has few, as most searches there find nothing.
+pub const OPENINGS_PER_BUCKET: usize = 8;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Record {
     ByteHash,
     MapEntry,
+    PksHello,
     Talker,
     Statistic,
 }
@@ -23,14 +27,19 @@ impl Record {
     pub fn size(self) -> usize {
         match self {
             Self::MapEntry | Self::Talker => 32,
+            Self::PksHello => 320,
             Self::ByteHash => 16,
             Self::Statistic => 8,
         }
     }
 
-    /// The fewest that the header's functions can work on: a map has at least one bucket.
+    /// The fewest that the header's functions can work on: a table has at least one bucket.
     pub fn least_length(self) -> u64 {
-        if self == Self::MapEntry { 16 } else { 1 }
+        match self {
+            Self::MapEntry => 16,
+            Self::PksHello => OPENINGS_PER_BUCKET as u64,
+            _ => 1,
+        }
     }
 }
 

@@ -17,9 +17,8 @@ impl<T: Pod> Array<T> {
     /// `key` is the setting that decides its length.
     pub fn new(len: usize, key: &str) -> Result<Self> {
         let size = len * size_of::<T>();
-        let refusal = |why: String| {
-            Error::invalid(format!("cannot take {} MiB for flows: {why}; lower {key} under [flows]", size >> 20))
-        };
+        let refusal =
+            |why: String| Error::invalid(format!("cannot take {} MiB for flows: {why}; lower {key}", size >> 20));
         if nix::sys::sysinfo::sysinfo().is_ok_and(|machine| size as u64 > machine.ram_total()) {
             return Err(refusal("this machine has less".into()));
         }

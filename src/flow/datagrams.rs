@@ -81,8 +81,8 @@ impl Datagrams {
         (plan.settings.size / 16).max(4096) / FLOWS_PER_BUCKET
     }
 
-    pub fn new(buckets: usize) -> Result<Self> {
-        Ok(Self { buckets: Array::new(buckets, "size")?, made: 0 })
+    pub fn new(buckets: usize, key: &str) -> Result<Self> {
+        Ok(Self { buckets: Array::new(buckets, key)?, made: 0 })
     }
 
     /// The fragment's places must lie within the batch.
@@ -91,7 +91,7 @@ impl Datagrams {
         let bucket = &mut self.buckets.all()[number];
         let mut pages = around.pages.get_mut((fragment.key >> 8) as usize % around.pages.len().max(1));
         // The datagram that was evicted before it was whole may be this one.
-        let is_doubtful = bucket.shaken_until.wrapping_sub(now) <= timeouts.plain + 1;
+        let is_doubtful = bucket.shaken_until.wrapping_sub(now) <= timeouts.plain + 4;
         let (way, claim) = bucket.ways.claim(fragment.key, now, timeouts);
         let (datagram, mut answer) = (&mut bucket.datagrams[way], Answer::about(packet));
         if claim != Claim::Found {
@@ -100,8 +100,8 @@ impl Datagrams {
             *datagram =
                 Datagram { directory: Directory::new(id), born, is_doubtful: is_doubtful.into(), ..Zeroable::zeroed() };
         }
-        if claim == Claim::Evicted {
-            bucket.shaken_until = bucket.ways.precious_until(way).unwrap_or(bucket.shaken_until);
+        if let Claim::Evicted(rank) = claim {
+            bucket.shaken_until = if rank > 0 { bucket.ways.deadline(way) } else { bucket.shaken_until };
             answer.flags = flag::EVICTED_DATAGRAM;
         }
 
@@ -114,7 +114,8 @@ impl Datagrams {
         if let Some(pages) = pages.take().filter(|_| fault == Fault::None) {
             let mut held = Held::new(pages, datagram.directory);
             let run = datagram.hold(&mut held, fragment, around.batch);
-            let completes = datagram.is_whole > datagram.is_shown;
+            // With no flow to carry its verdict, a fragment that is sent again must be judged again.
+            let completes = datagram.is_whole != 0 && (datagram.is_shown == 0 || around.plan.openings.is_some());
             let cut = run.and_then(|run| datagram.cut(&mut held, fragment, run, completes, around.plan, around.spill));
             (piece, fault) = cut.map_or_else(|fault| (piece, fault), |piece| (piece, Fault::None));
             datagram.is_shown |= u8::from(piece.is_whole);
@@ -125,7 +126,12 @@ impl Datagrams {
         }
         // Refused fragments must not keep alive what refuses them.
         if fault == Fault::None || claim != Claim::Found {
-            bucket.ways.set_deadline(way, now, timeouts.plain, datagram.is_whole == 0 && fault == Fault::None);
+            bucket.ways.set_deadline(
+                way,
+                now,
+                timeouts.plain,
+                u8::from(datagram.is_whole == 0 && fault == Fault::None),
+            );
         }
         let mut joined =
             Joined { answer, piece, fault, is_first: fragment.offset == 0, home: (number, way, datagram.directory.id) };

@@ -94,6 +94,14 @@ impl<'a> Held<'a> {
         self.last.1
     }
 
+    /// Starts loading a short range, if it is in the latest pages.
+    #[inline]
+    pub fn prefetch(&mut self, range: Range<u64>) {
+        for part in cut(range, PAGE) {
+            self.pages.prefetch(self.directory.recent[(part.start / PAGE % RECENT) as usize], in_page(&part));
+        }
+    }
+
     /// A stream that keeps moving takes over its own forgotten pages, which are still in the cache.
     fn add(&mut self, number: u64) -> u32 {
         let Directory { id, indexed_to, recent } = &mut self.directory;
@@ -149,6 +157,15 @@ impl<'a> Held<'a> {
             let theirs = &bytes[(part.start - from) as usize..][..ours.len()];
             ours != theirs && (0..ours.len()).any(|at| held >> at & 1 != 0 && ours[at] != theirs[at])
         })
+    }
+
+    /// Puts the bytes that are held from `from` on in place of those in `bytes`.
+    pub fn overlay(&mut self, from: u64, bytes: &mut [u8]) {
+        for (at, byte) in (from..).zip(bytes) {
+            let is_held = self.word(at) >> (at % 64) & 1 != 0;
+            *byte =
+                self.find(at).filter(|_| is_held).map_or(*byte, |it| self.pages.page(it).bytes[(at % PAGE) as usize]);
+        }
     }
 
     /// Holds bytes, and returns how many pages that has added. No page starts at `top` or later.

@@ -5,19 +5,22 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `tracker`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
+//! | `trackers`, `tracker`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
 //! | `tables`, `array` | what outlasts a chain |
 //! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
 //! | `datagrams` | fragments |
 //! | `pages`, `held` | copies of bytes |
 //! | `stream`, `placing`, `texts` | each packet's place in its stream, and what a filter is shown of it |
+//! | `openings/` | the same for a filter that reads only how connections open, over TCP or QUIC |
 
 mod answers;
 mod array;
 mod datagrams;
 mod held;
+mod openings;
 mod pages;
 mod placing;
+mod round;
 mod shard;
 mod stream;
 mod table;
@@ -28,7 +31,8 @@ mod tests;
 mod texts;
 mod tracked;
 mod tracker;
+mod trackers;
 mod ways;
 
 pub use tables::Tables;
-pub use tracker::Tracker;
+pub use trackers::Trackers;

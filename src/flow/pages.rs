@@ -3,9 +3,12 @@
 //! Streams own nothing that has to be freed. A page has its stream's tag until a hand that sweeps the store takes it
 //! for another, and the hand passes over pages that are more needed than the rest.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::array::Array;
+use crate::batch::prefetch;
 use crate::error::Result;
 
 pub const PAGE: u64 = 512;
@@ -81,19 +84,19 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(memory: usize) -> Result<Self> {
+    pub fn new(memory: usize, key: &str) -> Result<Self> {
         let count = (memory / (size_of::<Label>() + size_of::<Page>())).max(SWEEP);
-        let (labels, pages) = (Array::new(count, "memory")?, Array::new(count, "memory")?);
+        let (labels, pages) = (Array::new(count, key)?, Array::new(count, key)?);
         let (hand, timestamp, stale_after, newest_lost) = Default::default();
         Ok(Self { labels, pages, counts: [count, 0, 0, 0], hand, clock: 1, timestamp, stale_after, newest_lost })
     }
 
     /// Pages go stale after two time-outs, as a live stream's end is marked only every half, and at its flow's next packet.
-    pub fn begin_batch(&mut self, now: u64, tcp_timeout: u64) {
+    pub fn set_time(&mut self, now: u64, tcp_timeout: u64) {
         // Half the range is left for uses.
         let step = now.saturating_sub(self.timestamp).min(LONGEST_STEP) / TICK;
         self.clock += if self.clock < CLOCK_MASK / 2 { step } else { 0 };
-        (self.timestamp, self.stale_after) = (now, 2 * tcp_timeout / TICK);
+        (self.timestamp, self.stale_after) = (now, tcp_timeout / (TICK / 2));
     }
 
     pub fn clock(&self) -> u64 {
@@ -123,6 +126,13 @@ impl Pages {
     #[inline]
     pub fn tag(&mut self, place: u32) -> u64 {
         self.label(place).tag
+    }
+
+    #[inline]
+    pub fn prefetch(&mut self, place: u32, bytes: Range<usize>) {
+        prefetch(self.label(place));
+        prefetch(&self.page(place).held);
+        prefetch(&self.page(place).bytes[bytes]);
     }
 
     /// A stream's tags follow each other, and so do their chains.
@@ -181,6 +191,7 @@ impl Pages {
 
     /// A page that is little needed.
     pub fn sweep(&mut self) -> u32 {
+        self.pages.all().get(self.hand + 4).into_iter().for_each(prefetch);
         let (labels, [spare, history, ..]) = (self.labels.all(), self.counts);
         let (len, fresh_from) = (labels.len(), self.clock.saturating_sub(self.stale_after));
         let wanted = [spare, spare + history].iter().position(|count| count * SWEEP >= len);

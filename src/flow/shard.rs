@@ -1,20 +1,19 @@
 //! One thread's work on a batch: the packets whose flows lie in one part of the table.
 
-use std::sync::Mutex;
-
 use bytemuck::{Pod, Zeroable};
 
-use super::answers::{Answers, Room};
-use super::datagrams::Joined;
+use super::answers::Answers;
+use super::openings::{self, Connections, Reader};
 use super::pages::Pages;
-use super::stream::{Limits, Stream};
+use super::round::{AHEAD, Round};
+use super::stream::Stream;
 use super::table::{Line, Table};
-use super::texts::{Planner, Runs};
-use super::tracked::{Kind, Piece, Sources, Tracked};
-use crate::batch::Batch;
+use super::texts::{self, Planner, Runs};
+use super::tracked::Tracked;
+use crate::batch::prefetch;
 use crate::filter::FLOWS_PER_BUCKET;
-use crate::kernel::records::{Answer, Fault, Sighting, Volume, flag, route};
-use crate::kernel::{FlowPlan, Question};
+use crate::kernel::FlowPlan;
+use crate::kernel::records::{Volume, flag, route};
 
 /// What one filter has seen of the flow in a slot.
 #[repr(C)]
@@ -24,28 +23,12 @@ pub struct Counted {
     volume: Volume,
 }
 
-/// A fragment, with its flow's key and its side.
-pub type Keyed = (Joined, u64, u8);
-
-/// What all shards read in one round.
-pub struct Round<'a, 'b> {
-    pub question: &'a Question,
-    pub is_first: bool,
-    pub batch: &'a Batch,
-    /// By packet, with each fragment's shard filled in.
-    pub routes: &'a [u8],
-    pub sightings: &'a [Sighting],
-    /// In order.
-    pub fragments: &'a [Keyed],
-    pub sources: Sources<'a>,
-    pub limits: Option<Limits>,
-    pub room: Mutex<Room<'b>>,
-}
-
 /// What one shard has to itself. Of the filter's arrays, those that it lacks are empty.
 pub struct Part<'a> {
     pub number: u8,
+    /// One of these two has no buckets.
     pub table: Table<'a>,
+    pub connections: Connections<'a>,
     pub pages: Option<&'a mut Pages>,
     pub streams: &'a mut [[Stream; 2]],
     pub counts: &'a mut [Counted],
@@ -53,7 +36,7 @@ pub struct Part<'a> {
 
 #[derive(Default)]
 pub struct Shard {
-    /// Room for the numbers of its packets.
+    /// The numbers of its packets.
     indices: Vec<u32>,
     packets: Vec<Tracked>,
     lines: Vec<Line>,
@@ -62,6 +45,8 @@ pub struct Shard {
     /// By line: one more than its latest answer in this round, or 0.
     latest: Vec<u32>,
     runs: Runs,
+    /// For QUIC's frames.
+    room: Vec<u8>,
     out: Answers,
 }
 
@@ -73,65 +58,63 @@ impl Shard {
             self.out.clear();
         }
         if round.is_first && round.question.tracks_flows {
-            self.gather(round, part.number);
-            part.table.track(&mut self.packets, &mut self.lines, round.batch.origin.port);
+            round.select(part.number, &mut self.indices);
+            if !round.question.is_for_openings {
+                self.track(round, &mut part.table);
+            }
         }
-        if self.out.answers.is_empty() {
+        if self.out.answers.is_empty() && round.question.is_for_openings {
+            self.read_openings(round, part);
+        } else if self.out.answers.is_empty() {
             self.answer(round, part);
         }
         self.out.hand_in(&round.room);
-        self.done == self.packets.len() && self.out.answers.is_empty()
+        self.done == self.indices.len() && self.out.answers.is_empty()
     }
 
-    /// A loop of its own, in which the loads of many packets overlap.
-    fn gather(&mut self, round: &Round, number: u8) {
-        let (descriptors, batch_len) = (round.batch.descriptors(), round.sources.batch.len() as u64);
-        // Whether a packet is ours is too close to a coin's toss for a branch.
-        self.indices.resize(round.routes.len().max(self.indices.len()), 0);
-        let mut count = 0;
-        for (index, ours) in (0..).zip(round.routes) {
-            self.indices[count] = index;
-            count += usize::from(ours & !route::SEEN == number);
-        }
+    #[inline(never)]
+    fn track(&mut self, round: &Round, table: &mut Table) {
         self.packets.clear();
-        self.packets.extend(self.indices[..count].iter().map(|&index| index as usize).map(|index| {
-            let Sighting { key, source, len, seq, ack, tcp_flags, is_ip, is_segment, side, .. } =
-                round.sightings[index];
-            // No device is trusted with the host's memory.
-            let (source, len) = if u64::from(source) + u64::from(len) <= batch_len { (source, len) } else { (0, 0) };
-            let kind = if is_segment != 0 { Kind::Segment } else { Kind::Datagram };
-            Tracked {
-                answer: Answer::about(index as u32),
-                key: if is_ip != 0 { key } else { 0 },
-                timestamp: descriptors[index].timestamp,
-                wire_len: descriptors[index].wire_len,
-                line: 0,
-                piece: Piece { source, len, seq, ack, tcp_flags, kind, is_whole: true, ..Piece::default() },
-                fault: Fault::None,
-                side: side & 1,
-                start: None,
-                acked: None,
-                had_data: false,
-                acks: false,
-            }
-        }));
-        let is_ours = |(joined, ..): &&Keyed| round.routes[joined.answer.packet as usize] & !route::SEEN == number;
-        for (joined, key, side) in round.fragments.iter().filter(is_ours) {
-            if let Ok(at) = self.packets.binary_search_by_key(&joined.answer.packet, |ours| ours.answer.packet) {
-                let Joined { answer, piece, fault, .. } = *joined;
-                self.packets[at] = Tracked { answer, piece, fault, key: *key, side: *side, ..self.packets[at] };
+        table.begin(&mut self.lines);
+        for (at, &index) in self.indices.iter().enumerate() {
+            round.look_ahead(&self.indices[at..]).into_iter().for_each(|key| table.prefetch(key));
+            self.packets.push(round.packet(index));
+            if let Some((packet, earlier)) = self.packets.split_last_mut() {
+                table.track(packet, earlier, &mut self.lines, round.port);
             }
         }
     }
 
+    #[inline(never)]
+    fn read_openings(&mut self, round: &Round, Part { mut connections, pages, .. }: Part) {
+        let Some((limits, pages)) = round.limits.zip(pages) else { return self.done = self.indices.len() };
+        let mut reader = Reader { limits, sources: round.sources, pages, out: &mut self.out };
+        while self.done < self.indices.len() && reader.out.held.len() < FlowPlan::HELD_PER_ROUND {
+            round.look_ahead(&self.indices[self.done..]).into_iter().for_each(|key| connections.prefetch(key));
+            let packet = round.packet(self.indices[self.done]);
+            openings::follow(&packet, round.port, &mut connections, &mut reader, &mut self.room);
+            self.done += 1;
+        }
+    }
+
+    #[inline(never)]
     fn answer(&mut self, round: &Round, Part { table, pages, streams, counts, .. }: Part) {
         let first_slot = table.first * FLOWS_PER_BUCKET;
         self.latest.clear();
         self.latest.resize(self.lines.len(), 0);
         let mut planning = round.limits.zip(pages);
+        let ahead = |at: usize| self.packets.get(at).map(|it| (it, (it.answer.slot as usize).wrapping_sub(first_slot)));
         for packet in &self.packets[self.done..] {
             if self.out.held.len() >= FlowPlan::HELD_PER_ROUND {
                 break;
+            }
+            if let Some((_, slot)) = ahead(self.done + 2 * AHEAD).filter(|(it, _)| it.answer.leader == it.answer.packet)
+            {
+                counts.get(slot).into_iter().for_each(prefetch);
+                streams.get(slot).into_iter().for_each(prefetch);
+            }
+            if let Some(((limits, pages), (later, slot))) = planning.as_mut().zip(ahead(self.done + AHEAD)) {
+                streams.get(slot).into_iter().for_each(|both| texts::look_ahead(later, both, pages, limits));
             }
             let (place, mut answer) = (self.out.answers.len() as u32, packet.answer);
             match std::mem::replace(&mut self.latest[packet.line as usize], place + 1).checked_sub(1) {
@@ -162,7 +145,7 @@ impl Counted {
     fn add(&mut self, packet: &Tracked) -> Volume {
         let generation = packet.answer.generation.into();
         let before = if self.generation == generation { self.volume } else { Volume::zeroed() };
-        let volume = Volume { packets: before.packets + 1, bytes: before.bytes + u64::from(packet.wire_len) };
+        let volume = Volume { packets: before.packets + 1, bytes: before.bytes + u64::from(packet.amount) };
         *self = Self { generation, volume };
         before
     }

@@ -23,6 +23,8 @@ pub struct Limits {
     /// Whether a stream that has lost its bytes is picked up again.
     pub resumes: bool,
     pub bars_midstream: bool,
+    /// In nanoseconds.
+    pub tcp_timeout: u64,
 }
 
 #[repr(C)]
@@ -34,7 +36,7 @@ pub struct Stream {
     pub directory: Directory,
     pub first: u64,
     /// Where it was picked up, or picked up again.
-    origin: u64,
+    pub origin: u64,
     /// The receiver has what lies before it, and a reach more.
     pub settled: u64,
     /// Every byte from `settled` to `next` has been held, and none from `top` on.
@@ -60,21 +62,22 @@ pub struct Stream {
 impl Stream {
     /// For the first packet with data that the filter sees in this direction.
     pub fn new(packet: &Tracked, rules: &StreamRules, pages: &Pages) -> Self {
-        let (generation, seq) = (packet.answer.generation, packet.piece.first_seq());
-        let first = BASE + u64::from(packet.start.unwrap_or(seq));
-        let id = mix(mix(packet.key, rules.id), u64::from(generation) << 1 | u64::from(packet.side));
-        let mut stream = Self {
-            generation,
-            directory: Directory::new(id),
-            first,
-            read: first,
-            marked: pages.clock(),
-            ..Zeroable::zeroed()
-        };
+        let seq = packet.piece.first_seq();
+        let mut stream = Self::starting(packet, packet.answer.generation, packet.start.unwrap_or(seq), rules, pages);
         // A filter that has missed the start would wait for it for ever.
         let missed =
             packet.start.filter(|_| packet.had_data).map_or(0, |start| packet.acked.unwrap_or(seq).wrapping_sub(start));
-        stream.resume(first + u64::from(missed), pages);
+        stream.resume(stream.first + u64::from(missed), pages);
+        stream
+    }
+
+    /// An empty one in the packet's direction, from the sequence number `start` on.
+    pub fn starting(packet: &Tracked, generation: u32, start: u32, rules: &StreamRules, pages: &Pages) -> Self {
+        let first = BASE + u64::from(start);
+        let id = mix(mix(packet.key, rules.id), u64::from(generation) << 1 | u64::from(packet.side));
+        let (directory, marked) = (Directory::new(id), pages.clock());
+        let mut stream = Self { generation, directory, first, read: first, marked, ..Zeroable::zeroed() };
+        stream.resume(first, pages);
         stream
     }
 
@@ -153,7 +156,7 @@ impl Stream {
     pub fn wind_down(&self, pages: &mut Pages, limits: &Limits) {
         if self.top == self.next {
             let needs = Needs { history_to: u64::MAX, ..self.needs(limits) };
-            self.held(pages, limits).review(self.next - limits.rules.reach..self.next, needs);
+            self.held(pages, limits).review(self.next - limits.rules.reach.max(1)..self.next, needs);
         }
     }
 

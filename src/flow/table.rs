@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::tcp::{self, End};
 use super::tracked::{ACK, Kind, SYN, Tracked};
 use super::ways::{Claim, Timeouts, Ways, bucket_of, mix};
+use crate::batch::prefetch;
 use crate::filter::FLOWS_PER_BUCKET;
 use crate::kernel::records::flag;
 
@@ -52,34 +53,44 @@ pub struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// Gives packets, which came by `port`, their slots, leaders and lines.
-    pub fn track(&mut self, packets: &mut [Tracked], lines: &mut Vec<Line>, port: u8) {
+    /// The first line is for packets that have no flow.
+    pub fn begin(&self, lines: &mut Vec<Line>) {
         lines.clear();
         lines.push(Line { slot: (self.all * FLOWS_PER_BUCKET) as u32, generation: 0, leader: 0 });
-        for index in 0..packets.len() {
-            let packet = &mut packets[index];
-            let number = bucket_of(packet.key, self.all);
-            let Some(bucket) = self.buckets.get_mut(number.wrapping_sub(self.first)).filter(|_| packet.key != 0) else {
-                let generation = self.loose.as_deref_mut().map_or(0, next_generation);
-                let answer = &mut packet.answer;
-                (answer.slot, answer.generation, answer.leader) = (lines[0].slot, generation, answer.packet);
-                (answer.flags, packet.key) = (answer.flags | flag::IS_SUPERSEDED, 0);
-                continue;
-            };
-            let way = bucket.follow(packet, port, self.timeouts);
-            let (flow, slot) = (&mut bucket.flows[way], (number * FLOWS_PER_BUCKET + way) as u32);
-            if lines.get(flow.line as usize).is_none_or(|line| line.slot != slot) {
-                flow.line = lines.len() as u32;
-                lines.push(Line { slot, generation: flow.generation, leader: index });
-            }
-            (packet.answer.slot, packet.answer.generation, packet.line) = (slot, flow.generation, flow.line);
-            let line = &mut lines[flow.line as usize];
-            if line.generation != flow.generation {
-                packets[line.leader].answer.flags |= flag::IS_SUPERSEDED;
-                (line.generation, line.leader) = (flow.generation, index);
-            }
-            packets[index].answer.leader = packets[line.leader].answer.packet;
+    }
+
+    #[inline]
+    pub fn prefetch(&self, key: u64) {
+        if let Some(bucket) = self.buckets.get(bucket_of(key, self.all).wrapping_sub(self.first)) {
+            bucket.ways.prefetch(key);
+            prefetch(&bucket.flows[<Ways>::home(key)]);
         }
+    }
+
+    /// Gives a packet, which came by `port`, its slot, leader and line. `earlier` are the shard's before it.
+    #[inline]
+    pub fn track(&mut self, packet: &mut Tracked, earlier: &mut [Tracked], lines: &mut Vec<Line>, port: u8) {
+        let number = bucket_of(packet.key, self.all);
+        let Some(bucket) = self.buckets.get_mut(number.wrapping_sub(self.first)).filter(|_| packet.key != 0) else {
+            let generation = self.loose.as_deref_mut().map_or(0, next_generation);
+            let answer = &mut packet.answer;
+            (answer.slot, answer.generation, answer.leader) = (lines[0].slot, generation, answer.packet);
+            (answer.flags, packet.key) = (answer.flags | flag::IS_SUPERSEDED, 0);
+            return;
+        };
+        let way = bucket.follow(packet, port, self.timeouts);
+        let (flow, slot) = (&mut bucket.flows[way], (number * FLOWS_PER_BUCKET + way) as u32);
+        if lines.get(flow.line as usize).is_none_or(|line| line.slot != slot) {
+            flow.line = lines.len() as u32;
+            lines.push(Line { slot, generation: flow.generation, leader: earlier.len() });
+        }
+        (packet.answer.slot, packet.answer.generation, packet.line) = (slot, flow.generation, flow.line);
+        let line = &mut lines[flow.line as usize];
+        if line.generation != flow.generation {
+            earlier[line.leader].answer.flags |= flag::IS_SUPERSEDED;
+            (line.generation, line.leader) = (flow.generation, earlier.len());
+        }
+        packet.answer.leader = earlier.get(line.leader).map_or(packet.answer.packet, |leader| leader.answer.packet);
     }
 }
 
@@ -100,7 +111,7 @@ impl Bucket {
             let answers = is_segment && packet.piece.has(SYN) && packet.piece.has(ACK);
             (flow.ends, flow.opener) = (Zeroable::zeroed(), side ^ u32::from(answers));
             next_generation(&mut flow.generation);
-            packet.answer.flags |= if claim == Claim::Evicted { flag::EVICTED_FLOW } else { 0 };
+            packet.answer.flags |= if claim != Claim::Vacant { flag::EVICTED_FLOW } else { 0 };
         }
         if is_segment && tcp::follow(&mut flow.ends, packet, port) {
             flow.opener = side ^ 1;
@@ -108,7 +119,7 @@ impl Bucket {
         }
         packet.answer.flags |= if side != flow.opener { flag::IS_REPLY } else { 0 };
         let timeout = if tcp::is_open(&flow.ends) { timeouts.tcp } else { timeouts.plain };
-        self.ways.set_deadline(way, packet.timestamp, timeout, false);
+        self.ways.set_deadline(way, packet.timestamp, timeout, 0);
         way
     }
 }

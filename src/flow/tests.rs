@@ -6,13 +6,13 @@ use bytemuck::Zeroable;
 use fastrand::Rng;
 
 use super::answers::{Answers, Room};
-use super::{Tables, Tracker};
+use super::{Tables, Trackers};
 use crate::batch::{Batch, Capacity, Descriptor, READ_AHEAD};
-use crate::config::Flows;
+use crate::config::{Fallback, Flows};
 use crate::device::{Host, Questions};
 use crate::error::Result;
-use crate::kernel::records::{Answer, Fragment, NONE, Sighting, Text, answer_parts, flag, question_parts, route};
-use crate::kernel::{FlowPlan, Question, StreamRules};
+use crate::kernel::records::{Answer, Fragment, NONE, Sighting, Text, answer_parts, flag, hint, question_parts, route};
+use crate::kernel::{FlowPlan, OpeningRules, Question, StreamRules};
 use crate::port::memory::add_packet;
 
 const PACKETS: usize = 300;
@@ -32,7 +32,7 @@ fn number(rng: &mut Rng) -> u32 {
     [near, near, near, near, near / 100, near.wrapping_neg(), (1 << 31) + near, rng.u32(..)][rng.usize(..8)]
 }
 
-fn questions(rng: &mut Rng) -> Asked {
+fn questions(rng: &mut Rng, now: u64) -> Asked {
     let [sightings_at, fragments_at, end] = question_parts(PACKETS);
     let mut words = vec![0u64; end.div_ceil(8)];
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
@@ -41,8 +41,9 @@ fn questions(rng: &mut Rng) -> Asked {
         sighting.key = rng.u64(1..6).wrapping_mul(0x3456_789a_bcde_f123);
         (sighting.source, sighting.len, sighting.seq, sighting.ack) =
             (number(rng), number(rng), number(rng), number(rng));
-        (sighting.tcp_flags, sighting.is_ip, sighting.is_segment, sighting.side) =
-            (rng.u8(..) & rng.u8(..), 1, rng.u8(..9), rng.u8(..));
+        (sighting.tcp_flags, sighting.side, sighting.amount) = (rng.u8(..) & rng.u8(..), rng.u8(..), number(rng));
+        sighting.hints = rng.u16(..) | hint::IS_IP | if rng.u8(..9) > 1 { hint::IS_SEGMENT } else { 0 };
+        sighting.timestamp = now;
         (fragment.key, fragment.offset, fragment.protocol) =
             (rng.u64(1..300) << 50, rng.u32(..4) * 40, rng.choice([6, 17]).unwrap());
         (fragment.start, fragment.payload, fragment.payload_len) = (rng.u32(..=70), rng.u32(60..90), number(rng) / 8);
@@ -59,47 +60,47 @@ fn questions(rng: &mut Rng) -> Asked {
 #[test]
 fn nonsense_gets_answers_that_the_device_can_follow() {
     let (rng, held_size) = (&mut Rng::with_seed(1), FlowPlan::HELD_PER_ROUND + (1 << 20));
-    let [_, texts_at, held_at] = answer_parts(PACKETS, true, true);
-    let mut buffer = vec![0u64; (held_at + held_size + READ_AHEAD) / 8];
+    let mut buffer = vec![0u64; (answer_parts(PACKETS, true, true)[2] + held_size + READ_AHEAD) / 8];
     let mut batch = Batch::new(0, Capacity { bytes: BYTES as usize, packets: PACKETS }).unwrap();
     while add_packet(&mut batch, &(Descriptor::default(), &[0x50; 100])) {}
-    let question = Question {
-        filter: 0,
-        joins_fragments: true,
-        tracks_flows: true,
-        is_for_filter: true,
-        has_texts: true,
-        needs_bytes: false,
-    };
     // Each chain takes over from the one before, with less memory.
     let mut tables = Tables::default();
-    for (id, enforces, most_unread, memory) in
-        [(2, true, 0, 1 << 20), (3, false, 0, 64 << 10), (4, false, 5000, 64 << 10)]
-    {
+    for (id, enforces, most_unread, memory) in [
+        (2, true, 0, 1 << 20),
+        (3, false, 0, 64 << 10),
+        (4, false, 5000, 64 << 10),
+        (5, false, 5000, 64 << 10),
+        (6, true, 5000, 64 << 10),
+    ] {
+        let openings = (id > 4).then_some(OpeningRules { filter: 0, id, window: 1000 });
+        let question = Question { is_for_openings: openings.is_some(), ..Question::about_openings(0, false) };
+        let past_cap = if id == 5 { Fallback::Forward } else { Fallback::Drop };
         let plan = FlowPlan {
-            settings: Flows { size: 64, memory, memory_per_flow: 4096, ..Flows::default() },
+            settings: Flows { size: 64, memory, memory_per_flow: 4096, past_cap, ..Flows::default() },
+            openings,
             buckets: 2,
             buckets_per_shard: 1,
             shards: 2,
-            volumes: vec![Some(1)],
-            streams: vec![Some(StreamRules { id, reach: 700, enforces, most_unread })],
+            volumes: vec![openings.is_none().then_some(1)],
+            streams: vec![Some(StreamRules { id, reach: if id > 4 { 0 } else { 700 }, enforces, most_unread })],
             spill_size: 1 << 20,
             held_size,
-            question_size: 0,
-            answer_size: 0,
+            ..FlowPlan::default()
         };
-        tables = Tables::new(&plan, &tables).unwrap();
-        let mut tracker = Tracker::new(plan, tables.clone()).unwrap();
+        let ([_, texts_at, held_at], plans) = (answer_parts(PACKETS, openings.is_none(), true), [plan]);
+        tables = Tables::new(&plans, &tables).unwrap();
+        let mut tracker = Trackers::new(&plans, &tables).unwrap();
         for _ in 0..150 {
             batch.shift_time(rng.u64(..20_000_000_000));
             let buffer: &mut [u8] = bytemuck::cast_slice_mut(&mut buffer);
-            let answered = tracker.answer(&question, true, &batch, &mut questions(rng), buffer).unwrap();
-            assert!(answered.is_last && answered.count > PACKETS / 2);
+            let asked = &mut questions(rng, batch.descriptors()[0].timestamp);
+            let answered = tracker.answer(&question, true, &batch, asked, buffer).unwrap();
+            assert!(answered.is_last && answered.count > PACKETS / if openings.is_some() { 10 } else { 2 });
             let answers: &[Answer] = bytemuck::cast_slice(&buffer[..answered.count * size_of::<Answer>()]);
             for (answer, text) in answers.iter().zip(bytemuck::cast_slice::<_, Text>(&buffer[texts_at..held_at])) {
-                assert!(
-                    answer.slot <= 64 && answer.leader <= answer.packet && text.before.max(text.unread) <= text.len
-                );
+                assert!(answer.slot <= 64 || (answer.slot == NONE && openings.is_some()));
+                assert!(answer.leader <= answer.packet && text.unread <= text.len);
+                assert!(text.before <= text.len || openings.is_some());
                 let (end, room) = match answer.flags {
                     flags if flags & flag::IS_JOINED != 0 => (text.source + text.len - text.before, BYTES),
                     flags if flags & flag::IS_HELD != 0 => (text.at + text.len, (answered.bytes - held_at) as u32),

@@ -9,10 +9,11 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::answers::Answers;
-use super::pages::Pages;
+use super::pages::{PAGE, Pages};
 use super::placing::{self, LARGEST_WINDOW};
 use super::stream::{Limits, Stream};
 use super::tracked::{FIN, Kind, RST, SYN, Sources, Tracked};
+use crate::batch::prefetch;
 use crate::kernel::records::{Fault, Text, flag};
 
 /// Segments of one stream that follow each other.
@@ -53,6 +54,15 @@ pub struct Planner<'a> {
     pub out: &'a mut Answers,
 }
 
+/// Starts loading the held bytes that a segment will be shown with, if it opens a run.
+#[inline]
+pub fn look_ahead(packet: &Tracked, both: &[Stream; 2], pages: &mut Pages, limits: &Limits) {
+    let stream = &both[usize::from(packet.side & 1)];
+    if packet.piece.len > 0 && stream.run == 0 && stream.generation == packet.answer.generation {
+        stream.held(pages, limits).prefetch(stream.next.saturating_sub(limits.rules.reach.min(PAGE))..stream.next);
+    }
+}
+
 impl Planner<'_> {
     /// Adds the text of the latest answer's packet. `streams` are the shard's, and `slot` is the packet's among them,
     /// or `None` if the filter does not see it.
@@ -75,6 +85,9 @@ impl Planner<'_> {
     /// Copies what is still needed of every run, and gives each its place among the joined texts.
     pub fn finish(&mut self, streams: &mut [[Stream; 2]]) {
         for number in 0..self.runs.runs.len() {
+            if let Some(later) = self.runs.runs.get(number + 2) {
+                prefetch(own_bytes(&self.out.texts[later.first], self.sources));
+            }
             let run = &self.runs.runs[number];
             self.runs.texts_of(run).for_each(|text| self.out.texts[text].at += self.out.joined_len as u32);
             self.out.joined_len += run.len as usize;
@@ -182,10 +195,13 @@ impl Planner<'_> {
         stream.leave(run.from, self.pages, &self.limits);
         let mut held = stream.held(self.pages, &self.limits);
         let (mut from, mut top) = (run.from, run.from);
-        for text in self.runs.texts_of(run).map(|text| &self.out.texts[text]) {
-            let bytes = &self.sources.batch[text.source as usize..][..(text.len - text.before) as usize];
+        for text in self.runs.texts_of(run) {
+            let bytes = own_bytes(&self.out.texts[text], self.sources);
             let skipped = held.forgotten.end.saturating_sub(from);
             if let Some(needed) = bytes.get(skipped as usize..).filter(|needed| !needed.is_empty()) {
+                if self.runs.links[text] != 0 {
+                    prefetch(own_bytes(&self.out.texts[self.runs.links[text] as usize], self.sources));
+                }
                 held.write(from + skipped, needed, top, needs);
                 top = from + bytes.len() as u64;
             }
@@ -216,12 +232,11 @@ impl Planner<'_> {
         // A match among bytes that its filter is not given would get through.
         let most = limits.rules.most_unread;
         if fault == Fault::None && most > 0 && !limits.resumes && own.contains(&stream.next) {
-            let too_far = own.end + most + 1;
-            fault = if stream.held(self.pages, &limits).until(own.end..too_far) == too_far {
-                Fault::PastCap
-            } else {
-                fault
-            };
+            let (too_far, mut held) = (own.end + most + 1, stream.held(self.pages, &limits));
+            let end = held.until(own.end..too_far);
+            if end == too_far || (end < stream.top && placing::is_lost(&mut held, stream, end)) {
+                fault = Fault::PastCap;
+            }
         }
         let resumes = fault == Fault::PastCap && limits.resumes && !(from >= stream.first && own.end <= stream.next);
         if resumes {
@@ -269,6 +284,11 @@ impl Planner<'_> {
         around.end = around.end.max(held.until(own.end..own.end + most));
         Some(around.start.max(stream.read)..around.end).filter(|unread| !unread.is_empty()).unwrap_or(0..0)
     }
+}
+
+/// Those of a text in a run.
+fn own_bytes<'a>(text: &Text, sources: Sources<'a>) -> &'a [u8] {
+    &sources.batch[text.source as usize..][..(text.len - text.before) as usize]
 }
 
 fn flag_if(condition: bool, flag: u16) -> u16 {

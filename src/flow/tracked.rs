@@ -58,7 +58,9 @@ pub struct Tracked {
     /// 0 for a packet that has no flow.
     pub key: u64,
     pub timestamp: u64,
-    pub wire_len: u32,
+    /// These two are its sighting's.
+    pub amount: u32,
+    pub hints: u16,
     /// Numbers the slots that the shard has met in this batch.
     pub line: u32,
     pub piece: Piece,
@@ -71,6 +73,12 @@ pub struct Tracked {
     pub had_data: bool,
     /// Whether its own acknowledgement is believed.
     pub acks: bool,
+}
+
+impl Tracked {
+    pub fn is(&self, hints: u16) -> bool {
+        self.hints & hints != 0
+    }
 }
 
 /// Where pieces lie.

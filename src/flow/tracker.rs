@@ -1,26 +1,28 @@
-//! Answers a device's questions about flows.
+//! Answers a device's questions about one table's flows.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use rayon_core::ThreadPool;
 
 use super::answers::{Answers, Room};
 use super::array::Array;
 use super::datagrams::Surroundings;
+use super::openings::Connections;
 use super::pages::PAGE;
-use super::shard::{Keyed, Part, Round, Shard};
+use super::round::{Keyed, Round};
+use super::shard::{Part, Shard};
 use super::stream::Limits;
 use super::table::{Table, flow_key};
-use super::tables::Tables;
+use super::tables::Parts;
 use super::tracked::Sources;
 use super::ways::{Timeouts, bucket_of};
 use crate::batch::Batch;
 use crate::config::Fallback;
-use crate::device::{Answered, Host, Questions};
-use crate::error::{Error, Result};
+use crate::device::{Answered, Questions};
+use crate::error::Result;
 use crate::filter::FLOWS_PER_BUCKET;
-use crate::kernel::records::{Fragment, NONE, Sighting, flag, question_parts, route};
+use crate::kernel::records::{Fragment, MOST_SHARDS, NONE, Sighting, flag, question_parts, route};
 use crate::kernel::{FlowPlan, Question};
 use crate::process::lock;
 
@@ -29,9 +31,9 @@ const PACKETS_PER_THREAD: usize = 2048;
 
 pub struct Tracker {
     plan: FlowPlan,
-    tables: Tables,
+    tables: Parts,
     /// They work beside the thread that asks.
-    helpers: Option<ThreadPool>,
+    helpers: Option<Arc<ThreadPool>>,
     shards: Vec<Shard>,
     /// These three are the present batch's.
     routes: Vec<u8>,
@@ -40,14 +42,14 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(plan: FlowPlan, tables: Tables) -> Result<Self> {
-        let helpers = plan.shards - 1;
-        let pool = || ThreadPoolBuilder::new().num_threads(helpers).thread_name(|_| "flows".into()).build();
-        let helpers = (helpers > 0).then(pool).transpose();
-        let helpers = helpers.map_err(|error| Error::failed(format!("cannot start the flows' threads: {error}")))?;
+    pub fn new(plan: FlowPlan, tables: Parts, helpers: Option<Arc<ThreadPool>>) -> Self {
         let (shards, (routes, fragments, spill)) =
             ((0..plan.shards).map(|_| Shard::default()).collect(), Default::default());
-        Ok(Self { plan, tables, helpers, shards, routes, fragments, spill })
+        Self { plan, tables, helpers, shards, routes, fragments, spill }
+    }
+
+    pub fn serves(&self, question: &Question) -> bool {
+        self.plan.serves(question.filter, question.is_for_openings)
     }
 
     fn join_fragments(&mut self, batch: &Batch, questions: &mut dyn Questions) -> Result<()> {
@@ -56,7 +58,7 @@ impl Tracker {
         };
         let (mut datagrams, mut pages, bytes) = (lock(datagrams), lock(pages), &batch.bytes()[..batch.bytes_used()]);
         let (now, tcp_timeout) = (batch.descriptors()[0].timestamp, Timeouts::from(&self.plan.settings).tcp);
-        pages.iter_mut().for_each(|pages| pages.begin_batch(now, tcp_timeout));
+        pages.iter_mut().for_each(|pages| pages.set_time(now, tcp_timeout));
         self.fragments.clear();
         self.spill.clear();
         let mut around = Surroundings { plan: &self.plan, batch: bytes, pages: &mut pages, spill: &mut self.spill };
@@ -120,12 +122,14 @@ impl Tracker {
             flow_pages: settings.memory_per_flow / PAGE,
             resumes: !rules.enforces || settings.past_cap != Fallback::Drop,
             bars_midstream: rules.enforces && settings.drops_midstream,
+            tcp_timeout: Timeouts::from(settings).tcp,
         });
         let room = Mutex::new(
             Room::new(buffer, batch.len(), counts.is_some(), limits.is_some()).with_held_size(plan.held_size),
         );
         let sources = Sources { batch: &batch.bytes()[..batch.bytes_used()], spill };
-        let round = Round { question, is_first, batch, routes, sightings, fragments, sources, limits, room };
+        let port = batch.origin.port;
+        let round = Round { question, is_first, port, routes, sightings, fragments, sources, limits, room };
 
         let (buckets, mut loose) =
             flows.as_deref_mut().map_or((&mut [][..], None), |(buckets, loose)| (buckets.all(), Some(loose)));
@@ -133,37 +137,48 @@ impl Tracker {
         let mut streams = streams.as_deref_mut().map_or(&mut [][..], Array::all).chunks_mut(slots);
         let mut counts = counts.as_deref_mut().map_or(&mut [][..], Array::all).chunks_mut(slots);
         let mut pages = pages.iter_mut().flat_map(|all| all.iter_mut());
-        let parts = buckets.chunks_mut(plan.buckets_per_shard).enumerate().map(|(number, buckets)| {
-            let (first, timeouts) = (number * plan.buckets_per_shard, settings.into());
-            let table = Table { buckets, first, all: plan.buckets, loose: loose.take(), timeouts };
+        let mut buckets = buckets.chunks_mut(plan.buckets_per_shard);
+        let mut openings = tables.connections.as_ref().map(|(_, all)| lock(all));
+        let mut openings = openings.as_deref_mut().map_or(&mut [][..], Array::all).chunks_mut(plan.buckets_per_shard);
+        let parts = (0..plan.shards).map(|number| {
+            let (first, all, timeouts) = (number * plan.buckets_per_shard, plan.buckets, settings.into());
+            let table =
+                Table { buckets: buckets.next().unwrap_or_default(), first, all, loose: loose.take(), timeouts };
+            let (buckets, window) =
+                (openings.next().unwrap_or_default(), plan.openings.map_or(0, |rules| rules.window));
+            let connections = Connections { buckets, first, all, timeouts, window };
             let (streams, counts) = (streams.next().unwrap_or_default(), counts.next().unwrap_or_default());
-            Part { number: number as u8, table, pages: pages.next(), streams, counts }
+            Part { number: number as u8, table, connections, pages: pages.next(), streams, counts }
         });
-        let waiting = Mutex::new(self.shards.iter_mut().zip(parts).collect::<Vec<_>>());
+        // The batch lasts as long as its largest shard, so that goes to the thread which is awake already.
+        let (mut waiting, sizes) = (self.shards.iter_mut().zip(parts).collect::<Vec<_>>(), sampled_sizes(routes));
+        waiting.sort_unstable_by_key(|(_, part)| sizes[usize::from(part.number)]);
+        let (largest, waiting) = (waiting.pop(), Mutex::new(waiting));
         let is_last = AtomicBool::new(true);
-        let work = || {
-            for (shard, part) in std::iter::from_fn(|| lock(&waiting).pop()) {
-                is_last.fetch_and(shard.work(&round, part), Ordering::Relaxed);
-            }
+        let work =
+            |(shard, part): (&mut Shard, Part)| _ = is_last.fetch_and(shard.work(&round, part), Ordering::Relaxed);
+        let take_others = || std::iter::from_fn(|| lock(&waiting).pop()).for_each(work);
+        let take_all = || {
+            largest.into_iter().for_each(work);
+            take_others();
         };
-        match self.helpers.as_ref().filter(|_| batch.len() >= 2 * PACKETS_PER_THREAD) {
+        let wanted = (batch.len() / PACKETS_PER_THREAD).min(plan.shards).saturating_sub(1);
+        match self.helpers.as_deref().filter(|_| wanted > 0) {
             Some(helpers) => helpers.in_place_scope(|scope| {
-                let wanted = (batch.len() / PACKETS_PER_THREAD - 1).min(helpers.current_num_threads());
-                (0..wanted).for_each(|_| scope.spawn(|_| work()));
-                work();
+                // Waking a thread takes a while, so one of them wakes the rest.
+                scope.spawn(|scope| {
+                    (1..wanted).for_each(|_| scope.spawn(|_| take_others()));
+                    take_others();
+                });
+                take_all();
             }),
-            None => work(),
+            None => take_all(),
         }
         lock(&round.room).answered(is_last.into_inner())
     }
-}
 
-fn fragments_among(routes: &[u8]) -> impl Iterator<Item = usize> {
-    memchr::memchr2_iter(route::FRAGMENT, route::FRAGMENT | route::SEEN, routes)
-}
-
-impl Host for Tracker {
-    fn answer(
+    /// As [`crate::device::Host::answer`].
+    pub fn answer(
         &mut self,
         question: &Question,
         is_first: bool,
@@ -179,8 +194,10 @@ impl Host for Tracker {
             if question.joins_fragments {
                 self.join_fragments(batch, questions)?;
             }
-            if question.tracks_flows {
-                sightings = bytemuck::cast_slice(&questions.first(end)?[start..]);
+        }
+        if question.tracks_flows {
+            sightings = bytemuck::cast_slice(&questions.first(end)?[start..]);
+            if is_first {
                 self.route_fragments(sightings);
             }
         }
@@ -192,4 +209,15 @@ impl Host for Tracker {
             .hand_in(&room);
         Ok(lock(&room).answered(true))
     }
+}
+
+fn fragments_among(routes: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr2_iter(route::FRAGMENT, route::FRAGMENT | route::SEEN, routes)
+}
+
+fn sampled_sizes(routes: &[u8]) -> [u32; MOST_SHARDS] {
+    let mut sizes = [0; MOST_SHARDS];
+    let samples = routes.iter().step_by(29).filter(|ours| **ours != route::NOWHERE);
+    samples.for_each(|ours| sizes[usize::from(*ours) % MOST_SHARDS] += 1);
+    sizes
 }

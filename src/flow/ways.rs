@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::batch::prefetch;
 use crate::config::Flows;
-use crate::filter::FLOWS_PER_BUCKET as WAYS;
+use crate::filter::FLOWS_PER_BUCKET;
 
 /// `hash_add` in `helpers.h`.
 pub fn mix(hash: u64, value: u64) -> u64 {
@@ -33,54 +34,89 @@ impl From<&Flows> for Timeouts {
 pub enum Claim {
     Found,
     Vacant,
-    Evicted,
+    /// With the rank of the entry that is there.
+    Evicted(u8),
 }
+
+/// An entry of a lower rank is evicted first.
+const RANKS: u64 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Way {
     /// 0 until first used.
     key: u64,
-    /// Odd for an entry that should be evicted last.
+    /// Its lowest bits are its rank.
     deadline: u64,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Ways([Way; WAYS]);
-
-impl Ways {
-    /// The key's way, else a vacant one, else that of the entry which would time out first. The caller sets the deadline.
-    #[inline]
-    pub fn claim(&mut self, key: u64, now: u64, timeouts: Timeouts) -> (usize, Claim) {
+impl Way {
+    fn is_live(self, now: u64, timeouts: Timeouts) -> bool {
         // A deadline further off than this was set by another capture's clock.
-        let longest = timeouts.plain.max(timeouts.tcp) + 60_000_000_000;
+        let longest = timeouts.plain.max(timeouts.tcp).saturating_add(60_000_000_000);
+        self.key != 0 && self.deadline >= now && self.deadline - now <= longest
+    }
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Ways<const WAYS: usize = FLOWS_PER_BUCKET>([Way; WAYS]);
+
+impl<const WAYS: usize> Ways<WAYS> {
+    /// Where the search for a key starts, and mostly ends.
+    pub fn home(key: u64) -> usize {
+        (key / 2) as usize % WAYS
+    }
+
+    pub fn prefetch(&self, key: u64) {
+        prefetch(&self.0[Self::home(key)].key);
+    }
+
+    /// The key's way, else a vacant one, else that of the lowest entry which would time out first.
+    #[inline]
+    pub fn choose(&self, key: u64, now: u64, timeouts: Timeouts) -> (usize, Claim) {
         let (mut chosen, mut least) = (0, u64::MAX);
-        for step in 0..WAYS {
-            let way = ((key / 2) as usize).wrapping_add(step) % WAYS;
-            let Way { key: theirs, deadline } = self.0[way];
-            let is_live = theirs != 0 && deadline >= now && deadline - now <= longest;
-            if theirs == key {
+        for way in (0..WAYS).map(|step| (Self::home(key) + step) % WAYS) {
+            let (theirs, is_live) = (self.0[way], self.0[way].is_live(now, timeouts));
+            if theirs.key == key {
                 return (way, if is_live { Claim::Found } else { Claim::Vacant });
             }
-            let worth = if is_live { deadline.rotate_right(1) | 1 } else { 0 };
+            let worth = if is_live { theirs.deadline.rotate_right(RANKS.ilog2()) | 1 } else { 0 };
             if worth < least {
                 (chosen, least) = (way, worth);
             }
             // Ways never become unused again, so the key is no further on.
-            if theirs == 0 {
+            if theirs.key == 0 {
                 break;
             }
         }
-        self.0[chosen].key = key;
-        (chosen, if least == 0 { Claim::Vacant } else { Claim::Evicted })
+        (chosen, if least == 0 { Claim::Vacant } else { Claim::Evicted((self.deadline(chosen) % RANKS) as u8) })
     }
 
-    pub fn set_deadline(&mut self, way: usize, now: u64, timeout: u64, is_precious: bool) {
-        self.0[way].deadline = now.saturating_add(timeout + 1) & !1 | u64::from(is_precious);
+    /// Gives the key the way that [`Self::choose`] does. The caller sets the deadline.
+    #[inline]
+    pub fn claim(&mut self, key: u64, now: u64, timeouts: Timeouts) -> (usize, Claim) {
+        let (way, claim) = self.choose(key, now, timeouts);
+        self.set_key(way, key);
+        (way, claim)
     }
 
-    pub fn precious_until(&self, way: usize) -> Option<u64> {
-        Some(self.0[way].deadline).filter(|deadline| deadline & 1 != 0)
+    /// The live ways that have this key.
+    #[inline]
+    pub fn find(&self, key: u64, now: u64, timeouts: Timeouts) -> impl Iterator<Item = usize> {
+        let used = (0..WAYS).map(move |step| (Self::home(key) + step) % WAYS).take_while(|&way| self.0[way].key != 0);
+        used.filter(move |&way| self.0[way].key == key && self.0[way].is_live(now, timeouts))
+    }
+
+    pub fn set_key(&mut self, way: usize, key: u64) {
+        self.0[way].key = key;
+    }
+
+    pub fn deadline(&self, way: usize) -> u64 {
+        self.0[way].deadline
+    }
+
+    pub fn set_deadline(&mut self, way: usize, now: u64, timeout: u64, rank: u8) {
+        self.0[way].deadline = now.saturating_add(timeout).saturating_add(RANKS - 1) & !(RANKS - 1) | u64::from(rank);
     }
 }

@@ -155,6 +155,9 @@ impl<'a> Caller<'a> {
     pub fn question(&self) -> (String, String) {
         match self.link.definition.raw {
             Some(_) => (self.ballots() + "[pks_index].is_seen", self.ballots() + "[pks_index].given"),
+            None if self.link.definition.opening.is_some() => {
+                (self.sees(), "pks_opening_verdict(pks_questions, pks_count, pks_index)".into())
+            }
             None => (self.sees(), self.call(&self.link.definition.filter, "")),
         }
     }

@@ -45,7 +45,7 @@ pub fn program(
         ("TILE", TILE),
         ("DEVICE", target.share.index),
         ("DEVICES", target.share.count),
-        ("DIVIDES_HOSTS", chain.first_with(|uses| uses.fragments).is_some().into()),
+        ("DIVIDES_HOSTS", chain.asks_host().into()),
         ("BALANCES", chain.balance_by.is_some().into()),
         ("BALANCE_BY_FLOW", (chain.balance_by == Some(BalanceBy::Flow)).into()),
         ("TUNNELS", chain.tunnels.into()),
@@ -96,7 +96,8 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
     let shared_start = if parses { opening.parsed() } else { opening.unparsed() };
     let show_flow =
         calls.first().map(|first| first.show_flow(matches!(step.task, Task::Prepass(_)))).unwrap_or_default();
-    let start = if step.uses_flows { opening.with_ports() + &show_flow } else { shared_start.clone() };
+    let has_ports = calls.first().is_some_and(|first| first.link.flows.fragments);
+    let start = if step.uses_flows && has_ports { opening.with_ports() + &show_flow } else { shared_start.clone() };
     let each = "PKS_EACH_PACKET(pks_index)";
     let body = match (step.task, calls.first()) {
         (Task::Prepass(pass), Some(only)) => {

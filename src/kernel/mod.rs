@@ -13,6 +13,8 @@ mod target;
 mod tasks;
 
 pub use buffers::{BufferId, Elements, FilterBuffers};
+#[cfg(test)]
+pub use flows::OpeningRules;
 pub use flows::{FlowPlan, StreamRules};
 pub use launch::{Argument, BatchSize, Group, KernelLimits, Launch, Program};
 pub use plan::{LaunchPlan, size_probe};

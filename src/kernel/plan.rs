@@ -100,9 +100,9 @@ impl<'a> LaunchPlan<'a> {
         })
     }
 
-    /// `None` for a chain that asks the host nothing.
-    pub fn flows(&self) -> Option<&FlowPlan> {
-        self.flows.as_ref().map(|flows| &flows.plan)
+    /// One for each flow table; none for a chain that asks the host nothing.
+    pub fn flows(&self) -> &[FlowPlan] {
+        self.flows.as_ref().map_or(&[], |flows| &flows.plans)
     }
 
     /// The runs of neighbours that can be one program each, unless the compiler finds that their names clash.
@@ -138,7 +138,9 @@ impl<'a> LaunchPlan<'a> {
     fn launch(&self, number: usize, step: &Step) -> Result<Launch> {
         let (first, flows) = (step.filters.start, self.flows.as_ref().filter(|_| step.uses_flows));
         let mut arguments = self.common.to_vec();
-        arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first)));
+        let is_for_openings = matches!(step.task, Task::Flow(FlowTask::Ask(asked)) if asked.is_for_openings)
+            || matches!(step.task, Task::Flow(FlowTask::Take(asked)) if asked.is_for_openings);
+        arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first, is_for_openings)));
         for filter in step.filters.clone() {
             arguments.extend(self.bindings.0[filter].values.iter().map(|value| match &**value {
                 Bound::Scalar(bytes) => Argument::Scalar(bytes.clone()),
@@ -181,7 +183,9 @@ fn items(task: Task, layout: Layout) -> Items {
         (Layout::Runs, _) => Items::Runs,
         (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_))) => Items::PerLane,
         (Layout::Wide, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::Lines,
-        (Layout::Wide, Task::Flow(FlowTask::Take(question))) if question.has_texts => Items::PerLane,
+        (Layout::Wide, Task::Flow(FlowTask::Take(question))) if question.has_texts && !question.is_for_openings => {
+            Items::PerLane
+        }
         (Layout::Wide, _) => Items::PerPacket,
     }
 }

@@ -20,18 +20,34 @@ pub const NONE: u32 = u32::MAX;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Sighting {
     pub key: u64,
+    pub timestamp: u64,
     /// Where its payload lies in the batch.
     pub source: u32,
     pub len: u32,
     pub seq: u32,
     pub ack: u32,
+    /// Its length on the wire. For openings, see [`hint::IS_READ`].
+    pub amount: u32,
+    pub hints: u16,
     pub tcp_flags: u8,
-    pub is_ip: u8,
-    /// Whether it has a whole TCP header.
-    pub is_segment: u8,
     /// Which of the flow's two ends sent it.
     pub side: u8,
-    unused: u32,
+}
+
+/// The bits of [`Sighting::hints`]. From `OPENS` on, they are what a filter that reads openings makes of the packet alone.
+pub mod hint {
+    pub const IS_IP: u16 = 1 << 0;
+    /// It has a whole TCP header.
+    pub const IS_SEGMENT: u16 = 1 << 1;
+    pub const IS_FRAGMENT: u16 = 1 << 2;
+    pub const IS_TRUNCATED: u16 = 1 << 3;
+    /// It starts like something to read.
+    pub const OPENS: u16 = 1 << 4;
+    pub const MATCHES: u16 = 1 << 5;
+    /// If a message starts with it, the filter need not see it again, nor the rest of `amount` bytes from its start.
+    pub const IS_READ: u16 = 1 << 6;
+    /// If a message starts with it, nothing after `amount` bytes matters.
+    pub const IS_LAST: u16 = 1 << 7;
 }
 
 /// A packet as its datagram sees it. Places count from the start of the batch.
@@ -66,6 +82,7 @@ pub mod flag {
     pub const HEADS_LINE: u16 = 1 << 5;
     /// On a leader: by the end of the batch, its slot is another flow's.
     pub const IS_SUPERSEDED: u16 = 1 << 6;
+    /// It has a text. For openings: the filter is called, and otherwise its leader's verdict holds.
     pub const IS_SCANNED: u16 = 1 << 7;
     /// Its text is among the held bytes that come with the answers.
     pub const IS_HELD: u16 = 1 << 8;
@@ -76,6 +93,12 @@ pub mod flag {
     /// More of its stream may follow its text.
     pub const CONTINUES: u16 = 1 << 11;
     pub const FOLLOWS_GAP: u16 = 1 << 12;
+    /// These three are for openings. The filter has not been called for this connection before.
+    pub const IS_NEW: u16 = 1 << 13;
+    /// Its reading starts anew, and its verdict stays.
+    pub const RESTARTS: u16 = 1 << 14;
+    /// Where its bytes start is no guess.
+    pub const IS_FROM_START: u16 = 1 << 15;
 }
 
 /// Why a packet cannot be vouched for.
@@ -86,6 +109,8 @@ pub enum Fault {
     Conflict,
     PastCap,
     Midstream,
+    /// Only for openings.
+    Unreadable,
 }
 
 #[repr(C)]
@@ -103,7 +128,7 @@ pub struct Answer {
     pub flags: u16,
     pub fault: u8,
     pub protocol: u8,
-    unused: u32,
+    pub unused: u32,
 }
 
 impl Answer {
@@ -121,6 +146,9 @@ pub struct Volume {
 }
 
 /// A packet's bytes between their neighbours in its stream.
+///
+/// For openings it has only the unread bytes, and `before` and `source` are where the packet's own start and end, as
+/// signed distances from `offset`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Text {
@@ -143,7 +171,8 @@ impl Text {
     pub const ADRIFT: i64 = -(1 << 40);
 }
 
-/// Where the questions about so many packets have their sightings and their fragments, and where they end.
+/// Where the questions about so many packets have their sightings and their fragments, and where they end. Behind them,
+/// the device keeps the verdicts of a filter that reads openings.
 pub fn question_parts(packets: usize) -> [usize; 3] {
     let sightings = packets.next_multiple_of(64);
     let fragments = sightings + packets * size_of::<Sighting>();

@@ -41,7 +41,7 @@ fn argument_bytes(link: &Link) -> usize {
         Role::Scalar(Scalar::Number(numeric)) if numeric.size() > 8 => 2 * numeric.size(),
         _ => 8,
     };
-    let flows = if link.flows.fragments { FLOW_ARGUMENT_BYTES } else { 0 };
+    let flows = if link.asks_host() { FLOW_ARGUMENT_BYTES } else { 0 };
     8 + flows + link.definition.parameters.iter().map(|parameter| size(&parameter.role)).sum::<usize>()
 }
 
@@ -50,7 +50,7 @@ pub fn steps(chain: &Chain, filters: Range<usize>, target: Target) -> Vec<Step> 
     let (mut steps, layout) = (Vec::<Step>::new(), target.layout());
     for index in filters.clone() {
         let definition = &chain.links[index].definition;
-        let uses_flows = chain.links[index].flows.fragments;
+        let uses_flows = chain.links[index].asks_host();
         let mut tasks: Vec<Task> = (0..definition.prepasses.len()).map(Task::Prepass).collect();
         if layout == Layout::Wide {
             tasks.extend((0..definition.scans.len()).map(Task::Scan));
@@ -94,19 +94,24 @@ pub fn steps(chain: &Chain, filters: Range<usize>, target: Target) -> Vec<Step> 
 fn with_flows(chain: &Chain, index: usize, layout: Layout, mut own: Vec<Task>) -> Vec<Task> {
     let link = &chain.links[index];
     let (order, is_stream) = (order(link), link.flows.stream.is_some());
+    let follows_rewriter = chain.links[..index].iter().any(|earlier| earlier.definition.writes_packet);
     let whole = Question {
         filter: index,
+        is_for_openings: false,
         joins_fragments: chain.first_with(|uses| uses.fragments) == Some(index),
         tracks_flows: chain.first_with(FlowUse::has_flows) == Some(index),
         is_for_filter: is_stream || link.definition.counts_flows || order == Some(Order::ByFlow),
         has_texts: is_stream,
-        needs_bytes: chain.has_streams() && chain.links[..index].iter().any(|earlier| earlier.definition.writes_packet),
+        needs_bytes: chain.has_streams() && follows_rewriter,
     };
     let exchange = |question: Question| {
         let is_needed = question.joins_fragments || question.tracks_flows || question.is_for_filter;
         [FlowTask::Ask(question), FlowTask::Take(question)].into_iter().filter(move |_| is_needed).map(Task::Flow)
     };
     let mut tasks: Vec<Task> = Vec::new();
+    if link.definition.opening.is_some() {
+        tasks.extend(exchange(Question::about_openings(index, follows_rewriter)));
+    }
     if is_stream {
         // Texts may come in several rounds, and a pre-pass needs the whole batch before the first.
         own.retain(|task| matches!(task, Task::Prepass(_)));
@@ -150,7 +155,7 @@ pub fn has_scan_launches(link: &Link, layout: Layout) -> bool {
 
 /// Whether a batch may go as far as its first question while the batch before it is still being answered.
 pub fn can_run_ahead(chain: &Chain) -> bool {
-    let (early, late) = chain.links.split_at(chain.first_with(|uses| uses.fragments).unwrap_or(0));
+    let (early, late) = chain.links.split_at(chain.links.iter().position(Link::asks_host).unwrap_or(0));
     let has_lines = |links: &[Link]| links.iter().any(|link| link.definition.order_key.is_some());
     let shares = |link: &Link| {
         link.definition.parameters.iter().any(|ours| ours.shared.is_some() || link.definition.is_zeroed_by_host(ours))

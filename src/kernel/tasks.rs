@@ -56,7 +56,9 @@ pub enum FlowTask {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Question {
     pub filter: usize,
-    /// Each of these two is asked once in a chain.
+    /// Whether it is about the filter's own table of openings, and not the table that the chain shares.
+    pub is_for_openings: bool,
+    /// Each of these two is asked once for a table.
     pub joins_fragments: bool,
     pub tracks_flows: bool,
     /// Whether the answers have the filter's own counts, texts and order.
@@ -67,6 +69,11 @@ pub struct Question {
 }
 
 impl Question {
+    pub fn about_openings(filter: usize, needs_bytes: bool) -> Self {
+        let [is_for_openings, joins_fragments, tracks_flows, is_for_filter, has_texts] = [true; 5];
+        Self { filter, is_for_openings, joins_fragments, tracks_flows, is_for_filter, has_texts, needs_bytes }
+    }
+
     /// How much the host reads of the questions about so many packets, unless some are fragments.
     pub fn usual_bytes(&self, packets: usize) -> usize {
         if self.tracks_flows { question_parts(packets)[1] } else { packets }

@@ -75,7 +75,7 @@ impl Loaded {
             };
             Ok(Views([view(&placement.bytes)?, view(&placement.descriptors)?, view(&placement.report)?]))
         };
-        let (labels, capacity) = (&plan.output_labels, pool.capacity());
+        let (labels, capacity, flows) = (&plan.output_labels, pool.capacity(), plan.flows());
         let outputs = || Ok((context.buffer(OutputLabel::total(labels, capacity.packets))?, Arc::clone(labels)));
         let (free_slots, mut to_pin) = (bounded(tuning.batches_in_flight), Vec::new());
         for _ in 0..tuning.batches_in_flight {
@@ -88,7 +88,7 @@ impl Loaded {
                 most_events: plan.most_events,
                 outputs: (!labels.is_empty()).then(outputs).transpose()?,
                 packed_headers,
-                mailbox: plan.flows().map(|flows| Mailbox::new(context, &queue, flows, in_place)).transpose()?,
+                mailbox: (!flows.is_empty()).then(|| Mailbox::new(context, &queue, flows, in_place)).transpose()?,
             });
         }
         let in_place = pool.placements().iter().filter(|_| in_place).map(views).collect::<Result<_>>()?;

@@ -38,9 +38,11 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn new(context: &Context, queue: &Queue, plan: &FlowPlan, in_place: bool) -> Result<Self> {
-        let mirror = |size| Mirror::new(context, queue, size, in_place);
-        Ok(Self { questions: mirror(plan.question_size)?, answers: mirror(plan.answer_size)?, in_place })
+    pub fn new(context: &Context, queue: &Queue, plans: &[FlowPlan], in_place: bool) -> Result<Self> {
+        let mirror = |size: fn(&FlowPlan) -> usize| {
+            Mirror::new(context, queue, plans.iter().map(size).max().unwrap_or(1), in_place)
+        };
+        Ok(Self { questions: mirror(|plan| plan.question_size)?, answers: mirror(|plan| plan.answer_size)?, in_place })
     }
 
     pub fn buffers(&self) -> [Arc<Buffer>; 2] {

@@ -36,7 +36,7 @@ PKS_INLINE uint pks_ask_datagram(const pks_flows *flows, const packet *pkt)
 }
 
 // `flow_key` in src/flow/table.rs finishes a fragment's key in the same way.
-PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt)
+PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt, uint amount, uint hints)
 {
     ulong seed = flows->settings.seed + pkt->ip_version;
     bool is_long = pkt->ip_version == 6;
@@ -46,13 +46,15 @@ PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt)
     ulong key = hash_add(from + to, pkt->protocol) | 1;
     bool is_segment = pkt->protocol == PROTO_TCP && pkt->l4_offset != NO_OFFSET && pkt->payload > pkt->data + pkt->l4_offset;
     pks_sighting sighting = {.key = pkt->is_fragment ? source : key,
+                             .timestamp = pkt->timestamp,
                              .source = (uint)(pkt->payload - flows->bytes),
                              .len = pkt->payload_len,
                              .seq = pkt->is_fragment ? (uint)destination : is_segment ? pkt->tcp_seq : 0,
                              .ack = pkt->is_fragment ? (uint)(destination >> 32) : pkt->tcp_ack,
+                             .amount = amount,
+                             .hints = hints | (pkt->ip_version ? PKS_IS_IP : 0) | (is_segment ? PKS_IS_SEGMENT : 0) |
+                                      (pkt->is_fragment ? PKS_IS_FRAGMENT : 0) | (pkt->truncated ? PKS_IS_TRUNCATED : 0),
                              .tcp_flags = pkt->tcp_flags,
-                             .is_ip = pkt->ip_version != 0,
-                             .is_segment = is_segment,
                              .side = from > to};
     pks_sightings(flows)[pkt->index] = sighting;
     uint shard = mul_hi((uint)(key >> 32), flows->settings.buckets) / flows->settings.buckets_per_shard;

@@ -30,8 +30,9 @@ pub fn headers() -> String {
     let files = [
         ("records", include_str!("records.h")),
         ("ask", include_str!("ask.h")),
-        ("take", include_str!("take.h")),
         ("notes", include_str!("notes.h")),
+        ("take", include_str!("take.h")),
+        ("openings", include_str!("openings.h")),
     ];
     let files = files.iter().map(|(name, text)| format!("#line 1 \"pktsieve/flows/{name}.h\"\n{text}"));
     sizes.iter().map(|(name, size)| format!("#define PKS_{name}_SIZE {size}u\n")).chain(files).collect()
@@ -40,14 +41,23 @@ pub fn headers() -> String {
 pub fn body(task: FlowTask, only: &Caller, start: &Start, layout: Layout) -> String {
     let lanes = if layout == Layout::Wide { ", (uint)get_global_id(0) & (pks_share - 1), pks_share" } else { ", 0, 1" };
     match task {
+        FlowTask::Ask(question) if question.is_for_openings => only.survey(start),
+        FlowTask::Take(question) if question.is_for_openings => format!(
+            "PKS_EACH_ANSWER(pks_place) pks_follow_leader(&pks_table, pks_answer_at(&pks_table, pks_place));\n\
+             PKS_EACH_IN_TURN(&pks_table, pks_place) {{\npacket pks_packet;\n\
+             pks_show_arrival(&pks_table, &pks_packet, pks_place);\n\
+             pks_opening_verdicts(pks_questions, pks_count)[pks_packet.index] = {};\n}}\n",
+            only.call(&only.link.definition.filter, "")
+        ),
         FlowTask::Ask(question) => ask(question, only, start),
         FlowTask::Take(question) => {
             let (each, lanes) =
                 if question.has_texts { ("PKS_EACH_LANE", lanes) } else { ("PKS_EACH_ANSWER", ", 0, 1") };
             let count = |is_asked: bool, count| if is_asked { only.implied(count) } else { "0".into() };
             format!(
-                "{each}(pks_place) pks_take(&pks_table, pks_place, {}, {}, {}{lanes});\n",
+                "{each}(pks_place) pks_take(&pks_table, pks_place, {}, {}, {}, {}{lanes});\n",
                 question.is_for_filter,
+                count(question.has_texts, Implied::Notes),
                 count(question.tracks_flows, Implied::FlowEvictions),
                 count(question.joins_fragments, Implied::DatagramEvictions),
             )
@@ -69,7 +79,7 @@ fn ask(question: Question, only: &Caller, start: &Start) -> String {
         step(!tracks_flows && !is_for_filter, "if (pks_may_be_fragment(pks_bytes, pks_descriptors + pks_index)) ");
     let steps = [
         step(joins_fragments, "pks_route = pks_ask_datagram(&pks_table, &pks_packet);\n"),
-        step(tracks_flows, "pks_route = pks_ask_flow(&pks_table, &pks_packet);\n"),
+        step(tracks_flows, "pks_route = pks_ask_flow(&pks_table, &pks_packet, pks_packet.wire_len, 0);\n"),
         step(is_for_filter, &format!("if ({}) pks_route |= PKS_SEEN;\n", only.sees())),
     ];
     let start = if joins_fragments || tracks_flows { start.parsed() } else { start.unparsed() };
@@ -83,6 +93,17 @@ fn ask(question: Question, only: &Caller, start: &Start) -> String {
 impl Caller<'_> {
     fn implied(&self, buffer: Implied) -> String {
         self.link.definition.implied(buffer).map_or("0".into(), |number| self.argument(number))
+    }
+
+    /// Shows each packet to the filter's `PKS_OPENING`, and tells the host what that makes of it.
+    fn survey(&self, start: &Start) -> String {
+        let call: String = self.link.definition.opening.iter().map(|survey| self.call(survey, "")).collect();
+        format!(
+            "PKS_EACH_PACKET(pks_index) {{\n{}\
+             pks_questions[pks_index] = {} ? pks_ask_opening(&pks_table, &pks_packet, {call}) : PKS_NOWHERE;\n}}\n",
+            start.parsed(),
+            self.sees()
+        )
     }
 
     fn is_stuck_at(&self, tracked: &str) -> String {

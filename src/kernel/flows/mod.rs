@@ -6,10 +6,15 @@
 //! | `ask.h` | describes packets |
 //! | `take.h` | files the answers by packet, and joins streams' bytes |
 //! | `notes.h` | verdicts that hold for the rest of a flow |
-//! | `code.rs`, `layout.rs` | the kernels, and their buffers |
+//! | `openings.h` | calls a filter that reads only how connections open |
+//! | `code.rs`, `layout.rs`, `plan.rs` | the kernels, their buffers, and the host's tables |
 
 mod code;
 mod layout;
+mod plan;
 
 pub use code::{BATCH_PARAMETERS, OPEN, body, headers};
-pub use layout::{FlowLayout, FlowPlan, StreamRules};
+pub use layout::FlowLayout;
+#[cfg(test)]
+pub use plan::OpeningRules;
+pub use plan::{FlowPlan, StreamRules};

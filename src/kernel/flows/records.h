@@ -3,11 +3,14 @@
 enum { PKS_SEEN = 0x10, PKS_FRAGMENT = 0x20, PKS_NOWHERE = 0x40 };
 
 typedef struct {
-    ulong key;
-    uint source, len, seq, ack;
-    uchar tcp_flags, is_ip, is_segment, side;
-    uint unused;
+    ulong key, timestamp;
+    uint source, len, seq, ack, amount;
+    ushort hints;
+    uchar tcp_flags, side;
 } pks_sighting;
+
+// The other hints are in opening.h.
+enum { PKS_IS_IP = 1 << 0, PKS_IS_SEGMENT = 1 << 1, PKS_IS_FRAGMENT = 1 << 2, PKS_IS_TRUNCATED = 1 << 3 };
 
 typedef struct {
     ulong key;
@@ -31,9 +34,10 @@ enum {
     PKS_OPENS_RUN = 1 << 10,
     PKS_CONTINUES = 1 << 11,
     PKS_FOLLOWS_GAP = 1 << 12,
+    PKS_IS_NEW = 1 << 13,
+    PKS_RESTARTS = 1 << 14,
+    PKS_IS_FROM_START = 1 << 15,
 };
-
-enum { PKS_SOUND, PKS_CONFLICT, PKS_PAST_CAP, PKS_MIDSTREAM };
 
 typedef struct __attribute__((aligned(16))) {
     uint packet, slot, generation, leader, step;

@@ -42,9 +42,9 @@ PKS_INLINE void pks_copy(global uchar *to, global const uchar *from, uint len, u
 #endif
 }
 
-// A count is 0 where the filter has none.
-PKS_INLINE void pks_take(const pks_flows *flows, uint place, bool has_extras, global statistic *flow_evictions,
-                         global statistic *datagram_evictions, uint lane, uint lanes)
+// A count is 0 where the filter has none, and so are the notes unless it has texts.
+PKS_INLINE void pks_take(const pks_flows *flows, uint place, bool has_extras, global const pks_note *notes,
+                         global statistic *flow_evictions, global statistic *datagram_evictions, uint lane, uint lanes)
 {
     const pks_answer answer = *pks_answer_at(flows, place);
     if (lane == 0) {
@@ -58,7 +58,7 @@ PKS_INLINE void pks_take(const pks_flows *flows, uint place, bool has_extras, gl
         if (datagram_evictions && answer.flags & PKS_EVICTED_DATAGRAM)
             counter_add(datagram_evictions, 1);
     }
-    if (!(answer.flags & PKS_IS_JOINED))
+    if (!notes || !(answer.flags & PKS_IS_JOINED) || notes[answer.slot].mark == ((ulong)answer.generation << 1 | 1))
         return;
     const pks_text text = pks_texts(flows)[place];
     if (answer.flags & PKS_OPENS_RUN)

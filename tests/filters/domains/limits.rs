@@ -9,7 +9,7 @@ use crate::support::*;
 
 const HIT: Option<Option<u64>> = Some(Some(0));
 const POLICIES: [(&str, Option<Option<u64>>); 3] = [("pass", None), ("match", Some(None)), ("drop", Some(None))];
-/// One bucket of 8 flows, and one pool of 32 pages.
+/// One bucket of 8 flows, and 125 pages.
 const LEAST_MEMORY: &str = "flows = 8\ntotal_bytes = 75000";
 
 #[test]
@@ -27,10 +27,11 @@ fn counts_hellos_that_it_cannot_read() {
         connections[2].expect(unreadable).datagram(&Sender::client(rng).initial(rng, &[8, 0, 0]));
         let not_a_hello = crypto_frame(rng, 0, &[2, 0, 0, 9]);
         connections[3].expect(unreadable).datagram(&Sender::client(rng).initial(rng, &not_a_hello));
-        connections[4].expect(unreadable).part(&listed, 0..40);
-        connections[5].expect(unreadable).datagram(&Sender::client(rng).part(rng, &bare, 0..999)[..90]);
-        for first_fragment in &mut connections[4..6] {
-            first_fragment.frames[0].0[20] = 0x20;
+        // Fragments that disagree cannot be joined.
+        for (id, connection) in (4..).zip(&mut connections[4..6]) {
+            let whole = udp(connection.client, connection.server, &[1; 40]);
+            let other = udp(connection.client, connection.server, &[2; 40]);
+            connection.send(fragment(&whole, id, 0..24)).expect(unreadable).send(fragment(&other, id, 16..48));
         }
         // Three that never end, and three that are no fault.
         connections[6].syn().part(&listed, 0..40).part(&listed, 0..40);
@@ -39,15 +40,15 @@ fn counts_hellos_that_it_cannot_read() {
         connections[9].syn().part(&Hello::new(rng, None, 100).in_records(rng, 30), 0..9999);
         connections[10].syn().segment(0, ACK, b"SSH-2.0-x\r\n").segment(11, ACK, &[22, 3, 3, 0, 40, 1, 99, 9, 9, 9]);
         connections[11].syn().segment(0, ACK, b"MAIL FROM").segment(9, ACK, b":<>\r\n");
-        // A first fragment with only a header, of 24 bytes, may hide a hello. One of an RST cannot.
-        connections[12].syn().expect(unreadable).segment(0, ACK, &[1; 4]).frames[1].0[46] = 0x60;
+        // A first fragment with only a header waits for the rest. An RST brings nothing.
+        connections[12].syn().segment(0, ACK, &[1; 4]).frames[1].0[46] = 0x60;
         connections[13].syn().segment(0, RST, &[0xff; 4]).part(&listed, 20..999).expect(HIT).part(&listed, 0..20);
-        for first_fragment in &mut connections[12..] {
-            first_fragment.frames[1].0[20] = 0x20;
+        for (id, first_fragment) in (12..).zip(&mut connections[12..]) {
+            (first_fragment.frames[1].0[19], first_fragment.frames[1].0[20]) = (id, 0x20);
         }
         let traffic = Traffic::in_turn(connections);
         for backend in REAL_BACKENDS {
-            traffic.check(backend, &format!("on_unreadable = '{policy}'"), &[("unreadable", 7), ("unfinished", 3)]);
+            traffic.check(backend, &format!("on_unreadable = '{policy}'"), &[("unreadable", 6), ("unfinished", 3)]);
         }
     }
 }
@@ -112,18 +113,15 @@ fn a_full_table_evicts_or_refuses() {
 }
 
 #[test]
-fn full_pages_are_evicted_or_refused() {
+fn a_flow_that_has_lost_held_bytes_is_counted_or_refused() {
     let [listed, _] = listed_and_decoy();
     for (policy, refused) in POLICIES {
-        let mut flows: Vec<Connection> = (0..33).map(Connection::new).collect();
-        for (number, flow) in flows.iter_mut().enumerate() {
-            flow.syn().expect(refused.filter(|_| number == 32)).part(&listed, 20..999);
-        }
-        let mut again = Connection::new(1);
-        again.expect(HIT).part(&listed, 0..20);
-        flows.push(again);
-        let counts =
-            [("unfinished", 32 - u64::from(refused.is_some())), (refused.map_or("evictions", |_| "overflows"), 1)];
+        // Each takes a page or two, of 125.
+        let mut flows: Vec<Connection> = (0..300).chain([0, 299]).map(Connection::new).collect();
+        flows[..300].iter_mut().for_each(|flow| _ = flow.syn().part(&listed, 20..999));
+        flows[300].expect(refused).part(&listed, 0..20);
+        flows[301].expect(HIT).part(&listed, 0..20);
+        let counts = [("unfinished", 299), (refused.map_or("evictions", |_| "overflows"), 1)];
         let args = format!("total_bytes = 75000\non_overflow = '{policy}'");
         Traffic::in_turn(flows).check(Backend::Native, &args, &counts);
     }

@@ -1,4 +1,5 @@
 mod corpus;
+mod fragments;
 mod hellos;
 mod limits;
 mod lists;

@@ -1,0 +1,34 @@
+//! Follows connections for a filter that reads only how they open. filters/pktsieve/opening.h has the filter's side.
+//!
+//! The device has read each packet by itself. While that tells all, the host only notes where the stream has got to, and
+//! answers nothing. From the first packet for which it does not, the filter is given the connection's bytes in order.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `connections` | the table, and what is worth keeping in it |
+//! | `reader` | bytes in order, and the answers |
+//! | `segments`, `initials` | TCP and QUIC |
+
+mod connections;
+mod initials;
+mod reader;
+mod segments;
+
+pub use connections::{Bucket, Connections};
+pub use reader::Reader;
+
+use super::tracked::{Kind, Tracked};
+use crate::kernel::records::Fault;
+
+/// Takes a packet that came by `port`. `room` is for QUIC's frames.
+#[inline]
+pub fn follow(packet: &Tracked, port: u8, connections: &mut Connections, reader: &mut Reader, room: &mut Vec<u8>) {
+    if packet.fault != Fault::None {
+        return reader.tell_alone(packet, reader::Call::with_fault(Fault::Unreadable));
+    }
+    match connections.bucket_for(packet) {
+        Some(mut bucket) if packet.piece.kind == Kind::Segment => segments::follow(packet, port, &mut bucket, reader),
+        Some(mut bucket) => initials::follow(packet, &mut bucket, reader, room),
+        None => {}
+    }
+}

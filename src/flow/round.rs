@@ -1,0 +1,100 @@
+//! What all shards read in one round, and how each finds its own packets there.
+
+use std::sync::Mutex;
+
+use super::answers::Room;
+use super::datagrams::Joined;
+use super::stream::Limits;
+use super::tracked::{Kind, Piece, Sources, Tracked};
+use crate::batch::prefetch;
+use crate::kernel::Question;
+use crate::kernel::records::{Answer, Fault, Sighting, hint, route};
+
+/// A load from memory takes as long as the work on so many packets.
+pub const AHEAD: usize = 8;
+
+/// A fragment, with its flow's key and its side.
+pub type Keyed = (Joined, u64, u8);
+
+pub struct Round<'a, 'b> {
+    pub question: &'a Question,
+    pub is_first: bool,
+    /// The batch's.
+    pub port: u8,
+    /// By packet, with each fragment's shard filled in.
+    pub routes: &'a [u8],
+    pub sightings: &'a [Sighting],
+    /// In order.
+    pub fragments: &'a [Keyed],
+    pub sources: Sources<'a>,
+    pub limits: Option<Limits>,
+    pub room: Mutex<Room<'b>>,
+}
+
+impl Round<'_, '_> {
+    /// Lists a shard's packets. Every shard reads all routes, so it takes eight at a time.
+    pub fn select(&self, shard: u8, indices: &mut Vec<u32>) {
+        const EACH: u64 = u64::MAX / 0xff;
+        indices.clear();
+        let (blocks, rest) = self.routes.as_chunks::<64>();
+        for (start, block) in (0..).step_by(64).zip(blocks) {
+            let mut ours = 0u64;
+            for word in block.as_chunks::<8>().0.iter().rev() {
+                let differences =
+                    u64::from_le_bytes(*word) & EACH * u64::from(0x7f & !route::SEEN) ^ EACH * u64::from(shard);
+                let are_equal = !(differences + EACH * 0x7f) >> 7 & EACH;
+                ours = ours << 8 | are_equal.wrapping_mul(0x0102_0408_1020_4080) >> 56;
+            }
+            indices.extend((0..ours.count_ones()).map(|_| {
+                let index = start + ours.trailing_zeros();
+                ours &= ours - 1;
+                index
+            }));
+        }
+        let numbered = ((self.routes.len() - rest.len()) as u32..).zip(rest);
+        indices.extend(numbered.filter(|(_, ours)| *ours & !route::SEEN == shard).map(|(index, _)| index));
+    }
+
+    /// Starts loading a later packet of these, and returns the key of a nearer one.
+    #[inline]
+    pub fn look_ahead(&self, indices: &[u32]) -> Option<u64> {
+        indices.get(3 * AHEAD).into_iter().for_each(|&index| prefetch(&self.sightings[index as usize]));
+        indices.get(AHEAD).map(|&index| self.sightings[index as usize].key)
+    }
+
+    #[inline]
+    pub fn packet(&self, index: u32) -> Tracked {
+        let Sighting { key, timestamp, source, len, seq, ack, amount, hints, tcp_flags, side } =
+            self.sightings[index as usize];
+        // No device is trusted with the host's memory.
+        let is_within = u64::from(source) + u64::from(len) <= self.sources.batch.len() as u64;
+        let (source, len) = if is_within { (source, len) } else { (0, 0) };
+        let kind = if hints & hint::IS_SEGMENT != 0 { Kind::Segment } else { Kind::Datagram };
+        let packet = Tracked {
+            answer: Answer::about(index),
+            key: if hints & hint::IS_IP != 0 { key } else { 0 },
+            timestamp,
+            amount,
+            hints,
+            line: 0,
+            piece: Piece { source, len, seq, ack, tcp_flags, kind, is_whole: true, ..Piece::default() },
+            fault: Fault::None,
+            side: side & 1,
+            start: None,
+            acked: None,
+            had_data: false,
+            acks: false,
+        };
+        match packet.is(hint::IS_FRAGMENT).then(|| self.fragment(index)).flatten() {
+            Some(&(Joined { answer, piece, fault, .. }, key, side)) => {
+                Tracked { answer, piece, fault, key, side, ..packet }
+            }
+            None => packet,
+        }
+    }
+
+    #[cold]
+    fn fragment(&self, index: u32) -> Option<&Keyed> {
+        self.fragments.get(self.fragments.binary_search_by_key(&index, |(joined, ..)| joined.answer.packet).ok()?)
+    }
+}

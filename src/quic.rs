@@ -1,0 +1,197 @@
+//! Finds and opens QUIC's Initial packets, whose keys follow from their headers (RFC 9000, 9001 and 9369).
+
+use aes_gcm::aes::Aes128;
+use aes_gcm::aes::cipher::BlockCipherEncrypt;
+use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
+use bytemuck::{Pod, Zeroable};
+use hkdf::Hkdf;
+use sha2::Sha256;
+
+pub const TAG_LEN: usize = 16;
+pub const CRYPTO_FRAME: u8 = 6;
+/// The sample that protects a header starts this far behind the start of the packet's number.
+const LONGEST_NUMBER: usize = 4;
+const LONGEST_ID: usize = 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Version {
+    One,
+    Two,
+    Draft,
+}
+
+impl Version {
+    /// `pks_is_quic` in `hellos.h` knows the same ones.
+    fn numbered(number: u32) -> Option<Self> {
+        match number {
+            1 | 0xff00_0021 | 0xff00_0022 => Some(Self::One),
+            0x6b33_43cf => Some(Self::Two),
+            0xff00_001d..=0xff00_0020 => Some(Self::Draft),
+            _ => None,
+        }
+    }
+
+    fn salt(self) -> &'static [u8] {
+        match self {
+            Self::One => b"\x38\x76\x2c\xf7\xf5\x59\x34\xb3\x4d\x17\x9a\xe6\xa4\xc8\x0c\xad\xcc\xbb\x7f\x0a",
+            Self::Two => b"\x0d\xed\xe3\xde\xf7\x00\xa6\xdb\x81\x93\x81\xbe\x6e\x26\x9d\xcb\xf9\xbd\x2e\xd9",
+            Self::Draft => b"\xaf\xbf\xec\x28\x99\x93\xd2\x4c\x9e\x97\x86\xf1\x9c\x61\x11\xe0\x43\x90\xa8\x99",
+        }
+    }
+}
+
+/// One end's.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub struct Keys {
+    pub key: [u8; 16],
+    pub nonce: [u8; 12],
+    header_key: [u8; 16],
+}
+
+impl Keys {
+    /// `id` is the destination id that the client began with, or that a Retry gave it.
+    pub fn derive(version: Version, id: &[u8], is_client: bool) -> Option<Self> {
+        let role = if is_client { "client" } else { "server" };
+        let secret = Hkdf::from_prk(&expand::<32>(&Hkdf::new(Some(version.salt()), id), role, " in")?).ok()?;
+        let name = if version == Version::Two { "quicv2" } else { "quic" };
+        let (key, nonce) = (expand(&secret, name, " key")?, expand(&secret, name, " iv")?);
+        Some(Self { key, nonce, header_key: expand(&secret, name, " hp")? })
+    }
+
+    /// For the first byte and then the number of a packet that goes on with `sealed`, from its number on.
+    pub fn header_mask(&self, sealed: &[u8]) -> Option<[u8; 16]> {
+        let mut mask = (*sealed.get(LONGEST_NUMBER..)?.first_chunk::<16>()?).into();
+        Aes128::new(&self.header_key.into()).encrypt_block(&mut mask);
+        mask[0] &= 0x0f;
+        Some(mask.into())
+    }
+}
+
+fn expand<const N: usize>(secret: &Hkdf<Sha256>, name: &str, ending: &str) -> Option<[u8; N]> {
+    let (mut key, lengths) = ([0; N], [0, N as u8, ("tls13 ".len() + name.len() + ending.len()) as u8]);
+    let info: [&[u8]; 5] = [&lengths, b"tls13 ", name.as_bytes(), ending.as_bytes(), &[0]];
+    secret.expand_multi_info(&info, &mut key).ok().map(|()| key)
+}
+
+fn take<'a>(bytes: &mut &'a [u8], len: impl TryInto<usize>) -> Option<&'a [u8]> {
+    bytes.split_off(..len.try_into().ok()?)
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let (first, rest) = take(bytes, 1 << (bytes.first()? >> 6))?.split_first()?;
+    Some(rest.iter().fold(u64::from(first & 0x3f), |value, byte| value << 8 | u64::from(*byte)))
+}
+
+fn take_id<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = *bytes.split_off_first()?;
+    take(bytes, len)
+}
+
+pub struct Initial<'a> {
+    pub version: Version,
+    pub destination_id: &'a [u8],
+    /// Up to its number.
+    header: &'a [u8],
+    sealed: &'a [u8],
+}
+
+/// A datagram's Initials, among the packets that are coalesced with them.
+pub struct Initials<'a> {
+    rest: &'a [u8],
+    /// Whether the datagram has ended within one.
+    pub is_cut: bool,
+}
+
+impl<'a> Initials<'a> {
+    pub fn of(datagram: &'a [u8]) -> Self {
+        Self { rest: datagram, is_cut: false }
+    }
+}
+
+impl<'a> Iterator for Initials<'a> {
+    type Item = Initial<'a>;
+
+    fn next(&mut self) -> Option<Initial<'a>> {
+        const RETRY: u8 = 3;
+        loop {
+            let packet = std::mem::take(&mut self.rest);
+            let ([first, number @ ..], mut rest) = packet.split_first_chunk::<5>()?;
+            let version = Version::numbered(u32::from_be_bytes(*number)).filter(|_| *first >= 0x80)?;
+            let kind = ((first >> 4) - u8::from(version == Version::Two)) % 4;
+            let destination_id = take_id(&mut rest).filter(|id| id.len() <= LONGEST_ID && kind != RETRY)?;
+            let is_initial = kind == 0;
+            self.is_cut = is_initial;
+            take_id(&mut rest)?;
+            let token_len = if is_initial { take_varint(&mut rest)? } else { 0 };
+            take(&mut rest, token_len)?;
+            let len = take_varint(&mut rest)?;
+            let (header, sealed) = (&packet[..packet.len() - rest.len()], take(&mut rest, len)?);
+            (self.rest, self.is_cut) = (rest, false);
+            if is_initial {
+                return Some(Initial { version, destination_id, header, sealed });
+            }
+        }
+    }
+}
+
+impl Initial<'_> {
+    /// If these are its keys, leaves its frames in `room`, and returns its number: the nearest to `expected` that fits.
+    pub fn open(&self, keys: &Keys, expected: u64, room: &mut Vec<u8>) -> Option<u64> {
+        let mask = keys.header_mask(self.sealed)?;
+        let first = self.header[0] ^ mask[0];
+        let (ending, sealed) = self.sealed.split_at(usize::from(first & 3) + 1);
+        let (sealed, tag) = sealed.split_last_chunk::<TAG_LEN>()?;
+        room.clear();
+        room.extend_from_slice(sealed);
+        room.push(first);
+        room.extend_from_slice(&self.header[1..]);
+        room.extend(ending.iter().zip(&mask[1..]).map(|(byte, mask)| byte ^ mask));
+        let (frames, header) = room.split_at_mut(sealed.len());
+
+        let window = 1u64 << (8 * ending.len());
+        let ending = header[self.header.len()..].iter().fold(0, |value, byte| value << 8 | u64::from(*byte));
+        let number = match expected & !(window - 1) | ending {
+            number if number + window / 2 <= expected => number + window,
+            number if number > expected + window / 2 && number >= window => number - window,
+            number => number,
+        };
+        let mut nonce = keys.nonce;
+        nonce[4..].iter_mut().zip(number.to_be_bytes()).for_each(|(byte, number)| *byte ^= number);
+        Aes128Gcm::new(&keys.key.into())
+            .decrypt_inout_detached(&nonce.into(), header, frames.into(), tag.into())
+            .ok()?;
+        room.truncate(sealed.len());
+        Some(number)
+    }
+}
+
+/// Gives `take_crypto` each CRYPTO frame's offset and bytes. `None` at a frame that is cut, or that no Initial may have.
+pub fn read_frames(mut frames: &[u8], mut take_crypto: impl FnMut(u64, &[u8])) -> Option<()> {
+    const PING: u8 = 1;
+    const ACK: u8 = 2;
+    const ACK_WITH_ECN: u8 = 3;
+    const CLOSE: u8 = 0x1c;
+    while let Some(padding) = frames.iter().position(|byte| *byte > PING) {
+        frames = &frames[padding..];
+        let frames = &mut frames;
+        match u8::try_from(take_varint(frames)?).ok()? {
+            0 | PING => {}
+            CRYPTO_FRAME => {
+                let (offset, len) = (take_varint(frames)?, take_varint(frames)?);
+                take_crypto(offset, take(frames, len)?);
+            }
+            CLOSE => {
+                let [_, _, reason_len] = [(); 3].map(|()| take_varint(frames));
+                take(frames, reason_len?)?;
+            }
+            kind @ (ACK | ACK_WITH_ECN) => {
+                let [_, _, ranges] = [(); 3].map(|()| take_varint(frames));
+                let counts = if kind == ACK_WITH_ECN { 3 } else { 0 };
+                (0..1 + 2 * ranges? + counts).try_for_each(|_| take_varint(frames).map(drop))?;
+            }
+            _ => return None,
+        }
+    }
+    Some(())
+}
