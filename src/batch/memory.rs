@@ -61,12 +61,21 @@ impl Anchor {
 pub fn prefetch<T: ?Sized>(value: &T) {
     const LINE: usize = 64;
     let start = std::ptr::from_ref(value).cast::<i8>();
-    for at in (0..size_of_val(value)).step_by(LINE).chain([size_of_val(value).saturating_sub(1)]) {
-        let _address = start.wrapping_add(at);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has the instruction, and it neither reads nor faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address)
-        };
+    let (len, mut at) = (size_of_val(value), 0);
+    while at < len {
+        prefetch_line(start.wrapping_add(at));
+        at += LINE;
     }
+    if len > align_of_val(value) {
+        prefetch_line(start.wrapping_add(len - 1));
+    }
+}
+
+#[inline(always)]
+fn prefetch_line(_address: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it neither reads nor faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address)
+    };
 }

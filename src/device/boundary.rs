@@ -90,9 +90,17 @@ pub struct Load<'a> {
     pub host: Option<Box<dyn Host>>,
 }
 
-/// Work that the host does between a batch's launches. It gets batches in order, and all of one's questions before
-/// the next one's.
+/// Work that the host does between a batch's launches, for one batch at a time.
 pub trait Host: Send {
+    /// One for another batch. Twins may answer side by side where a chain has only one question.
+    fn twin(&self) -> Box<dyn Host>;
+
+    /// Gives the next batch its place, behind those that it and its twins have begun.
+    fn begin_batch(&mut self);
+
+    /// Lets later batches go on, whatever has become of this one.
+    fn end_batch(&mut self);
+
     /// Fills `answers` with one round of them, about a batch that is not empty.
     fn answer(
         &mut self,

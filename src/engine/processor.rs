@@ -89,7 +89,7 @@ impl Processor {
             let programs = &Compiler { device: &**device, is_busy }.compile(chain, &plan)?;
             let earlier = self.buffers.flows.get(index).cloned().unwrap_or_default();
             let tables = Tables::new(plan.flows(), &earlier)?;
-            let trackers = Trackers::new(plan.flows(), &tables)?;
+            let trackers = Trackers::new(plan.flows(), &tables);
             flows.push(tables);
             chains.push(device.load(Load {
                 host: (!plan.flows().is_empty()).then(|| Box::new(trackers) as _),

@@ -169,10 +169,11 @@ impl Link {
         })
     }
 
-    /// Whether it may use a field that the parser fills in. Compilers keep the parser's loops even if none is used.
+    /// Whether the launch that acts on its verdicts may use a field that the parser fills in. Compilers keep the parser's
+    /// loops even if none is used.
     pub fn needs_parser(&self) -> bool {
-        let is_called = self.definition.opening.is_none();
-        self.settings.records_matches || (is_called && self.definition.reads_packet) || self.flows.fragments
+        let is_called_there = self.definition.opening.is_none() && !self.flows.has_notes;
+        self.settings.records_matches || (is_called_there && self.definition.reads_packet)
     }
 }
 

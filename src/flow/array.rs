@@ -1,11 +1,14 @@
 //! Large tables that start as zeroes.
 
+use std::fmt::Display;
 use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
 use crate::batch::Memory;
 use crate::error::{Error, Result};
+use crate::process::lock;
 
 pub struct Array<T> {
     memory: Memory,
@@ -17,12 +20,7 @@ impl<T: Pod> Array<T> {
     /// `key` is the setting that decides its length.
     pub fn new(len: usize, key: &str) -> Result<Self> {
         let size = len * size_of::<T>();
-        let refusal =
-            |why: String| Error::invalid(format!("cannot take {} MiB for flows: {why}; lower {key}", size >> 20));
-        if nix::sys::sysinfo::sysinfo().is_ok_and(|machine| size as u64 > machine.ram_total()) {
-            return Err(refusal("this machine has less".into()));
-        }
-        let mut memory = Memory::new(size.max(1)).map_err(|error| refusal(error.to_string()))?;
+        let mut memory = Memory::new(size.max(1)).map_err(|error| refusal(size, key, error))?;
         // Packets must not wait for the kernel to find pages.
         memory.bytes_mut().iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0));
         Ok(Self { memory, len, element: PhantomData })
@@ -35,5 +33,50 @@ impl<T: Pod> Array<T> {
     #[inline]
     pub fn all(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.memory.bytes_mut()[..self.len * size_of::<T>()])
+    }
+}
+
+fn refusal(size: usize, key: &str, why: impl Display) -> Error {
+    Error::invalid(format!("cannot take {} MiB for flows: {why}; lower {key}", size >> 20))
+}
+
+/// Memory that is asked for in parts would be granted, and the process killed for using it.
+pub fn refuse_beyond_machine(size: usize, key: &str) -> Result<()> {
+    match nix::sys::sysinfo::sysinfo() {
+        Ok(machine) if size as u64 > machine.ram_total() => Err(refusal(size, key, "this machine has less")),
+        _ => Ok(()),
+    }
+}
+
+/// An array in pieces, each for one thread at a time.
+pub struct Sharded<T> {
+    /// With the length of all but the last.
+    pieces: Mutex<(usize, Pieces<T>)>,
+    len: usize,
+    key: &'static str,
+}
+
+pub type Pieces<T> = Arc<[Mutex<Array<T>>]>;
+
+impl<T: Pod> Sharded<T> {
+    pub fn new(len: usize, piece_len: usize, key: &'static str) -> Result<Self> {
+        refuse_beyond_machine(len * size_of::<T>(), key)?;
+        let pieces =
+            (0..len).step_by(piece_len).map(|start| Array::new(piece_len.min(len - start), key).map(Mutex::new));
+        Ok(Self { pieces: Mutex::new((piece_len, pieces.collect::<Result<_>>()?)), len, key })
+    }
+
+    /// A chain that has other shards than the one before it has the elements dealt out anew.
+    pub fn pieces(&self, piece_len: usize) -> Result<Pieces<T>> {
+        let mut ours = lock(&self.pieces);
+        if ours.0 != piece_len {
+            let (old_len, old) = &*ours;
+            let new = lock(&Self::new(self.len, piece_len, self.key)?.pieces).1.clone();
+            for at in 0..self.len {
+                lock(&new[at / piece_len]).all()[at % piece_len] = lock(&old[at / old_len]).all()[at % old_len];
+            }
+            *ours = (piece_len, new);
+        }
+        Ok(Arc::clone(&ours.1))
     }
 }

@@ -66,13 +66,13 @@ pub struct Joined {
 pub struct Surroundings<'a> {
     pub plan: &'a FlowPlan,
     pub batch: &'a [u8],
-    /// Empty for a chain that holds no bytes.
-    pub pages: &'a mut [Pages],
     pub spill: &'a mut Vec<u8>,
 }
 
 pub struct Datagrams {
     buckets: Array<Bucket>,
+    /// `None` for a chain that holds no bytes.
+    pages: Option<Pages>,
     made: u64,
 }
 
@@ -81,15 +81,16 @@ impl Datagrams {
         (plan.settings.size / 16).max(4096) / FLOWS_PER_BUCKET
     }
 
-    pub fn new(buckets: usize, key: &str) -> Result<Self> {
-        Ok(Self { buckets: Array::new(buckets, key)?, made: 0 })
+    pub fn new(buckets: usize, key: &str, pages: Option<Pages>) -> Result<Self> {
+        Ok(Self { buckets: Array::new(buckets, key)?, pages, made: 0 })
     }
 
     /// The fragment's places must lie within the batch.
     pub fn join(&mut self, packet: u32, now: u64, fragment: &Fragment, around: &mut Surroundings) -> Joined {
         let (timeouts, number) = (Timeouts::from(&around.plan.settings), bucket_of(fragment.key, self.buckets.len()));
         let bucket = &mut self.buckets.all()[number];
-        let mut pages = around.pages.get_mut((fragment.key >> 8) as usize % around.pages.len().max(1));
+        let mut pages = self.pages.as_mut();
+        pages.iter_mut().for_each(|pages| pages.set_time(now, timeouts.tcp));
         // The datagram that was evicted before it was whole may be this one.
         let is_doubtful = bucket.shaken_until.wrapping_sub(now) <= timeouts.plain + 4;
         let (way, claim) = bucket.ways.claim(fragment.key, now, timeouts);

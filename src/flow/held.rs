@@ -127,6 +127,12 @@ impl<'a> Held<'a> {
         held & !bits(&(self.forgotten.start.max(start)..self.forgotten.end.min(start + 64)))
     }
 
+    /// Whether all of the page that starts here is held.
+    fn is_whole(&mut self, start: u64) -> bool {
+        let is_kept = start >= self.forgotten.end || start + PAGE <= self.forgotten.start;
+        is_kept && self.find(start).is_some_and(|index| self.pages.page(index).held == [u64::MAX; _])
+    }
+
     /// Where the held bytes that start the range end.
     pub fn until(&mut self, range: Range<u64>) -> u64 {
         let gap = cut(range.clone(), 64).find_map(|part| {
@@ -139,6 +145,11 @@ impl<'a> Held<'a> {
     /// Where the held bytes that end the range start.
     pub fn since(&mut self, Range { start, mut end }: Range<u64>) -> u64 {
         while end > start {
+            let page = (end - 1) / PAGE * PAGE;
+            if end == page + PAGE && self.is_whole(page) {
+                end = page;
+                continue;
+            }
             let gaps = !self.word(end - 1) << (63 - (end - 1) % 64);
             if gaps != 0 {
                 return start.max(end - u64::from(gaps.leading_zeros()));
@@ -180,7 +191,11 @@ impl<'a> Held<'a> {
             self.pages.mark(index, needs.of(number));
             let (page, room) = (self.pages.page(index), in_page(&part));
             page.bytes[room.clone()].copy_from_slice(&bytes[(part.start - from) as usize..][..room.len()]);
-            cut(part, 64).for_each(|word| page.held[(word.start % PAGE / 64) as usize] |= bits(&word));
+            if room.len() == PAGE as usize {
+                page.held = [u64::MAX; _];
+            } else {
+                cut(part, 64).for_each(|word| page.held[(word.start % PAGE / 64) as usize] |= bits(&word));
+            }
         }
         added
     }

@@ -5,8 +5,8 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `trackers`, `tracker`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
-//! | `tables`, `array` | what outlasts a chain |
+//! | `trackers`, `tracker`, `turns`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
+//! | `tables`, `array`, `parts` | what outlasts a chain |
 //! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
 //! | `datagrams` | fragments |
 //! | `pages`, `held` | copies of bytes |
@@ -19,6 +19,7 @@ mod datagrams;
 mod held;
 mod openings;
 mod pages;
+mod parts;
 mod placing;
 mod round;
 mod shard;
@@ -32,6 +33,7 @@ mod texts;
 mod tracked;
 mod tracker;
 mod trackers;
+mod turns;
 mod ways;
 
 pub use tables::Tables;

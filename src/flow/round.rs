@@ -21,6 +21,7 @@ pub struct Round<'a, 'b> {
     pub is_first: bool,
     /// The batch's.
     pub port: u8,
+    pub timestamp: u64,
     /// By packet, with each fragment's shard filled in.
     pub routes: &'a [u8],
     pub sightings: &'a [Sighting],
@@ -56,13 +57,15 @@ impl Round<'_, '_> {
     }
 
     /// Starts loading a later packet of these, and returns the key of a nearer one.
-    #[inline]
+    #[inline(always)]
     pub fn look_ahead(&self, indices: &[u32]) -> Option<u64> {
         indices.get(3 * AHEAD).into_iter().for_each(|&index| prefetch(&self.sightings[index as usize]));
         indices.get(AHEAD).map(|&index| self.sightings[index as usize].key)
     }
 
-    #[inline]
+    /// Inlined, as is all that takes it, so that it stays in registers. A copy of fields that were just stored one by one
+    /// waits for every store before it.
+    #[inline(always)]
     pub fn packet(&self, index: u32) -> Tracked {
         let Sighting { key, timestamp, source, len, seq, ack, amount, hints, tcp_flags, side } =
             self.sightings[index as usize];

@@ -78,10 +78,9 @@ impl Shard {
         table.begin(&mut self.lines);
         for (at, &index) in self.indices.iter().enumerate() {
             round.look_ahead(&self.indices[at..]).into_iter().for_each(|key| table.prefetch(key));
-            self.packets.push(round.packet(index));
-            if let Some((packet, earlier)) = self.packets.split_last_mut() {
-                table.track(packet, earlier, &mut self.lines, round.port);
-            }
+            let mut packet = round.packet(index);
+            table.track(&mut packet, &mut self.packets, &mut self.lines, round.port);
+            self.packets.push(packet);
         }
     }
 
@@ -91,8 +90,10 @@ impl Shard {
         let mut reader = Reader { limits, sources: round.sources, pages, out: &mut self.out };
         while self.done < self.indices.len() && reader.out.held.len() < FlowPlan::HELD_PER_ROUND {
             round.look_ahead(&self.indices[self.done..]).into_iter().for_each(|key| connections.prefetch(key));
-            let packet = round.packet(self.indices[self.done]);
-            openings::follow(&packet, round.port, &mut connections, &mut reader, &mut self.room);
+            let index = self.indices[self.done];
+            if openings::may_matter(&round.sightings[index as usize], &connections) {
+                openings::follow(&round.packet(index), round.port, &mut connections, &mut reader, &mut self.room);
+            }
             self.done += 1;
         }
     }
@@ -103,6 +104,7 @@ impl Shard {
         self.latest.clear();
         self.latest.resize(self.lines.len(), 0);
         let mut planning = round.limits.zip(pages);
+        planning.iter_mut().for_each(|(limits, pages)| pages.set_time(round.timestamp, limits.tcp_timeout));
         let ahead = |at: usize| self.packets.get(at).map(|it| (it, (it.answer.slot as usize).wrapping_sub(first_slot)));
         for packet in &self.packets[self.done..] {
             if self.out.held.len() >= FlowPlan::HELD_PER_ROUND {
@@ -116,12 +118,12 @@ impl Shard {
             if let Some(((limits, pages), (later, slot))) = planning.as_mut().zip(ahead(self.done + AHEAD)) {
                 streams.get(slot).into_iter().for_each(|both| texts::look_ahead(later, both, pages, limits));
             }
-            let (place, mut answer) = (self.out.answers.len() as u32, packet.answer);
-            match std::mem::replace(&mut self.latest[packet.line as usize], place + 1).checked_sub(1) {
-                Some(previous) => self.out.answers[previous as usize].step = place - previous,
-                None => answer.flags |= flag::HEADS_LINE,
+            let (place, answer) = (self.out.answers.len(), &packet.answer);
+            self.out.answers.push(*answer);
+            match std::mem::replace(&mut self.latest[packet.line as usize], place as u32 + 1).checked_sub(1) {
+                Some(previous) => self.out.answers[previous as usize].step = place as u32 - previous,
+                None => self.out.answers[place].flags = answer.flags | flag::HEADS_LINE,
             }
-            self.out.answers.push(answer);
             let is_seen = round.routes[answer.packet as usize] & route::SEEN != 0;
             let slot = is_seen.then(|| if packet.key == 0 { usize::MAX } else { answer.slot as usize - first_slot });
             if !counts.is_empty() {
@@ -129,12 +131,12 @@ impl Shard {
                 self.out.volumes.push(counted.map_or(Volume::zeroed(), |counted| counted.add(packet)));
             }
             if let Some((limits, pages)) = &mut planning {
-                let (limits, sources) = (*limits, round.sources);
+                let (limits, sources) = (&*limits, round.sources);
                 Planner { limits, sources, pages, runs: &mut self.runs, out: &mut self.out }.add(packet, streams, slot);
             }
             self.done += 1;
         }
-        if let Some((limits, pages)) = planning {
+        if let Some((ref limits, pages)) = planning {
             Planner { limits, sources: round.sources, pages, runs: &mut self.runs, out: &mut self.out }.finish(streams);
         }
     }

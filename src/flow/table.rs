@@ -37,8 +37,8 @@ pub fn flow_key(hosts: [u64; 2], ports: [u16; 2], protocol: u8) -> (u64, u8) {
 pub struct Line {
     slot: u32,
     generation: u32,
-    /// The first packet of the slot's latest flow, among the shard's.
-    leader: usize,
+    /// The first packet of the slot's latest flow: among the shard's, and in the batch.
+    leader: (usize, u32),
 }
 
 /// One shard's buckets.
@@ -56,10 +56,10 @@ impl Table<'_> {
     /// The first line is for packets that have no flow.
     pub fn begin(&self, lines: &mut Vec<Line>) {
         lines.clear();
-        lines.push(Line { slot: (self.all * FLOWS_PER_BUCKET) as u32, generation: 0, leader: 0 });
+        lines.push(Line { slot: (self.all * FLOWS_PER_BUCKET) as u32, generation: 0, leader: (0, 0) });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, key: u64) {
         if let Some(bucket) = self.buckets.get(bucket_of(key, self.all).wrapping_sub(self.first)) {
             bucket.ways.prefetch(key);
@@ -68,7 +68,7 @@ impl Table<'_> {
     }
 
     /// Gives a packet, which came by `port`, its slot, leader and line. `earlier` are the shard's before it.
-    #[inline]
+    #[inline(always)]
     pub fn track(&mut self, packet: &mut Tracked, earlier: &mut [Tracked], lines: &mut Vec<Line>, port: u8) {
         let number = bucket_of(packet.key, self.all);
         let Some(bucket) = self.buckets.get_mut(number.wrapping_sub(self.first)).filter(|_| packet.key != 0) else {
@@ -82,15 +82,15 @@ impl Table<'_> {
         let (flow, slot) = (&mut bucket.flows[way], (number * FLOWS_PER_BUCKET + way) as u32);
         if lines.get(flow.line as usize).is_none_or(|line| line.slot != slot) {
             flow.line = lines.len() as u32;
-            lines.push(Line { slot, generation: flow.generation, leader: earlier.len() });
+            lines.push(Line { slot, generation: flow.generation, leader: (earlier.len(), packet.answer.packet) });
         }
         (packet.answer.slot, packet.answer.generation, packet.line) = (slot, flow.generation, flow.line);
         let line = &mut lines[flow.line as usize];
         if line.generation != flow.generation {
-            earlier[line.leader].answer.flags |= flag::IS_SUPERSEDED;
-            (line.generation, line.leader) = (flow.generation, earlier.len());
+            earlier[line.leader.0].answer.flags |= flag::IS_SUPERSEDED;
+            (line.generation, line.leader) = (flow.generation, (earlier.len(), packet.answer.packet));
         }
-        packet.answer.leader = earlier.get(line.leader).map_or(packet.answer.packet, |leader| leader.answer.packet);
+        packet.answer.leader = line.leader.1;
     }
 }
 
@@ -102,7 +102,7 @@ fn next_generation(generation: &mut u32) -> u32 {
 
 impl Bucket {
     /// Returns the way of the packet's flow.
-    #[inline]
+    #[inline(always)]
     fn follow(&mut self, packet: &mut Tracked, port: u8, timeouts: Timeouts) -> usize {
         let (way, claim) = self.ways.claim(packet.key, packet.timestamp, timeouts);
         let (flow, side, is_segment) =

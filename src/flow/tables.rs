@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
-use super::array::Array;
+use super::array::{Sharded, refuse_beyond_machine};
 use super::datagrams::Datagrams;
 use super::openings;
 use super::pages::Pages;
@@ -17,41 +17,40 @@ use crate::filter::FLOWS_PER_BUCKET;
 use crate::kernel::FlowPlan;
 
 const SIZE_KEY: &str = "size under [flows]";
+/// Fragments have one part in so many of the memory for held bytes.
+const FRAGMENTS_SHARE: usize = 8;
 
-type Shared<T> = Arc<Mutex<T>>;
 /// With the sizes that it was made for.
-type Kept<K, T> = Option<(K, Shared<T>)>;
+type Kept<K, T> = Option<(K, Arc<T>)>;
+type ById<T> = HashMap<u64, Arc<Sharded<T>>>;
 
 /// For one device: the shared table, and by id those of the filters that read openings.
 #[derive(Default, Clone)]
-pub struct Tables(HashMap<Option<u64>, Parts>);
+pub struct Tables(HashMap<Option<u64>, Stores>);
 
-/// Each part goes to the next chain that has a use for it as it is.
+/// One table's. Each goes to the next chain that has a use for it as it is.
 #[derive(Default, Clone)]
-pub(super) struct Parts {
-    /// Datagrams point into the pages, and so go with them.
-    pub(super) datagrams: Kept<(usize, u64, usize), Datagrams>,
-    pub(super) flows: Kept<usize, (Array<Bucket>, u32)>,
-    pub(super) connections: Kept<usize, Array<openings::Bucket>>,
-    pub(super) pages: Kept<(u64, usize), Vec<Pages>>,
-    /// By id.
-    pub(super) streams: HashMap<u64, Shared<Array<[Stream; 2]>>>,
-    pub(super) counts: HashMap<u64, Shared<Array<Counted>>>,
+pub(super) struct Stores {
+    pub datagrams: Kept<(usize, usize), Mutex<Datagrams>>,
+    /// With the latest generation of the slot for packets that have no flow.
+    pub flows: Kept<usize, (Sharded<Bucket>, Mutex<u32>)>,
+    pub connections: Kept<usize, Sharded<openings::Bucket>>,
+    /// By shard.
+    pub pages: Kept<(usize, usize), Vec<Mutex<Pages>>>,
+    pub streams: ById<[Stream; 2]>,
+    pub counts: ById<Counted>,
 }
 
 fn keep_or_make<K: PartialEq, T>(earlier: &Kept<K, T>, key: K, make: impl FnOnce() -> Result<T>) -> Result<Kept<K, T>> {
     match earlier {
         Some((theirs, kept)) if *theirs == key => Ok(Some((key, Arc::clone(kept)))),
-        _ => Ok(Some((key, Arc::new(Mutex::new(make()?))))),
+        _ => Ok(Some((key, Arc::new(make()?)))),
     }
 }
 
-fn by_slot<T: Pod>(
-    earlier: &HashMap<u64, Shared<Array<T>>>,
-    ids: impl Iterator<Item = u64>,
-    plan: &FlowPlan,
-) -> Result<HashMap<u64, Shared<Array<T>>>> {
-    let make = || Array::new(plan.buckets * FLOWS_PER_BUCKET, SIZE_KEY).map(|array| Arc::new(Mutex::new(array)));
+fn by_slot<T: Pod>(earlier: &ById<T>, ids: impl Iterator<Item = u64>, plan: &FlowPlan) -> Result<ById<T>> {
+    let [slots, per_shard] = [plan.buckets, plan.buckets_per_shard].map(|buckets| buckets * FLOWS_PER_BUCKET);
+    let make = || Sharded::new(slots, per_shard, SIZE_KEY).map(Arc::new);
     ids.map(|id| Ok((id, earlier.get(&id).cloned().map_or_else(make, Ok)?))).collect()
 }
 
@@ -60,41 +59,47 @@ fn id_of(plan: &FlowPlan) -> Option<u64> {
 }
 
 impl Tables {
-    /// Only one of the chains that share a part may judge at a time.
+    /// Only one of the chains that share a store may judge at a time.
     pub fn new(plans: &[FlowPlan], earlier: &Self) -> Result<Self> {
-        let table = |plan| Ok((id_of(plan), Parts::new(plan, &earlier.parts(plan))?));
+        let table = |plan| Ok((id_of(plan), Stores::new(plan, &earlier.stores(plan))?));
         plans.iter().map(table).collect::<Result<_>>().map(Self)
     }
 
-    pub(super) fn parts(&self, plan: &FlowPlan) -> Parts {
+    pub(super) fn stores(&self, plan: &FlowPlan) -> Stores {
         self.0.get(&id_of(plan)).cloned().unwrap_or_default()
     }
 }
 
-impl Parts {
+impl Stores {
     fn new(plan: &FlowPlan, earlier: &Self) -> Result<Self> {
-        let (memory, datagram_buckets) = (plan.settings.memory, Datagrams::buckets_for(plan));
         let (size_key, memory_key) = match plan.openings {
             Some(_) => ("the argument flows", "the argument total_bytes"),
             None => (SIZE_KEY, "memory under [flows]"),
         };
-        let holding_shards = if plan.streams.iter().any(Option::is_some) { plan.shards } else { 0 };
-        let pages = || (0..holding_shards).map(|_| Pages::new(memory as usize / plan.shards, memory_key)).collect();
-        let mut parts = Self {
-            datagrams: keep_or_make(&earlier.datagrams, (datagram_buckets, memory, holding_shards), || {
-                Datagrams::new(datagram_buckets, size_key)
-            })?,
-            pages: keep_or_make(&earlier.pages, (memory, holding_shards), pages)?,
+        let (holds_bytes, buckets) = (plan.streams.iter().any(Option::is_some), plan.buckets);
+        let memory = if holds_bytes { plan.settings.memory as usize } else { 0 };
+        refuse_beyond_machine(memory, memory_key)?;
+        let (for_fragments, datagram_buckets) = (memory / FRAGMENTS_SHARE, Datagrams::buckets_for(plan));
+        let datagrams = || {
+            let pages = holds_bytes.then(|| Pages::new(for_fragments, memory_key)).transpose()?;
+            Datagrams::new(datagram_buckets, size_key, pages).map(Mutex::new)
+        };
+        let shards_pages = |_| Pages::new((memory - for_fragments) / plan.shards, memory_key).map(Mutex::new);
+        let pages = || (0..plan.shards).filter(|_| holds_bytes).map(shards_pages).collect();
+        let mut stores = Self {
+            datagrams: keep_or_make(&earlier.datagrams, (datagram_buckets, memory), datagrams)?,
+            pages: keep_or_make(&earlier.pages, (memory, plan.shards), pages)?,
             ..Self::default()
         };
         if plan.openings.is_some() {
-            parts.connections =
-                keep_or_make(&earlier.connections, plan.buckets, || Array::new(plan.buckets, size_key))?;
+            let connections = || Sharded::new(buckets, plan.buckets_per_shard, size_key);
+            stores.connections = keep_or_make(&earlier.connections, buckets, connections)?;
         } else {
-            parts.flows = keep_or_make(&earlier.flows, plan.buckets, || Ok((Array::new(plan.buckets, size_key)?, 0)))?;
-            parts.counts = by_slot(&earlier.counts, plan.volumes.iter().flatten().copied(), plan)?;
-            parts.streams = by_slot(&earlier.streams, plan.streams.iter().flatten().map(|rules| rules.id), plan)?;
+            let flows = || Ok((Sharded::new(buckets, plan.buckets_per_shard, size_key)?, Mutex::new(0)));
+            stores.flows = keep_or_make(&earlier.flows, buckets, flows)?;
+            stores.counts = by_slot(&earlier.counts, plan.volumes.iter().flatten().copied(), plan)?;
+            stores.streams = by_slot(&earlier.streams, plan.streams.iter().flatten().map(|rules| rules.id), plan)?;
         }
-        Ok(parts)
+        Ok(stores)
     }
 }

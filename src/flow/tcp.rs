@@ -61,7 +61,7 @@ pub fn is_open([first, second]: &[End; 2]) -> bool {
 }
 
 /// Takes a segment that came by `port`. Returns whether it answers a new connection on the same ports.
-#[inline]
+#[inline(always)]
 pub fn follow(ends: &mut [End; 2], packet: &mut Tracked, port: u8) -> bool {
     let ([low, high], piece) = (ends, packet.piece);
     let (own, peer) = if packet.side == 0 { (low, high) } else { (high, low) };
@@ -69,7 +69,12 @@ pub fn follow(ends: &mut [End; 2], packet: &mut Tracked, port: u8) -> bool {
     if piece.has(RST) {
         return false;
     }
-    let renews = piece.has(SYN) && follow_syn(own, peer, packet, is_believed);
+    let (renews, conflicts) = if piece.has(SYN) {
+        follow_syn([own, peer], [piece.first_seq(), piece.len, piece.ack], piece.has(ACK), is_believed)
+    } else {
+        (false, false)
+    };
+    packet.fault = if conflicts { Fault::Conflict } else { packet.fault };
     packet.had_data = own.is(CARRIED);
     own.add_if((piece.len > 0 || piece.has(FIN)) && packet.fault == Fault::None, CARRIED);
     if is_believed && piece.has(FIN) {
@@ -88,15 +93,20 @@ pub fn follow(ends: &mut [End; 2], packet: &mut Tracked, port: u8) -> bool {
     renews
 }
 
+/// Returns whether it answers a new connection, and whether it is a conflict.
 #[cold]
-fn follow_syn(own: &mut End, peer: &mut End, packet: &mut Tracked, is_believed: bool) -> bool {
-    let piece = packet.piece;
-    let (start, len, answers) = (piece.first_seq(), piece.len.min(u16::MAX.into()) as u16, piece.has(ACK));
+fn follow_syn(
+    [own, peer]: [&mut End; 2],
+    [start, len, ack]: [u32; 3],
+    answers: bool,
+    is_believed: bool,
+) -> (bool, bool) {
+    let len = len.min(u16::MAX.into()) as u16;
     let (was_closed, may_renew) = (is_closed(own, peer), is_believed && !answers);
-    let renews = is_believed && answers && peer.is(RENEWING) && (was_closed || !peer.is_within_syn(piece.ack));
+    let renews = is_believed && answers && peer.is(RENEWING) && (was_closed || !peer.is_within_syn(ack));
     if renews {
         own.state &= HEARD;
-        (peer.state, peer.start, peer.syn_len) = (peer.state & HEARD | SYNCED, piece.ack, 0);
+        (peer.state, peer.start, peer.syn_len) = (peer.state & HEARD | SYNCED, ack, 0);
     }
     if !own.is(SYNCED | CARRIED) && (answers || !peer.is(CARRIED)) {
         (own.state, own.start, own.syn_len) = (own.state | SYNCED, start, len);
@@ -106,9 +116,7 @@ fn follow_syn(own: &mut End, peer: &mut End, packet: &mut Tracked, is_believed: 
     } else {
         own.add_if(may_renew, RENEWING);
         // It would be unclear where the stream starts, or which connection has these bytes.
-        if if answers { own.is(SYNCED) } else { len > 0 || own.is_within_syn(start) } {
-            packet.fault = Fault::Conflict;
-        }
+        return (renews, if answers { own.is(SYNCED) } else { len > 0 || own.is_within_syn(start) });
     }
-    renews
+    (renews, false)
 }

@@ -89,7 +89,7 @@ fn nonsense_gets_answers_that_the_device_can_follow() {
         };
         let ([_, texts_at, held_at], plans) = (answer_parts(PACKETS, openings.is_none(), true), [plan]);
         tables = Tables::new(&plans, &tables).unwrap();
-        let mut tracker = Trackers::new(&plans, &tables).unwrap();
+        let mut tracker = Trackers::new(&plans, &tables);
         for _ in 0..150 {
             batch.shift_time(rng.u64(..20_000_000_000));
             let buffer: &mut [u8] = bytemuck::cast_slice_mut(&mut buffer);

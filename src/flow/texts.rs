@@ -47,7 +47,7 @@ impl Runs {
 struct Shown(Text, u16, Fault);
 
 pub struct Planner<'a> {
-    pub limits: Limits,
+    pub limits: &'a Limits,
     pub sources: Sources<'a>,
     pub pages: &'a mut Pages,
     pub runs: &'a mut Runs,
@@ -55,7 +55,7 @@ pub struct Planner<'a> {
 }
 
 /// Starts loading the held bytes that a segment will be shown with, if it opens a run.
-#[inline]
+#[inline(always)]
 pub fn look_ahead(packet: &Tracked, both: &[Stream; 2], pages: &mut Pages, limits: &Limits) {
     let stream = &both[usize::from(packet.side & 1)];
     if packet.piece.len > 0 && stream.run == 0 && stream.generation == packet.answer.generation {
@@ -66,20 +66,29 @@ pub fn look_ahead(packet: &Tracked, both: &[Stream; 2], pages: &mut Pages, limit
 impl Planner<'_> {
     /// Adds the text of the latest answer's packet. `streams` are the shard's, and `slot` is the packet's among them,
     /// or `None` if the filter does not see it.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, packet: &Tracked, streams: &mut [[Stream; 2]], slot: Option<usize>) {
         self.runs.links.push(0);
-        let Shown(text, flags, fault) = match slot {
-            None => Shown(Text::zeroed(), 0, Fault::None),
-            Some(slot) => match streams.get_mut(slot).filter(|_| packet.piece.kind == Kind::Segment) {
-                Some(both) => self.segment(packet, both, slot),
-                None => self.alone(packet, packet.fault),
-            },
-        };
+        let Some(slot) = slot else { return self.show(Shown(Text::zeroed(), 0, Fault::None)) };
+        match streams.get_mut(slot).filter(|_| packet.piece.kind == Kind::Segment) {
+            Some(both) => self.segment(packet, both, slot),
+            None => self.show_alone(packet, packet.fault),
+        }
+    }
+
+    /// Each way to a text has its own copy of this, so that the text stays in registers.
+    #[inline(always)]
+    fn show(&mut self, Shown(text, flags, fault): Shown) {
         self.out.texts.push(text);
         if let Some(answer) = self.out.answers.last_mut() {
             (answer.flags, answer.fault) = (answer.flags | flags, fault as u8);
         }
+    }
+
+    #[inline(always)]
+    fn show_alone(&mut self, packet: &Tracked, fault: Fault) {
+        let shown = self.alone(packet, fault);
+        self.show(shown);
     }
 
     /// Copies what is still needed of every run, and gives each its place among the joined texts.
@@ -98,6 +107,7 @@ impl Planner<'_> {
     }
 
     /// For a packet that joins no stream.
+    #[inline(always)]
     fn alone(&mut self, packet: &Tracked, fault: Fault) -> Shown {
         let piece = &packet.piece;
         let is_placed = piece.kind == Kind::Datagram;
@@ -113,31 +123,31 @@ impl Planner<'_> {
         Shown(text, flags, fault)
     }
 
-    #[inline]
-    fn segment(&mut self, packet: &Tracked, both: &mut [Stream; 2], slot: usize) -> Shown {
+    #[inline(always)]
+    fn segment(&mut self, packet: &Tracked, both: &mut [Stream; 2], slot: usize) {
         let (piece, side, limits) = (&packet.piece, usize::from(packet.side & 1), self.limits);
         let is_ours = |stream: &&mut Stream| stream.generation == packet.answer.generation;
         if piece.has(RST) {
             for stream in both.iter_mut().filter(is_ours) {
                 self.close_run(stream);
-                stream.wind_down(self.pages, &limits);
+                stream.wind_down(self.pages, limits);
             }
         }
         if piece.has(RST) || packet.fault != Fault::None {
-            return self.alone(packet, packet.fault);
+            return self.show_alone(packet, packet.fault);
         }
-        both.iter_mut().filter(is_ours).for_each(|stream| stream.refresh(self.pages, &limits));
+        both.iter_mut().filter(is_ours).for_each(|stream| stream.refresh(self.pages, limits));
         if let Some(peer) = Some(&mut both[side ^ 1]).filter(is_ours).filter(|_| packet.acks) {
-            peer.settle(piece.ack, &limits);
+            peer.settle(piece.ack, limits);
             if peer.run == 0 {
-                peer.release(peer.next, self.pages, &limits);
+                peer.release(peer.next, self.pages, limits);
             }
         }
         let has_data = piece.len > 0 || piece.has(FIN);
         let is_midstream = packet.start.is_none() && (has_data || !piece.has(SYN));
         let midstream = if is_midstream { Fault::Midstream } else { Fault::None };
         if !has_data || (is_midstream && limits.bars_midstream) {
-            return self.alone(packet, midstream);
+            return self.show_alone(packet, midstream);
         }
 
         let stream = &mut both[side];
@@ -145,20 +155,23 @@ impl Planner<'_> {
             *stream = Stream::new(packet, &limits.rules, self.pages);
         }
         let is_first = stream.read == stream.first;
-        let Shown(text, flags, fault) = match self.extend_run(packet, stream, slot, side) {
-            Some(shown) => shown,
-            None => self.place(packet, stream),
+        let note_midstream = |Shown(text, flags, fault)| {
+            let flags = flags | flag_if(is_midstream && is_first && text.unread > 0, flag::FOLLOWS_GAP);
+            Shown(text, flags, if fault == Fault::None { midstream } else { fault })
         };
-        let flags = flags | flag_if(is_midstream && is_first && text.unread > 0, flag::FOLLOWS_GAP);
-        Shown(text, flags, if fault == Fault::None { midstream } else { fault })
+        if let Some(shown) = self.extend_run(packet, stream, slot, side) {
+            return self.show(note_midstream(shown));
+        }
+        let shown = self.place(packet, stream);
+        self.show(note_midstream(shown));
     }
 
     /// `None` unless the segment simply follows all that its stream has had.
-    #[inline]
+    #[inline(always)]
     fn extend_run(&mut self, packet: &Tracked, stream: &mut Stream, slot: usize, side: usize) -> Option<Shown> {
         let (piece, from, reach) = (&packet.piece, stream.next, self.limits.rules.reach);
         let to = from + u64::from(piece.len);
-        packet.acked.into_iter().for_each(|ack| stream.settle(ack, &self.limits));
+        packet.acked.into_iter().for_each(|ack| stream.settle(ack, self.limits));
         let is_plain = piece.first_seq() == from as u32 && !piece.has(FIN) && !piece.is_spilled;
         let is_whole = stream.top == from && stream.has_early == 0 && stream.has_fin == 0;
         let is_read = stream.read == from || self.limits.rules.most_unread == 0;
@@ -169,7 +182,7 @@ impl Planner<'_> {
         let (number, lead) = (self.out.texts.len(), self.out.held.len() as u32);
         let mut flags = flag::IS_SCANNED | flag::IS_JOINED | flag::CONTINUES;
         if stream.run == 0 {
-            let mut held = stream.held(self.pages, &self.limits);
+            let mut held = stream.held(self.pages, self.limits);
             let start = held.since(from - reach..from);
             if from - start < reach && placing::is_lost(&mut held, stream, start - 1) {
                 return None;
@@ -191,9 +204,9 @@ impl Planner<'_> {
     /// Copies its open run's bytes to the pages.
     fn close_run(&mut self, stream: &mut Stream) {
         let Some(number) = std::mem::take(&mut stream.run).checked_sub(1) else { return };
-        let (run, needs) = (&self.runs.runs[number as usize], stream.needs(&self.limits));
-        stream.leave(run.from, self.pages, &self.limits);
-        let mut held = stream.held(self.pages, &self.limits);
+        let (run, needs) = (&self.runs.runs[number as usize], stream.needs(self.limits));
+        stream.leave(run.from, self.pages, self.limits);
+        let mut held = stream.held(self.pages, self.limits);
         let (mut from, mut top) = (run.from, run.from);
         for text in self.runs.texts_of(run) {
             let bytes = own_bytes(&self.out.texts[text], self.sources);
@@ -223,16 +236,16 @@ impl Planner<'_> {
         }
         self.close_run(stream);
         if let Some(ack) = packet.acked {
-            placing::skip_acknowledged(stream, ack, from, self.pages, &limits);
-            stream.settle(ack, &limits);
+            placing::skip_acknowledged(stream, ack, from, self.pages, limits);
+            stream.settle(ack, limits);
         }
         let own = from..from + u64::from(piece.len);
         let (mut around, mut fault) =
-            placing::inspect(stream, packet, from, bytes, &mut stream.held(self.pages, &limits), &limits);
+            placing::inspect(stream, packet, from, bytes, &mut stream.held(self.pages, limits), limits);
         // A match among bytes that its filter is not given would get through.
         let most = limits.rules.most_unread;
         if fault == Fault::None && most > 0 && !limits.resumes && own.contains(&stream.next) {
-            let (too_far, mut held) = (own.end + most + 1, stream.held(self.pages, &limits));
+            let (too_far, mut held) = (own.end + most + 1, stream.held(self.pages, limits));
             let end = held.until(own.end..too_far);
             if end == too_far || (end < stream.top && placing::is_lost(&mut held, stream, end)) {
                 fault = Fault::PastCap;
@@ -248,20 +261,20 @@ impl Planner<'_> {
 
         let (before, len) = ((from - around.start) as u32, (around.end - around.start) as u32);
         let (offset, at) = (around.start.wrapping_sub(stream.first) as i64, self.out.held.len() as u32);
-        let mut held = stream.held(self.pages, &limits);
+        let mut held = stream.held(self.pages, limits);
         held.read(around.start..from, &mut self.out.held);
         self.out.held.extend_from_slice(bytes);
         held.read(own.end..around.end, &mut self.out.held);
         let mut flags = flag::IS_SCANNED | flag::IS_HELD | flag_if(unread.start > stream.read, flag::FOLLOWS_GAP);
         stream.read = stream.read.max(unread.end);
         if is_sound {
-            placing::hold(stream, from, bytes, self.pages, &limits);
+            placing::hold(stream, from, bytes, self.pages, limits);
         }
         if piece.has(FIN) && fault == Fault::None {
             (stream.has_fin, stream.fin) = (1, own.end as u32);
         }
         if stream.has_fin != 0 && stream.fin == around.end as u32 {
-            stream.wind_down(self.pages, &limits);
+            stream.wind_down(self.pages, limits);
         } else {
             flags |= flag::CONTINUES;
         }
@@ -279,7 +292,7 @@ impl Planner<'_> {
         if most == 0 || own.start > stream.next || own.end < stream.read {
             return 0..0;
         }
-        let mut held = stream.held(self.pages, &self.limits);
+        let mut held = stream.held(self.pages, self.limits);
         around.start = around.start.min(held.since(stream.read.max(own.start - most).min(own.start)..own.start));
         around.end = around.end.max(held.until(own.end..own.end + most));
         Some(around.start.max(stream.read)..around.end).filter(|unread| !unread.is_empty()).unwrap_or(0..0)

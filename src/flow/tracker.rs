@@ -1,27 +1,26 @@
 //! Answers a device's questions about one table's flows.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, OnceLock};
 
-use rayon_core::ThreadPool;
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::answers::{Answers, Room};
-use super::array::Array;
 use super::datagrams::Surroundings;
-use super::openings::Connections;
 use super::pages::PAGE;
+use super::parts::Parts;
 use super::round::{Keyed, Round};
-use super::shard::{Part, Shard};
+use super::shard::Shard;
 use super::stream::Limits;
-use super::table::{Table, flow_key};
-use super::tables::Parts;
+use super::table::flow_key;
+use super::tables::Stores;
 use super::tracked::Sources;
+use super::turns::{FRAGMENTS, Turn};
 use super::ways::{Timeouts, bucket_of};
 use crate::batch::Batch;
 use crate::config::Fallback;
 use crate::device::{Answered, Questions};
 use crate::error::Result;
-use crate::filter::FLOWS_PER_BUCKET;
 use crate::kernel::records::{Fragment, MOST_SHARDS, NONE, Sighting, flag, question_parts, route};
 use crate::kernel::{FlowPlan, Question};
 use crate::process::lock;
@@ -29,12 +28,21 @@ use crate::process::lock;
 /// Fewer packets than this do not pay for waking another thread.
 const PACKETS_PER_THREAD: usize = 2048;
 
+#[derive(Clone, Copy)]
+pub struct Asked<'a> {
+    pub question: &'a Question,
+    /// Whether this is its first round.
+    pub is_first: bool,
+    pub batch: &'a Batch,
+    pub turn: &'a Turn,
+}
+
 pub struct Tracker {
     plan: FlowPlan,
-    tables: Parts,
-    /// They work beside the thread that asks.
-    helpers: Option<Arc<ThreadPool>>,
-    shards: Vec<Shard>,
+    stores: Stores,
+    /// They work beside the thread that asks, from the first large batch on. A twin has its own, as they wait for turns.
+    helpers: OnceLock<Option<ThreadPool>>,
+    shards: Vec<Mutex<Shard>>,
     /// These three are the present batch's.
     routes: Vec<u8>,
     fragments: Vec<Keyed>,
@@ -42,10 +50,14 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(plan: FlowPlan, tables: Parts, helpers: Option<Arc<ThreadPool>>) -> Self {
+    pub fn new(plan: FlowPlan, stores: Stores) -> Self {
         let (shards, (routes, fragments, spill)) =
-            ((0..plan.shards).map(|_| Shard::default()).collect(), Default::default());
-        Self { plan, tables, helpers, shards, routes, fragments, spill }
+            ((0..plan.shards).map(|_| Mutex::default()).collect(), Default::default());
+        Self { plan, stores, helpers: OnceLock::new(), shards, routes, fragments, spill }
+    }
+
+    pub fn twin(&self) -> Self {
+        Self::new(self.plan.clone(), self.stores.clone())
     }
 
     pub fn serves(&self, question: &Question) -> bool {
@@ -53,15 +65,11 @@ impl Tracker {
     }
 
     fn join_fragments(&mut self, batch: &Batch, questions: &mut dyn Questions) -> Result<()> {
-        let (Some((_, datagrams)), Some((_, pages))) = (&self.tables.datagrams, &self.tables.pages) else {
-            return Ok(());
-        };
-        let (mut datagrams, mut pages, bytes) = (lock(datagrams), lock(pages), &batch.bytes()[..batch.bytes_used()]);
-        let (now, tcp_timeout) = (batch.descriptors()[0].timestamp, Timeouts::from(&self.plan.settings).tcp);
-        pages.iter_mut().for_each(|pages| pages.set_time(now, tcp_timeout));
+        let Some((_, datagrams)) = &self.stores.datagrams else { return Ok(()) };
+        let (mut datagrams, bytes) = (lock(datagrams), &batch.bytes()[..batch.bytes_used()]);
         self.fragments.clear();
         self.spill.clear();
-        let mut around = Surroundings { plan: &self.plan, batch: bytes, pages: &mut pages, spill: &mut self.spill };
+        let mut around = Surroundings { plan: &self.plan, batch: bytes, spill: &mut self.spill };
         let [_, start, end] = question_parts(batch.len());
         for index in fragments_among(&self.routes) {
             let mut fragment: Fragment = bytemuck::cast_slice(&questions.first(end)?[start..])[index];
@@ -102,21 +110,10 @@ impl Tracker {
     }
 
     /// Has every shard do a round's work.
-    fn work(
-        &mut self,
-        question: &Question,
-        is_first: bool,
-        batch: &Batch,
-        sightings: &[Sighting],
-        buffer: &mut [u8],
-    ) -> Answered {
-        let Self { plan, tables, routes, fragments, spill, .. } = self;
+    fn work(&mut self, asked: Asked, sightings: &[Sighting], buffer: &mut [u8]) -> Result<Answered> {
+        let (Self { plan, stores, routes, fragments, spill, .. }, Asked { question, is_first, batch, turn }) =
+            (&*self, asked);
         let (rules, settings) = (plan.streams[question.filter].filter(|_| question.has_texts), &plan.settings);
-        let mut streams = rules.and_then(|rules| tables.streams.get(&rules.id)).map(|all| lock(all));
-        let volumes = plan.volumes[question.filter].filter(|_| question.is_for_filter);
-        let mut counts = volumes.and_then(|id| tables.counts.get(&id)).map(|all| lock(all));
-        let (mut flows, mut pages) =
-            (tables.flows.as_ref().map(|(_, all)| lock(all)), tables.pages.as_ref().map(|(_, all)| lock(all)));
         let limits = rules.map(|rules| Limits {
             rules,
             flow_pages: settings.memory_per_flow / PAGE,
@@ -124,75 +121,65 @@ impl Tracker {
             bars_midstream: rules.enforces && settings.drops_midstream,
             tcp_timeout: Timeouts::from(settings).tcp,
         });
-        let room = Mutex::new(
-            Room::new(buffer, batch.len(), counts.is_some(), limits.is_some()).with_held_size(plan.held_size),
-        );
+        let volumes = plan.volumes[question.filter].filter(|_| question.is_for_filter);
+        let room = Room::new(buffer, batch.len(), volumes.is_some(), limits.is_some()).with_held_size(plan.held_size);
         let sources = Sources { batch: &batch.bytes()[..batch.bytes_used()], spill };
-        let port = batch.origin.port;
-        let round = Round { question, is_first, port, routes, sightings, fragments, sources, limits, room };
+        let (port, timestamp, room) = (batch.origin.port, batch.descriptors()[0].timestamp, Mutex::new(room));
+        let round = Round { question, is_first, port, timestamp, routes, sightings, fragments, sources, limits, room };
 
-        let (buckets, mut loose) =
-            flows.as_deref_mut().map_or((&mut [][..], None), |(buckets, loose)| (buckets.all(), Some(loose)));
-        let slots = plan.buckets_per_shard * FLOWS_PER_BUCKET;
-        let mut streams = streams.as_deref_mut().map_or(&mut [][..], Array::all).chunks_mut(slots);
-        let mut counts = counts.as_deref_mut().map_or(&mut [][..], Array::all).chunks_mut(slots);
-        let mut pages = pages.iter_mut().flat_map(|all| all.iter_mut());
-        let mut buckets = buckets.chunks_mut(plan.buckets_per_shard);
-        let mut openings = tables.connections.as_ref().map(|(_, all)| lock(all));
-        let mut openings = openings.as_deref_mut().map_or(&mut [][..], Array::all).chunks_mut(plan.buckets_per_shard);
-        let parts = (0..plan.shards).map(|number| {
-            let (first, all, timeouts) = (number * plan.buckets_per_shard, plan.buckets, settings.into());
-            let table =
-                Table { buckets: buckets.next().unwrap_or_default(), first, all, loose: loose.take(), timeouts };
-            let (buckets, window) =
-                (openings.next().unwrap_or_default(), plan.openings.map_or(0, |rules| rules.window));
-            let connections = Connections { buckets, first, all, timeouts, window };
-            let (streams, counts) = (streams.next().unwrap_or_default(), counts.next().unwrap_or_default());
-            Part { number: number as u8, table, connections, pages: pages.next(), streams, counts }
-        });
-        // The batch lasts as long as its largest shard, so that goes to the thread which is awake already.
-        let (mut waiting, sizes) = (self.shards.iter_mut().zip(parts).collect::<Vec<_>>(), sampled_sizes(routes));
-        waiting.sort_unstable_by_key(|(_, part)| sizes[usize::from(part.number)]);
-        let (largest, waiting) = (waiting.pop(), Mutex::new(waiting));
+        let parts = Parts::new(plan, stores, rules.map(|rules| rules.id), volumes)?;
         let is_last = AtomicBool::new(true);
-        let work =
-            |(shard, part): (&mut Shard, Part)| _ = is_last.fetch_and(shard.work(&round, part), Ordering::Relaxed);
-        let take_others = || std::iter::from_fn(|| lock(&waiting).pop()).for_each(work);
-        let take_all = || {
-            largest.into_iter().for_each(work);
-            take_others();
+        let work = |number: usize| {
+            turn.wait(number);
+            match parts.with(number, |part| lock(&self.shards[number]).work(&round, part)) {
+                true => turn.end(number),
+                false => is_last.store(false, Ordering::Relaxed),
+            }
         };
-        let wanted = (batch.len() / PACKETS_PER_THREAD).min(plan.shards).saturating_sub(1);
-        match self.helpers.as_deref().filter(|_| wanted > 0) {
+        self.share_out(asked, work);
+        Ok(lock(&round.room).answered(is_last.into_inner()))
+    }
+
+    /// Calls `work` with each shard's number. The largest come first, unless they would have to wait.
+    fn share_out(&self, Asked { batch, turn, .. }: Asked, work: impl Fn(usize) + Sync) {
+        let (mut waiting, sizes): (Vec<usize>, _) = ((0..self.plan.shards).collect(), sampled_sizes(&self.routes));
+        waiting.sort_unstable_by_key(|&number| sizes[number]);
+        let waiting = Mutex::new(waiting);
+        let next = || {
+            let mut waiting = lock(&waiting);
+            let at = waiting.iter().rposition(|&number| turn.has_come(number)).or(waiting.len().checked_sub(1))?;
+            Some(waiting.remove(at))
+        };
+        let take_all = || std::iter::from_fn(next).for_each(&work);
+        let wanted = (batch.len() / PACKETS_PER_THREAD).min(self.plan.shards).saturating_sub(1);
+        match (wanted > 0).then(|| self.helpers()).flatten() {
             Some(helpers) => helpers.in_place_scope(|scope| {
-                // Waking a thread takes a while, so one of them wakes the rest.
-                scope.spawn(|scope| {
-                    (1..wanted).for_each(|_| scope.spawn(|_| take_others()));
-                    take_others();
-                });
+                (0..wanted).for_each(|_| scope.spawn(|_| take_all()));
                 take_all();
             }),
             None => take_all(),
         }
-        lock(&round.room).answered(is_last.into_inner())
+    }
+
+    fn helpers(&self) -> Option<&ThreadPool> {
+        let start =
+            || ThreadPoolBuilder::new().num_threads(self.plan.shards - 1).thread_name(|_| "flows".into()).build();
+        let warn = |error: &_| log::warn!("cannot start the flows' threads: {error}; one core will follow flows");
+        self.helpers.get_or_init(|| start().inspect_err(warn).ok()).as_ref()
     }
 
     /// As [`crate::device::Host::answer`].
-    pub fn answer(
-        &mut self,
-        question: &Question,
-        is_first: bool,
-        batch: &Batch,
-        questions: &mut dyn Questions,
-        buffer: &mut [u8],
-    ) -> Result<Answered> {
+    pub fn answer(&mut self, asked: Asked, questions: &mut dyn Questions, buffer: &mut [u8]) -> Result<Answered> {
+        let Asked { question, is_first, batch, turn } = asked;
         let [start, end, _] = question_parts(batch.len());
         let mut sightings: &[Sighting] = &[];
         if is_first {
             self.routes.clear();
             self.routes.extend_from_slice(questions.first(batch.len())?);
             if question.joins_fragments {
+                turn.wait(FRAGMENTS);
                 self.join_fragments(batch, questions)?;
+                turn.end(FRAGMENTS);
             }
         }
         if question.tracks_flows {
@@ -202,7 +189,7 @@ impl Tracker {
             }
         }
         if question.tracks_flows || question.is_for_filter {
-            return Ok(self.work(question, is_first, batch, sightings, buffer));
+            return self.work(asked, sightings, buffer);
         }
         let room = Mutex::new(Room::new(buffer, self.fragments.len(), false, false));
         Answers { answers: self.fragments.iter().map(|(joined, ..)| joined.answer).collect(), ..Answers::default() }

@@ -73,7 +73,6 @@ impl<const WAYS: usize> Ways<WAYS> {
     }
 
     /// The key's way, else a vacant one, else that of the lowest entry which would time out first.
-    #[inline]
     pub fn choose(&self, key: u64, now: u64, timeouts: Timeouts) -> (usize, Claim) {
         let (mut chosen, mut least) = (0, u64::MAX);
         for way in (0..WAYS).map(|step| (Self::home(key) + step) % WAYS) {
@@ -94,11 +93,20 @@ impl<const WAYS: usize> Ways<WAYS> {
     }
 
     /// Gives the key the way that [`Self::choose`] does. The caller sets the deadline.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, key: u64, now: u64, timeouts: Timeouts) -> (usize, Claim) {
+        if self.0[Self::home(key)].key == key && self.0[Self::home(key)].is_live(now, timeouts) {
+            return (Self::home(key), Claim::Found);
+        }
         let (way, claim) = self.choose(key, now, timeouts);
         self.set_key(way, key);
         (way, claim)
+    }
+
+    /// Live or not.
+    #[inline(always)]
+    pub fn has(&self, key: u64) -> bool {
+        self.0.iter().fold(false, |has, way| has | (way.key == key))
     }
 
     /// The live ways that have this key.

@@ -29,6 +29,11 @@ impl Start {
         self.with(if self.always_parses { PARSE } else { "" })
     }
 
+    /// What [`Self::with_ports`] does beyond [`Self::unparsed`].
+    pub fn finish(&self) -> String {
+        if self.always_parses { "" } else { PARSE }.to_owned() + LEND_PORTS
+    }
+
     /// The packet as a filter that gives fragments their ports gets it.
     pub fn with_ports(&self) -> String {
         self.parsed() + LEND_PORTS

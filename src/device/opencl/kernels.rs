@@ -119,6 +119,10 @@ impl Kernels {
         self.launches.iter().enumerate().find_map(|(index, (launch, ..))| Some((index, launch.question?)))
     }
 
+    pub fn questions(&self) -> usize {
+        self.launches.iter().filter(|(launch, ..)| launch.question.is_some()).count()
+    }
+
     /// Takes away the first so many launches, to run in an order of their own. They must use no transient buffer.
     pub fn split_off_first(&mut self, count: usize) -> Self {
         let (launches, buffers) = (self.launches.drain(..count).collect(), self.buffers.clone());

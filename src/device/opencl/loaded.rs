@@ -13,17 +13,22 @@ use super::mailbox::{Asked, Mailbox};
 use super::slot::{InFlight, Slot, SlotLease, Views};
 use super::timing::{Commands, Span};
 use crate::batch::{self, Batch, Descriptor, Outcome, OutputLabel, Placement, Tally};
-use crate::device::boundary::{Answered, Host, Job, Load, LoadedChain, Tuning};
+use crate::device::boundary::{Answered, Job, Load, LoadedChain, Tuning};
 use crate::error::{Error, Result};
 use crate::kernel::{BufferId, Question};
 use crate::process::{lock, start_thread};
+
+/// So many batches keep the host's cores busy, though each has shards that take longer than the rest.
+const MOST_ANSWERED_AT_ONCE: usize = 3;
 
 pub struct Loaded {
     /// The launches up to the first question, where they need not wait for the answers about the batch before.
     ahead: Option<(Mutex<Kernels>, Question)>,
     rest: Arc<Rest>,
-    /// To a thread that has the host answer and queues the rest, so that the next batch is on its way meanwhile.
+    /// To the threads that have the host answer and queue the rest, so that the next batch is on its way meanwhile.
     answering: Option<Sender<Box<dyn FnOnce() + Send>>>,
+    /// It closes once the latest batch has all its launches queued.
+    latest: Mutex<Receiver<()>>,
     free_slots: (Sender<Slot>, Receiver<Slot>),
     /// For the host's own reads and writes.
     queue: Queue,
@@ -34,7 +39,7 @@ pub struct Loaded {
 
 /// What takes a batch from there to its report.
 struct Rest {
-    kernels: Mutex<(Kernels, Option<Box<dyn Host>>)>,
+    kernels: Mutex<Kernels>,
     writes_packets: bool,
     /// By batch, where the device works on batches in place.
     in_place: Vec<Views>,
@@ -44,8 +49,26 @@ struct Rest {
 /// A batch's commands before the rest.
 struct Begun {
     upload: Option<Span>,
-    /// With the download of the questions, if they need one.
-    ahead: Option<(Span, Option<Event>)>,
+    ahead: Option<Ahead>,
+}
+
+struct Ahead {
+    launched: Span,
+    question: Question,
+    /// The download of the questions, if they need one.
+    fetching: Option<Event>,
+}
+
+/// A batch's place among those whose launches are still to be queued. Each channel only closes.
+struct Place {
+    previous: Receiver<()>,
+    _own: Sender<()>,
+}
+
+impl Place {
+    fn wait(&self) {
+        let _ = self.previous.recv();
+    }
 }
 
 fn first(part: &Range<usize>, len: usize) -> Range<usize> {
@@ -88,7 +111,10 @@ impl Loaded {
                 most_events: plan.most_events,
                 outputs: (!labels.is_empty()).then(outputs).transpose()?,
                 packed_headers,
-                mailbox: (!flows.is_empty()).then(|| Mailbox::new(context, &queue, flows, in_place)).transpose()?,
+                mailbox: host
+                    .as_ref()
+                    .map(|host| Mailbox::new(context, &queue, flows, host.twin(), in_place))
+                    .transpose()?,
             });
         }
         let in_place = pool.placements().iter().filter(|_| in_place).map(views).collect::<Result<_>>()?;
@@ -103,19 +129,20 @@ impl Loaded {
             .filter(|_| plan.runs_ahead)
             .map(|(at, question)| (Mutex::new(kernels.split_off_first(at)), question));
         let (answering, tasks) = unbounded::<Box<dyn FnOnce() + Send>>();
-        let answering =
-            question.map(|_| start_thread("answers", || tasks.into_iter().for_each(|task| task())).map(|_| answering));
-        let rest = Arc::new(Rest {
-            kernels: Mutex::new((kernels, host)),
-            writes_packets: plan.writes_packets,
-            in_place,
-            tuning,
-        });
-        Ok(Self { ahead, rest, answering: answering.transpose()?, free_slots, queue, buffers, _pins })
+        let at_once = if ahead.is_some() && kernels.questions() == 1 { MOST_ANSWERED_AT_ONCE } else { 1 };
+        for _ in (0..at_once.min(tuning.batches_in_flight)).filter(|_| question.is_some()) {
+            let tasks = tasks.clone();
+            start_thread("answers", || tasks.into_iter().for_each(|task| task()))?;
+        }
+        let rest =
+            Arc::new(Rest { kernels: Mutex::new(kernels), writes_packets: plan.writes_packets, in_place, tuning });
+        let (answering, latest) = (question.map(|_| answering), Mutex::new(bounded(0).1));
+        Ok(Self { ahead, rest, answering, latest, free_slots, queue, buffers, _pins })
     }
 
     fn begin(&self, batch: &Batch, slot: &mut Slot) -> Result<Begun> {
         let (queue, placement) = (&slot.queue, batch.placement());
+        slot.mailbox.iter_mut().for_each(|mailbox| mailbox.host.begin_batch());
         let mut begun = Begun { upload: None, ahead: None };
         if let Some(Views([bytes, descriptors, report])) = &slot.copy {
             let (from, used) = match &mut slot.packed_headers {
@@ -132,7 +159,8 @@ impl Loaded {
             let (views, [questions, answers]) = (self.rest.views(batch, &slot.copy), &mailbox.buffers());
             let on_device = BatchOnDevice { questions, answers, ..BatchOnDevice::of(batch, &views.0, &slot.events) };
             let launched = lock(kernels).launch(queue, on_device, &mut ask_nothing)?;
-            begun.ahead = Some((launched, mailbox.start_fetching(queue, question.usual_bytes(batch.len()))?));
+            let fetching = mailbox.start_fetching(queue, question.usual_bytes(batch.len()))?;
+            begun.ahead = Some(Ahead { launched, question: *question, fetching });
         }
         self.answering.iter().try_for_each(|_| queue.flush()).map(|()| begun)
     }
@@ -143,14 +171,22 @@ impl Rest {
         copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()])
     }
 
-    fn go_on(&self, mut lease: SlotLease, batch: Batch, begun: Result<Begun>) -> InFlight {
+    fn go_on(&self, mut lease: SlotLease, batch: Batch, begun: Result<Begun>, place: Place) -> InFlight {
         let queue_rest =
-            || lease.slot.as_mut().map_or(Err(Error::internal()), |slot| self.queue_rest(&batch, slot, begun?));
+            || lease.slot.as_mut().map_or(Err(Error::internal()), |slot| self.queue_rest(&batch, slot, begun?, &place));
         let started = catch_unwind(AssertUnwindSafe(queue_rest)).unwrap_or_else(|_| Err(Error::internal()));
+        lease.slot.iter_mut().flat_map(|slot| &mut slot.mailbox).for_each(|mailbox| mailbox.host.end_batch());
+        place.wait();
         InFlight { lease, started, batch, tuning: self.tuning }
     }
 
-    fn queue_rest(&self, batch: &Batch, slot: &mut Slot, Begun { upload, ahead }: Begun) -> Result<Commands> {
+    fn queue_rest(
+        &self,
+        batch: &Batch,
+        slot: &mut Slot,
+        Begun { upload, ahead }: Begun,
+        place: &Place,
+    ) -> Result<Commands> {
         let (queue, placement, is_copied) = (&slot.queue, batch.placement(), slot.copy.is_some());
         let (views, mail) = (&self.views(batch, &slot.copy).0, slot.mailbox.as_ref().map(Mailbox::buffers));
         let [questions, answers]: [&Buffer; 2] =
@@ -160,21 +196,22 @@ impl Rest {
         let fetch_bytes =
             || queue.start_download(&views[0], &placement.memory, first(&placement.bytes, batch.bytes_used().max(1)));
 
-        let (launched_ahead, mut fetching) = ahead.unzip();
-        let (kernels, host) = &mut *lock(&self.kernels);
-        let mut ask = |question: &Question, is_first_round: bool| {
-            let Some((mailbox, host)) = slot.mailbox.as_mut().zip(host.as_deref_mut()) else {
-                return ask_nothing(question, true);
-            };
+        let mut ask = |question: &Question, is_first_round: bool, fetching: Option<Event>| {
+            let Some(mailbox) = slot.mailbox.as_mut() else { return ask_nothing(question, true) };
             (is_first_round && question.needs_bytes && is_copied).then(fetch_bytes).transpose()?;
-            let fetching = match fetching.take() {
+            let fetching = match fetching {
                 None if is_first_round => mailbox.start_fetching(queue, question.usual_bytes(batch.len()))?,
-                started => started.flatten(),
+                started => started,
             };
-            mailbox.exchange(queue, host, Asked { question, is_first_round, batch, wait: self.tuning.wait }, fetching)
+            mailbox.exchange(queue, Asked { question, is_first_round, batch, wait: self.tuning.wait }, fetching)
         };
-        let Span(start, end) = kernels.launch(queue, on_device, &mut ask)?;
-        let kernels = Span(launched_ahead.map_or(start, |Span(start, _)| start), end);
+        let asked_ahead = ahead.as_ref().filter(|_| batch.len() > 0);
+        let mut early = asked_ahead.map(|ahead| ask(&ahead.question, true, ahead.fetching.clone())).transpose()?;
+        place.wait();
+        let Span(start, end) = lock(&self.kernels).launch(queue, on_device, &mut |question, is_first_round| {
+            early.take().map_or_else(|| ask(question, is_first_round, None), Ok)
+        })?;
+        let kernels = Span(ahead.map_or(start, |ahead| ahead.launched.0), end);
 
         let mut download = None;
         if is_copied {
@@ -194,10 +231,12 @@ impl LoadedChain for Loaded {
         let mut lease = SlotLease { slot: self.free_slots.1.recv().ok(), returns: self.free_slots.0.clone() };
         let closed = || Err(Error::failed("the device has closed"));
         let begun = lease.slot.as_mut().map_or_else(closed, |slot| self.begin(&batch, slot));
-        let Some(answering) = &self.answering else { return Box::new(self.rest.go_on(lease, batch, begun)) };
+        let (_own, closing) = bounded(0);
+        let place = Place { previous: std::mem::replace(&mut *lock(&self.latest), closing), _own };
+        let Some(answering) = &self.answering else { return Box::new(self.rest.go_on(lease, batch, begun, place)) };
         let (rest, (hand_on, job)) = (Arc::clone(&self.rest), bounded(1));
         let task = move || {
-            let in_flight = rest.go_on(lease, batch, begun);
+            let in_flight = rest.go_on(lease, batch, begun, place);
             // Once its last batch is out, a chain is freed by whoever drops it.
             drop(rest);
             let _ = hand_on.send(in_flight);
@@ -207,11 +246,9 @@ impl LoadedChain for Loaded {
     }
 
     fn wait_for_kernels(&self) -> Result<()> {
-        if let Some(answering) = &self.answering {
-            let (passed, all_queued) = bounded::<()>(0);
-            let _ = answering.send(Box::new(move || drop(passed))).map(|()| all_queued.recv());
-        }
-        lock(&self.rest.kernels).0.wait()
+        let latest = lock(&self.latest).clone();
+        let _ = latest.recv();
+        lock(&self.rest.kernels).wait()
     }
 
     fn read(&self, buffer: BufferId, offset: usize, bytes: &mut [u8]) -> Result<()> {

@@ -32,17 +32,29 @@ impl Mirror {
 }
 
 pub struct Mailbox {
+    pub host: Box<dyn Host>,
     questions: Mirror,
     answers: Mirror,
     in_place: bool,
 }
 
 impl Mailbox {
-    pub fn new(context: &Context, queue: &Queue, plans: &[FlowPlan], in_place: bool) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        queue: &Queue,
+        plans: &[FlowPlan],
+        host: Box<dyn Host>,
+        in_place: bool,
+    ) -> Result<Self> {
         let mirror = |size: fn(&FlowPlan) -> usize| {
             Mirror::new(context, queue, plans.iter().map(size).max().unwrap_or(1), in_place)
         };
-        Ok(Self { questions: mirror(|plan| plan.question_size)?, answers: mirror(|plan| plan.answer_size)?, in_place })
+        Ok(Self {
+            host,
+            questions: mirror(|plan| plan.question_size)?,
+            answers: mirror(|plan| plan.answer_size)?,
+            in_place,
+        })
     }
 
     pub fn buffers(&self) -> [Arc<Buffer>; 2] {
@@ -57,13 +69,7 @@ impl Mailbox {
 
     /// Waits for the kernels so far, has the host answer, and queues the upload. `fetching` is the result of
     /// [`Self::start_fetching`] for the question's usual bytes, in its first round.
-    pub fn exchange(
-        &mut self,
-        queue: &Queue,
-        host: &mut dyn Host,
-        asked: Asked,
-        fetching: Option<Event>,
-    ) -> Result<Answered> {
+    pub fn exchange(&mut self, queue: &Queue, asked: Asked, fetching: Option<Event>) -> Result<Answered> {
         let Asked { question, is_first_round, batch, wait } = asked;
         queue.flush()?;
         fetching.map_or(Ok(()), |event| wait_for(&event, wait))?;
@@ -72,7 +78,7 @@ impl Mailbox {
         let at_hand = if self.in_place { usize::MAX } else { question.usual_bytes(batch.len()) };
         let mut questions = Fetcher { queue, mirror: &self.questions, at_hand };
         let Mirror { buffer, memory, .. } = &mut self.answers;
-        let answered = host.answer(question, is_first_round, batch, &mut questions, memory.bytes_mut())?;
+        let answered = self.host.answer(question, is_first_round, batch, &mut questions, memory.bytes_mut())?;
         if !self.in_place && answered.bytes > 0 {
             queue.start_upload(&memory.anchor(), 0..answered.bytes, buffer)?;
         }

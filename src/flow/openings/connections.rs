@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::batch::prefetch;
 use crate::filter::records::OPENINGS_PER_BUCKET;
 use crate::flow::stream::Stream;
 use crate::flow::tracked::Tracked;
@@ -95,9 +96,13 @@ impl Connections<'_> {
     #[inline]
     pub fn prefetch(&self, key: u64) {
         if let Some(bucket) = self.buckets.get(bucket_of(key, self.all).wrapping_sub(self.first)) {
-            bucket.ways.prefetch(key);
-            crate::batch::prefetch(&bucket.connections[Ways::<OPENINGS_PER_BUCKET>::home(key)].state);
+            prefetch(&bucket.ways);
         }
+    }
+
+    #[inline(always)]
+    pub fn may_have(&self, key: u64) -> bool {
+        self.buckets.get(bucket_of(key, self.all).wrapping_sub(self.first)).is_some_and(|bucket| bucket.ways.has(key))
     }
 
     #[inline]

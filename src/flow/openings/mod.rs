@@ -17,8 +17,16 @@ mod segments;
 pub use connections::{Bucket, Connections};
 pub use reader::Reader;
 
-use super::tracked::{Kind, Tracked};
-use crate::kernel::records::Fault;
+use super::tracked::{Kind, SYN, Tracked};
+use crate::kernel::records::{Fault, Sighting, hint};
+
+/// False for most packets, at a glance: they open nothing, and have no connection.
+#[inline(always)]
+pub fn may_matter(sighting: &Sighting, connections: &Connections) -> bool {
+    sighting.hints & (hint::OPENS | hint::IS_FRAGMENT) != 0
+        || sighting.tcp_flags & SYN != 0
+        || connections.may_have(sighting.key)
+}
 
 /// Takes a packet that came by `port`. `room` is for QUIC's frames.
 #[inline]

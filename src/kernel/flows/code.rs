@@ -164,12 +164,12 @@ impl Caller<'_> {
             _ => format!("pks_note_match(&pks_table, pks_index, {})", self.index),
         };
         let (sees, verdict) = self.question();
+        let parse = if definition.reads_packet { start.finish() + &self.show_flow(false) } else { String::new() };
         format!(
-            "{each}{}if ({UNDECIDED}) {{\n{}{meet}if (pks_is_open({notes}, {TRACKED}, {sees}, {})) {{\n\
-             {scans}{show_unread}verdict pks_verdict = {verdict};\n{TRACKED}->result = pks_verdict;\n\
+            "{each}{}if ({UNDECIDED}) {{\n{meet}if (pks_is_open({notes}, {TRACKED}, {sees}, {})) {{\n\
+             {parse}{scans}{show_unread}verdict pks_verdict = {verdict};\n{TRACKED}->result = pks_verdict;\n\
              if ({sticks}false) {stick};\n}}\n}}\n}}\n",
-            start.with_ports(),
-            self.show_flow(false),
+            start.unparsed(),
             uses.sticks(),
         )
     }
