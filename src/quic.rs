@@ -195,3 +195,33 @@ pub fn read_frames(mut frames: &[u8], mut take_crypto: impl FnMut(u64, &[u8])) -
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The client's keys in RFC 9001, appendix A.1.
+    #[test]
+    fn derives_the_published_keys() {
+        let keys = Keys::derive(Version::One, &hex::decode("8394c8f03e515708").unwrap(), true).unwrap();
+        let expected =
+            ["1f369613dd76d5467730efcbe3b1a22d", "fa044b2f42a3fd3b46fb255c", "9f50449e04a0e810283a1e9933adedd2"];
+        assert_eq!(hex::encode(bytemuck::bytes_of(&keys)), expected.concat());
+    }
+
+    /// Anyone can seal any frames, so no authentication stands before these readers.
+    #[test]
+    fn nonsense_is_refused_without_a_panic() {
+        let (rng, mut sound, mut found) = (&mut fastrand::Rng::with_seed(1), 0, 0);
+        for _ in 0..20_000 {
+            let byte = |rng: &mut fastrand::Rng| [0, 1, 2, 3, 6, 0x1c, 0xff, rng.u8(..)][rng.usize(..8)];
+            let bytes: Vec<u8> = (0..rng.usize(..60)).map(|_| byte(rng)).collect();
+            sound += usize::from(read_frames(&bytes, |_, _| {}).is_some());
+            for initial in Initials::of(&[&[0xc0, 0, 0, 0, 1], &bytes[..]].concat()) {
+                assert!(initial.open(&Keys::zeroed(), rng.u64(..1 << 40), &mut Vec::new()).is_none());
+                found += 1;
+            }
+        }
+        assert!((100..10_000).contains(&sound) && found > 100, "{sound} {found}");
+    }
+}

@@ -6,6 +6,7 @@ use bytemuck::Zeroable;
 use fastrand::Rng;
 
 use super::answers::{Answers, Room};
+use super::array::Sharded;
 use super::{Tables, Trackers};
 use crate::batch::{Batch, Capacity, Descriptor, READ_AHEAD};
 use crate::config::{Fallback, Flows};
@@ -122,4 +123,14 @@ fn held_bytes_beyond_a_rounds_room_wait_for_the_next() {
         shard.answers.len()
     });
     assert_eq!(waiting, [0, 1]);
+}
+
+#[test]
+fn a_table_keeps_its_elements_in_place_when_its_shards_change() {
+    let table = Sharded::<u32>::new(10, 4, "size").unwrap();
+    for (first, piece) in (0..).step_by(4).zip(&*table.pieces(4).unwrap()) {
+        piece.lock().unwrap().all().iter_mut().zip(first..).for_each(|(element, number)| *element = number);
+    }
+    let pieces: Vec<Vec<u32>> = table.pieces(7).unwrap().iter().map(|it| it.lock().unwrap().all().to_vec()).collect();
+    assert_eq!(pieces, [(0..7).collect::<Vec<_>>(), (7..10).collect()]);
 }

@@ -50,6 +50,8 @@ fn overlaps(script: &mut Script) {
     script.passes([a.data(0, "EVx".to_owned() + &"-".repeat(2000)), a.peer(5).ack(0, 0, a.seq(2003))]);
     script.passes([a.data(2003, "go on")]).stops([a.data(2, "I")]).passes([a.data(0, "EVx")]);
 
+    let a = script.open("the padding of a short frame is no data");
+    script.passes([[a.ack(0, 0, 6), b"\0\0EVIL".to_vec()].concat(), a.data(0, "harmless")]);
     let a = script.open("a keep-alive probe is no conflict");
     script.passes([a.data(0, "idle")]).stops([a.data(3, "\0")]);
     script.passes([a.peer(5).ack(0, 0, a.seq(4)), a.data(3, "\0")]);

@@ -118,3 +118,19 @@ fn a_datagram_is_still_read_after_its_last_fragment_was_refused() {
     let report = script.check(Backend::Native, &config(&sandbox)).report;
     assert_eq!(statistic(&report, "brackets", "past_cap"), 1);
 }
+
+#[test]
+fn a_gap_is_not_filled_once_bytes_that_waited_behind_it_are_lost() {
+    let mut script = Script::default();
+    let a = script.open("only the first waiting bytes stay fresh");
+    let fresh = [a.data(0, "<"), a.data(2, [b'-'; 1000])];
+    script.passes(fresh.clone()).passes([a.data(1002, "-".repeat(1000) + ">")]);
+    for _ in 0..300 {
+        let other = script.open("others need the room");
+        script.passes([other.data(0, "-")]).passes(fresh.clone());
+    }
+    script.stops([a.data(1, "-")]);
+    let sandbox = Sandbox::new();
+    let report = script.check(Backend::Native, &config(&sandbox).replace("32MiB", "64KiB")).report;
+    assert_eq!(statistic(&report, "brackets", "past_cap"), 1);
+}

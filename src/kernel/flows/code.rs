@@ -55,9 +55,9 @@ pub fn body(task: FlowTask, only: &Caller, start: &Start, layout: Layout) -> Str
                 if question.has_texts { ("PKS_EACH_LANE", lanes) } else { ("PKS_EACH_ANSWER", ", 0, 1") };
             let count = |is_asked: bool, count| if is_asked { only.implied(count) } else { "0".into() };
             format!(
-                "{each}(pks_place) pks_take(&pks_table, pks_place, {}, {}, {}, {}{lanes});\n",
+                "{each}(pks_place) pks_take(&pks_table, pks_place, min(pks_place + 8, pks_answered - 1), {}, {}, {}, {}{lanes});\n",
                 question.is_for_filter,
-                count(question.has_texts, Implied::Notes),
+                count(question.has_texts || question.tracks_flows, Implied::Notes),
                 count(question.tracks_flows, Implied::FlowEvictions),
                 count(question.joins_fragments, Implied::DatagramEvictions),
             )

@@ -42,11 +42,13 @@ PKS_INLINE void pks_copy(global uchar *to, global const uchar *from, uint len, u
 #endif
 }
 
-// A count is 0 where the filter has none, and so are the notes unless it has texts.
-PKS_INLINE void pks_take(const pks_flows *flows, uint place, bool has_extras, global const pks_note *notes,
+// `later` is an answer that is soon to be taken. A count is 0 where the filter has none, and so are its notes.
+PKS_INLINE void pks_take(const pks_flows *flows, uint place, uint later, bool has_extras, global const pks_note *notes,
                          global statistic *flow_evictions, global statistic *datagram_evictions, uint lane, uint lanes)
 {
     const pks_answer answer = *pks_answer_at(flows, place);
+    if (notes)
+        PKS_PREFETCH(notes + pks_answer_at(flows, later)->slot);
     if (lane == 0) {
         global pks_tracked *it = flows->tracked + answer.packet;
         it->answer = answer;

@@ -163,3 +163,17 @@ fn two_copies_that_differ_are_a_conflict() {
         }
     }
 }
+
+#[test]
+fn keeps_its_verdicts_beside_other_filters_that_follow_flows() {
+    let rng = &mut Rng::with_seed(3);
+    let connections = (0..150).map(|number| random_connection(rng, number, 1500)).collect();
+    let (traffic, sandbox) = (Traffic::mix(rng, connections, 20), Sandbox::new());
+    let capture = sandbox.capture("in.pcap", &traffic.frames);
+    let before = "[flows]\nsize = 4096\n[[filters]]\nuse = 'flow_cutoff'\nargs = { packets = 100000 }\n";
+    let after = "[[filters]]\nuse = 'domains'\nname = 'other'\nargs = { list = ['unseen.test'] }\n";
+    let config = [before, &config("").replace("use =", "sticky = true\nuse ="), after].concat();
+    for backend in REAL_BACKENDS {
+        assert_eq!(sandbox.judge(backend, &config, &capture, &[]).matches(), traffic.expected);
+    }
+}
