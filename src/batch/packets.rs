@@ -8,7 +8,7 @@ use derive_more::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::framing::Framing;
-use super::memory::{Anchor, Memory};
+use super::memory::{Anchor, Memory, prefetch};
 use super::outputs::{OutputLabel, Outputs};
 use super::records::{Descriptor, Event, Outcome, Tally};
 use crate::error::{Error, Result};
@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 pub const READ_AHEAD: usize = 128;
 
 const PAGE: usize = 4096;
+/// Descriptors are written in bursts between copies, which the hardware does not fetch ahead for.
+const DESCRIPTORS_AHEAD: usize = 128;
 
 /// How much a batch holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -201,6 +203,7 @@ impl Batch {
         Filler {
             batch_id: self.id,
             bytes: &mut bytes[..self.capacity.bytes],
+            room: self.capacity.bytes,
             descriptors: bytemuck::cast_slice_mut(&mut rest[..descriptors.len()]),
             len: &mut self.len,
             bytes_used: &mut self.bytes_used,
@@ -256,13 +259,21 @@ pub struct Filler<'a> {
     pub batch_id: usize,
     /// The whole byte area: sources read or copy into it, then describe what they put there.
     pub bytes: &'a mut [u8],
+    room: usize,
     descriptors: &'a mut [Descriptor],
     len: &'a mut usize,
     bytes_used: &'a mut usize,
     wire_bytes: &'a mut u64,
 }
 
-impl Filler<'_> {
+impl<'a> Filler<'a> {
+    /// For reading the bytes while describing them. The filler can then only describe.
+    #[inline]
+    pub fn lend_bytes(mut self) -> (&'a [u8], Self) {
+        let bytes = std::mem::take(&mut self.bytes);
+        (bytes, self)
+    }
+
     /// The end of the last packet.
     pub fn bytes_used(&self) -> usize {
         *self.bytes_used
@@ -284,10 +295,13 @@ impl Filler<'_> {
     pub fn describe(&mut self, descriptor: Descriptor) -> bool {
         let end = descriptor.offset as usize + descriptor.cap_len as usize;
         // Kernels trust descriptors, so none may point past the buffer.
-        let Some(slot) = self.descriptors.get_mut(*self.len).filter(|_| end <= self.bytes.len()) else {
+        let Some(slot) = self.descriptors.get_mut(*self.len).filter(|_| end <= self.room) else {
             return false;
         };
         *slot = descriptor;
+        if let Some(later) = self.descriptors.get(*self.len + DESCRIPTORS_AHEAD) {
+            prefetch(&later.flags);
+        }
         *self.len += 1;
         *self.bytes_used = end;
         *self.wire_bytes += u64::from(descriptor.wire_len);

@@ -11,8 +11,10 @@ use crate::port::live::MAX_FRAME;
 const BYTES_PER_DESCRIPTOR: usize = 48;
 /// Less input than this does not pay for another reader and its batches.
 const BYTES_PER_READER: u64 = 32 << 20;
-/// Memory bandwidth runs out before this many are busy.
-const MOST_READERS: usize = 12;
+/// More would add little to what a GPU's link takes, and use cores that following flows needs.
+const MOST_READERS: usize = 8;
+/// A CPU needs the other cores for its kernels.
+const MOST_READERS_FOR_CPU: usize = 6;
 
 const LIVE_BATCH_SIZE: usize = 1 << 20;
 /// A round trip to the host, and a regex kernel's slowest packet, take as long for few packets as for many.
@@ -51,8 +53,10 @@ impl Sizing {
         let least_packets = if is_live || purpose == Purpose::Check { 1024 } else { 1 };
         let packets = (batch_size / BYTES_PER_DESCRIPTOR).max(least_packets);
         let bytes_per_reader = BYTES_PER_READER.min(16 * batch_size as u64);
+        let is_cpu = |device: &&DeviceInfo| device.kind == DeviceKind::Cpu;
+        let most_readers = if devices.iter().all(is_cpu) { MOST_READERS_FOR_CPU } else { MOST_READERS };
         let readers =
-            ports.file_bytes.unwrap_or(0).div_ceil(bytes_per_reader).clamp(1, cores.min(MOST_READERS) as u64) as usize;
+            ports.file_bytes.unwrap_or(0).div_ceil(bytes_per_reader).clamp(1, cores.min(most_readers) as u64) as usize;
         let in_flight = |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { 2 } else { GPU_BATCHES_IN_FLIGHT });
         let tuning = |device: &&DeviceInfo| Tuning {
             batches_in_flight: in_flight(device.kind == DeviceKind::Cpu),
@@ -89,7 +93,7 @@ fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> us
         // Enough to share among the cores, and small enough to be still in cache when it is judged.
         (cores << 20).min(8 << 20)
     } else {
-        // Larger ones push the pool out of the cache; smaller ones cannot hide the cost of a launch.
-        3 << 20
+        // Smaller ones cannot hide the cost of a launch.
+        8 << 20
     }
 }

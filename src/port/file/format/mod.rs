@@ -22,7 +22,7 @@ impl Parser {
     /// Adds the window's packets to the batch, taking in section and interface blocks on the way.
     pub fn walk(&mut self, batch: &mut Batch, window: &mut Window) -> Halt {
         loop {
-            let halt = self.walk_packets(batch, window);
+            let halt = self.walk_packets(batch, window, &[]);
             let (Halt::Description(len), Self::Pcapng(reader)) = (halt, &mut *self) else {
                 return halt;
             };
@@ -39,16 +39,17 @@ impl Parser {
     }
 
     /// Like [`Self::walk`], but halts at any block that would change the parser.
-    pub fn walk_packets(&self, batch: &mut Batch, window: &mut Window) -> Halt {
+    /// `latest` is a copy of the last bytes filled, which is quicker to read than the batch.
+    pub fn walk_packets(&self, batch: &mut Batch, window: &mut Window, latest: &[u8]) -> Halt {
         // Each arm compiles to a loop of its own, with the byte order fixed.
         match self {
             Self::Pcap(header) => match header.layout.order {
-                ByteOrder::Little => walk::walk(batch, window, header.records::<false>()),
-                ByteOrder::Big => walk::walk(batch, window, header.records::<true>()),
+                ByteOrder::Little => walk::walk(batch, window, latest, header.records::<false>()),
+                ByteOrder::Big => walk::walk(batch, window, latest, header.records::<true>()),
             },
             Self::Pcapng(reader) => match reader.order() {
-                ByteOrder::Little => walk::walk(batch, window, reader.records::<false>()),
-                ByteOrder::Big => walk::walk(batch, window, reader.records::<true>()),
+                ByteOrder::Little => walk::walk(batch, window, latest, reader.records::<false>()),
+                ByteOrder::Big => walk::walk(batch, window, latest, reader.records::<true>()),
             },
         }
     }

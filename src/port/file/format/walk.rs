@@ -49,15 +49,23 @@ pub fn portable_link_type(stored: u16) -> u16 {
 }
 
 /// Describes packets until something halts the walk. `read` parses the record at the start of a slice.
+/// `latest` is a copy of the last bytes filled, or empty.
 #[inline(never)]
-pub fn walk(batch: &mut Batch, window: &mut Window, read: impl Fn(&[u8]) -> Result<Record, Halt>) -> Halt {
+pub fn walk(
+    batch: &mut Batch,
+    window: &mut Window,
+    latest: &[u8],
+    read: impl Fn(&[u8]) -> Result<Record, Halt>,
+) -> Halt {
     let Window { mut at, until, filled } = *window;
-    let mut filler = batch.filler();
+    let (bytes, mut filler) = batch.filler().lend_bytes();
+    let copied = at.checked_sub(filled - latest.len()).and_then(|skipped| latest.get(skipped..));
+    let mut ahead = copied.or(bytes.get(at..filled)).unwrap_or_default();
     let halt = loop {
         if at >= until {
             break Halt::End;
         }
-        let record = match read(filler.bytes.get(at..filled).unwrap_or_default()) {
+        let record = match read(ahead) {
             Ok(record) => record,
             Err(halt) => break halt,
         };
@@ -67,6 +75,7 @@ pub fn walk(batch: &mut Batch, window: &mut Window, read: impl Fn(&[u8]) -> Resu
             break Halt::Full;
         }
         at += record.len;
+        ahead = ahead.get(record.len..).unwrap_or_default();
     };
     window.at = at;
     halt

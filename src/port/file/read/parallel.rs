@@ -6,20 +6,20 @@
 //! again. So only the sequencer's own walk takes in sections and interfaces, or finds damage.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::capture::{Capture, Fault};
-use super::delivery::{Delivery, PIECE, read_size};
+use super::delivery::{Delivery, read_size};
+use super::mapping::Mapping;
+use super::range::{PlainFile, Range};
 use crate::batch::Batch;
-use crate::port::file::format::{Halt, Parser, Window};
+use crate::port::file::format::Parser;
 
-/// Read along with a range, so that the record that straddles its end seldom needs another read.
-const LIKELY_TAIL: usize = 4096;
+/// Fewer readers' batches stay in the caches, where `pread` is as fast and a CPU's kernels find them.
+const LEAST_MAPPING_READERS: usize = 4;
 
 /// Half a range to spare for each worker keeps them busy while the oldest range is late.
 pub fn batches_held(readers: usize) -> usize {
@@ -43,6 +43,7 @@ pub fn read(capture: &Capture, size: u64, readers: usize, batch: Batch, delivery
             parser: capture.parser.clone(),
             position: capture.first_record,
             next_range: capture.first_record - capture.first_record % range_len,
+            mapping: None,
             jobs,
             outstanding: VecDeque::new(),
             delivery,
@@ -62,75 +63,9 @@ pub fn read(capture: &Capture, size: u64, readers: usize, batch: Batch, delivery
     })
 }
 
-#[derive(Clone, Copy)]
-struct PlainFile<'a> {
-    file: &'a File,
-    size: u64,
-}
-
-/// The records that start in one stretch of the file, on their way into a batch.
-struct Range {
-    batch: Batch,
-    /// The offset in the file of the batch's first byte.
-    start: u64,
-    window: Window,
-}
-
-impl Range {
-    fn new(batch: Batch, start: u64, end: u64) -> Self {
-        Self { batch, start, window: Window { at: 0, until: end.saturating_sub(start) as usize, filled: 0 } }
-    }
-
-    fn end(&self) -> u64 {
-        self.start + self.window.until as u64
-    }
-
-    /// Reads another piece of the range, and at least up to `len` if the file is that long.
-    fn fill(&mut self, file: PlainFile, len: usize) -> io::Result<()> {
-        let window = &mut self.window;
-        let piece_end =
-            if window.filled + PIECE < window.until { window.filled + PIECE } else { window.until + LIKELY_TAIL };
-        let len = (len.max(piece_end) as u64).min(file.size.saturating_sub(self.start)) as usize;
-        while window.filled < len {
-            let room = &mut self.batch.bytes_mut()[window.filled..len];
-            match file.file.read_at(room, self.start + window.filled as u64) {
-                Ok(0) => break,
-                Ok(count) => window.filled += count,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    /// Where in the file its first record seems to start. Long records need more than one piece to tell.
-    fn guess(&mut self, file: PlainFile, parser: &Parser) -> Option<u64> {
-        [0, self.window.until].into_iter().find_map(|len| {
-            self.fill(file, len).ok()?;
-            Some(self.start + parser.guess(&self.batch.bytes()[..self.window.filled])? as u64)
-        })
-    }
-
-    /// Walks on, reading whatever the walk lacks.
-    fn advance(&mut self, file: PlainFile, mut walk: impl FnMut(&mut Batch, &mut Window) -> Halt) -> Result<(), Fault> {
-        loop {
-            match walk(&mut self.batch, &mut self.window) {
-                Halt::Short(need) => {
-                    let len = self.window.at + need;
-                    let read = self.fill(file, len);
-                    if self.window.filled < len {
-                        return Err(read.err().map_or(Fault::CutOff, Fault::from));
-                    }
-                }
-                Halt::Damaged(why) => return Err(why.into()),
-                _ => return Ok(()),
-            }
-        }
-    }
-}
-
 struct Job {
     range: Range,
+    mapping: Option<Arc<Mapping>>,
     /// The sequencer's parser when it handed out the job.
     parser: Parser,
     /// Where in the file the walk starts, once that is known or guessed.
@@ -141,15 +76,19 @@ struct Job {
 impl Job {
     fn run(mut self, file: PlainFile) {
         let range = &mut self.range;
+        range.map(file, self.mapping.take());
         // Failures are left for the sequencer to meet again, if the true walk leads there.
         self.first_record = self.first_record.or_else(|| range.guess(file, &self.parser));
         if let Some(first_record) = self.first_record {
             range.window.at = (first_record - range.start) as usize;
-            let _ = range.advance(file, |batch, window| self.parser.walk_packets(batch, window));
+            let _ = range.advance(file, |batch, window, latest| self.parser.walk_packets(batch, window, latest));
         }
         if range.window.at < range.window.until {
             // The sequencer has to walk the rest, but need not read it too.
             let _ = range.fill(file, range.window.until);
+        }
+        if !range.unmap(file) {
+            self.first_record = None;
         }
         if let Some(done) = self.done.take() {
             // The sequencer waits for every job that was started.
@@ -165,6 +104,8 @@ struct Sequencer<'a, 'feed> {
     /// Where the first record that has not been sent starts.
     position: u64,
     next_range: u64,
+    /// The one for the latest range.
+    mapping: Option<Arc<Mapping>>,
     jobs: Sender<Job>,
     /// Where each job will come back, oldest first.
     outstanding: VecDeque<Receiver<Job>>,
@@ -197,9 +138,14 @@ impl Sequencer<'_, '_> {
     fn hand_out(&mut self, batch: Batch) {
         let start = self.next_range;
         self.next_range = self.file.size.min(start + read_size(&batch) as u64);
-        let (done, result) = bounded(1);
+        let (range, (done, result)) = (Range::new(batch, start, self.next_range), bounded(1));
+        let part = range.part(self.file);
+        if self.readers >= LEAST_MAPPING_READERS && !self.mapping.as_ref().is_some_and(|last| last.covers(&part)) {
+            self.mapping = Mapping::new(self.file.file, &part).map(Arc::new);
+        }
         let job = Job {
-            range: Range::new(batch, start, self.next_range),
+            range,
+            mapping: self.mapping.clone(),
             parser: self.parser.clone(),
             first_record: (self.position >= start).then_some(self.position),
             done: Some(done),
@@ -218,7 +164,7 @@ impl Sequencer<'_, '_> {
         }
         let end = range.end();
         loop {
-            let outcome = range.advance(self.file, |batch, window| self.parser.walk(batch, window));
+            let outcome = range.advance(self.file, |batch, window, _| self.parser.walk(batch, window));
             self.position = range.start + range.window.at as u64;
             self.parser.seal(&mut range.batch);
             self.delivery.send(range.batch, self.position);

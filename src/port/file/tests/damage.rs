@@ -23,6 +23,25 @@ fn a_file_cut_at_any_length_gives_every_whole_packet() {
     }
 }
 
+#[test]
+fn a_file_cut_while_it_is_read_gives_every_whole_packet() {
+    let (folder, mut sample) = (Folder::new(), Sample::pcap(false, MICRO, 1));
+    (0..2000).for_each(|index| sample.record(index, &[1; 84], 84));
+    // Ranges that end within a page, where a mapping shows zeroes past the cut instead of failing.
+    for shape in [PARALLEL, MAPPED].map(|shape| Shape { read_size: 5000, ..shape }) {
+        for len in (100_001..110_000).step_by(250) {
+            let (path, mut packets) = (folder.file("input", &sample.bytes), Vec::new());
+            let file = std::fs::OpenOptions::new().write(true).open(&path).unwrap();
+            let outcome = run(Inputs::open(&[path], false).unwrap(), shape, &Stop::default(), |batch| {
+                packets.extend(packets_of(batch));
+                file.set_len(len).unwrap();
+            });
+            assert!(packets == sample.packets[..(len as usize - 24) / 100], "{shape:?}, cut at {len}");
+            assert_error(outcome, 1, &["cut off"]);
+        }
+    }
+}
+
 /// A capture, compressed with a block for the header and for each record, and those blocks' ends.
 fn compressed_samples() -> impl Iterator<Item = (Vec<Packet>, Vec<u8>, Vec<usize>)> {
     COMPRESSIONS.into_iter().map(|compression| {
@@ -62,7 +81,7 @@ fn a_bad_compressed_block_or_checksum_costs_no_earlier_packet() {
 }
 
 #[test]
-fn both_readers_make_the_same_of_corrupted_files() {
+fn all_readers_make_the_same_of_corrupted_files() {
     let folder = Folder::new();
     let mut failures = 0;
     for seed in 0..400 {
@@ -73,7 +92,7 @@ fn both_readers_make_the_same_of_corrupted_files() {
             bytes[rng.usize(..reach)] = rng.u8(..);
         }
         let serial = folder.read(&bytes, SERIAL);
-        assert!(serial == folder.read(&bytes, PARALLEL), "seed {seed}");
+        assert!([PARALLEL, MAPPED].iter().all(|&shape| serial == folder.read(&bytes, shape)), "seed {seed}");
         failures += usize::from(serial.1.is_err());
     }
     assert!((100..400).contains(&failures), "{failures}");

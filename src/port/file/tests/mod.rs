@@ -37,6 +37,8 @@ struct Shape {
 
 const SERIAL: Shape = Shape { readers: 1, read_size: 4096, packets: 85 };
 const PARALLEL: Shape = Shape { readers: 3, ..SERIAL };
+/// So many readers copy from a mapping.
+const MAPPED: Shape = Shape { readers: 4, ..SERIAL };
 
 struct TestFeed<'a> {
     pool: Pool,

@@ -26,7 +26,7 @@ fn ranges_of_several_pieces_give_the_packets_that_were_stored() {
         let rng = &mut Rng::with_seed(seed);
         let (count, longest) = [(6000, 1500), (60, 200_000)][seed as usize % 2];
         let sample = Sample::random(rng, count, longest);
-        for readers in [1, 3] {
+        for readers in [1, PARALLEL.readers, MAPPED.readers] {
             let shape = Shape { readers, read_size: rng.usize(520_000..800_000), packets: rng.usize(500..2000) };
             folder.expect(&sample.bytes, shape, &sample.packets);
         }
@@ -84,7 +84,7 @@ fn the_longest_record_is_read_and_a_longer_one_is_damage() {
         sample.record(0, &vec![1; len], 100);
     }
     sample.record(0, &vec![1; MAX_RECORD - 15], 100);
-    for shape in [SERIAL, PARALLEL] {
+    for shape in [SERIAL, PARALLEL, MAPPED] {
         let (packets, outcome) = folder.read(&sample.bytes, shape);
         assert!(packets == sample.packets[..4]);
         assert_error(outcome, 1, &["after 4 whole packets", "1 MiB"]);
@@ -101,7 +101,7 @@ fn long_blocks_without_packets_are_skipped() {
         sample.block(10, &vec![6; len]);
         sample.packet_block(6, 0, 5, b"after", 5);
     }
-    for shape in [SERIAL, PARALLEL, Shape { read_size: 4 * MAX_RECORD, ..SERIAL }] {
+    for shape in [SERIAL, PARALLEL, MAPPED, Shape { read_size: 4 * MAX_RECORD, ..SERIAL }] {
         folder.expect(&sample.bytes, shape, &sample.packets);
         let (packets, outcome) = folder.read(&sample.bytes[..sample.bytes.len() - 5000], shape);
         assert_eq!(packets, sample.packets[..2]);
@@ -169,7 +169,7 @@ fn a_stop_ends_the_reading_with_no_gap_in_the_packets() {
     let folder = Folder::new();
     let sample = Sample::random(&mut Rng::with_seed(3), 3000, 1500);
     let path = folder.file("a", &sample.bytes);
-    for shape in [SERIAL, PARALLEL] {
+    for shape in [SERIAL, PARALLEL, MAPPED] {
         let (stop, mut packets) = (Stop::default(), Vec::new());
         let outcome = run(Inputs::open(&[path.clone(), path.clone()], false).unwrap(), shape, &stop, |batch| {
             packets.extend(packets_of(batch));
