@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use opencl3::command_queue::{self as raw, CommandQueue};
+use opencl3::device::CL_DEVICE_TYPE_CPU;
 use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS, ClError};
 use opencl3::memory::{CL_MAP_READ, CL_MAP_WRITE, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem};
 use opencl3::types::CL_BLOCKING;
@@ -16,6 +17,8 @@ use super::objects::{Buffer, Program, address, failure};
 use super::queue::{Queue, ZEROES};
 use crate::batch::Anchor;
 use crate::error::Result;
+
+const HUGE_PAGE: usize = 2 << 20;
 
 pub struct Context {
     context: opencl3::context::Context,
@@ -56,6 +59,10 @@ impl Context {
     pub fn zeroed(&self, queue: &Queue, size: usize) -> Result<Buffer> {
         let size = size.max(1).next_multiple_of(ZEROES.len());
         let buffer = self.buffer(size)?;
+        if size >= 2 * HUGE_PAGE && self.device.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_CPU != 0) {
+            // They only make look-ups faster, so a failure does not matter.
+            let _ = ask_for_huge_pages(queue, &buffer, size);
+        }
         queue.clear(&buffer, 0, size).map_err(|error| error.within(format!("allocating {size} bytes")))?;
         Ok(buffer)
     }
@@ -97,6 +104,18 @@ impl Context {
             }
             Err(error) => Err(failure("build a program")(error)),
         }
+    }
+}
+
+/// For a CPU's buffer that is not yet touched. With small pages, each look-up in a large table would miss the TLB.
+fn ask_for_huge_pages(queue: &Queue, buffer: &Buffer, size: usize) -> std::result::Result<(), ClError> {
+    let mut start = ptr::null_mut();
+    // SAFETY: maps the whole of a live buffer, advises on pages within that, which changes no byte, and unmaps it.
+    unsafe {
+        Owned::new(queue.0.enqueue_map_buffer(&*buffer.buffer, CL_BLOCKING, CL_MAP_READ, 0, size, &mut start, &[])?);
+        let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
+        libc::madvise(start.byte_add(skipped), (size - skipped) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE);
+        queue.0.enqueue_unmap_mem_object(buffer.buffer.get(), start, &[]).map(Owned::new).map(drop)
     }
 }
 
