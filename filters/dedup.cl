@@ -7,6 +7,7 @@ RANGE(keys, 16, 1000000000)
 LENGTH(recent, keys)
 LENGTH(evictions, 1)
 SCRATCH(hash)
+SCRATCH(request)
 PER_FLOW
 
 SCAN dedup_hash(const packet *pkt, uint lane, uint lanes, bool routed, secret seed, global byte_hash *hash)
@@ -30,9 +31,19 @@ static ulong dedup_key(const packet *pkt, bool routed, global const byte_hash *h
     return hash_add(hash_add(key, first_fields), pkt->protocol);
 }
 
-ORDER_KEY dedup_order(const packet *pkt, bool routed, global map_entry *recent, global byte_hash *hash)
+ORDER_KEY dedup_order(const packet *pkt, bool routed, global map_entry *recent, global byte_hash *hash,
+                      global map_request *request)
 {
-    return map_order(recent, dedup_key(pkt, routed, hash));
+    return map_ask(request, recent, dedup_key(pkt, routed, hash), pkt->timestamp, 0);
+}
+
+MAP_STEP dedup_repeats(map_turn *turn, duration window, global map_entry *recent, global statistic *evictions)
+{
+    turn_claim(turn, recent, window, evictions);
+    // Copies that come by different ports or threads can arrive with the later one first.
+    duration gap = max(turn->values[0], turn->now) - min(turn->values[0], turn->now);
+    turn->values[0] = turn->now;
+    return !turn->is_new && gap <= window;
 }
 
 /// Matches packets that repeat a recent one, as a mirror port's second copies do.
@@ -50,11 +61,8 @@ FILTER dedup(const packet *pkt,
              global map_entry *recent,
              /// Packets that were forgotten within the window for lack of room. A copy of one passes.
              global statistic *evictions,
-             global byte_hash *hash)
+             global byte_hash *hash,
+             global map_request *request)
 {
-    map_item item = map_claim(recent, dedup_key(pkt, routed, hash), pkt->timestamp, window, evictions);
-    // Copies that come by different ports or threads can arrive with the later one first.
-    duration gap = max(item.values[0], pkt->timestamp) - min(item.values[0], pkt->timestamp);
-    item.values[0] = pkt->timestamp;
-    return !item.is_new && gap <= window ? MATCH(NO_RULE) : NEXT;
+    return request->answer ? MATCH(NO_RULE) : NEXT;
 }

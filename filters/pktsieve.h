@@ -33,6 +33,7 @@
 #include "pktsieve/layers.h"
 #include "pktsieve/checksums.h"
 #include "pktsieve/byte_hash.h"
+#include "pktsieve/map_bucket.h"
 #include "pktsieve/expiring_map.h"
 #include "pktsieve/token_bucket.h"
 #include "pktsieve/sketch.h"

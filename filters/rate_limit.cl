@@ -12,6 +12,7 @@ DEFAULT(keys, 4000000)
 RANGE(keys, 16, 1000000000)
 LENGTH(buckets, keys)
 LENGTH(evictions, 1)
+SCRATCH(request)
 PER_FLOW_IF(per, "flow")
 PER_FLOW_IF(prefix4, 32)
 PER_FLOW_IF(prefix6, 128)
@@ -32,9 +33,17 @@ static ulong rate_limit_key(const packet *pkt, uint per, uint prefix4, uint pref
 }
 
 ORDER_KEY rate_limit_order(const packet *pkt, uint per, uint prefix4, uint prefix6, secret seed,
-                           global map_entry *buckets)
+                           global map_entry *buckets, global map_request *request)
 {
-    return pkt->ip_version ? map_order(buckets, rate_limit_key(pkt, per, prefix4, prefix6, seed)) : pkt->index;
+    if (!pkt->ip_version)
+        return pkt->index;
+    return map_ask(request, buckets, rate_limit_key(pkt, per, prefix4, prefix6, seed), pkt->timestamp, pkt->wire_len);
+}
+
+MAP_STEP rate_limit_exceeds(map_turn *turn, traffic_rate rate, traffic_burst burst, global map_entry *buckets,
+                            global statistic *evictions)
+{
+    return !turn_allows(turn, buckets, rate, burst, evictions);
 }
 
 /// Matches the IP packets that exceed a rate, for each source, destination, prefix or flow.
@@ -59,10 +68,8 @@ FILTER rate_limit(const packet *pkt,
                   /// The token buckets.
                   global map_entry *buckets,
                   /// Buckets that were forgotten for lack of room, and so start full again.
-                  global statistic *evictions)
+                  global statistic *evictions,
+                  global map_request *request)
 {
-    if (!pkt->ip_version)
-        return NEXT;
-    ulong key = rate_limit_key(pkt, per, prefix4, prefix6, seed);
-    return rate_allows(buckets, key, pkt, rate, burst, evictions) ? NEXT : MATCH(NO_RULE);
+    return request->answer ? MATCH(NO_RULE) : NEXT;
 }

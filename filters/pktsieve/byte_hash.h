@@ -61,6 +61,8 @@ PKS_INLINE ulong2 pks_hash_blocks(secret seed, global const uchar *bytes, uint l
                              pks_place_secrets(seed, 48), pks_place_secrets(seed, 56));
     ulong8 later = (ulong8)(places.s1234, places.s567, pks_place_secrets(seed, 64)), first = 0, second = 0;
     for (; from < len; from += step) {
+        // The next packets follow, and the reader may have left them in another core's cache.
+        PKS_PREFETCH(bytes + from + 2048);
         uint16 words = pks_load_block(bytes + from);
         if (len - from < PKS_HASH_BLOCK) {
             int16 bits = 8 * (int)(len - from) - 32 * (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);

@@ -62,6 +62,9 @@ enum { PKS_NEXT, PKS_MATCH, PKS_FORWARD, PKS_DROP, PKS_STEER };
 /// ORDER_KEY name(const packet *pkt, some arguments...): packets with equal keys reach the filter
 /// one at a time and in order, so state that belongs to a key needs no atomics.
 #define ORDER_KEY PKS_INLINE uint
+/// MAP_STEP name(map_turn *turn, some arguments...): answers the ORDER_KEY's map_ask, in order for each key.
+/// The filter itself then runs in any order.
+#define MAP_STEP PKS_INLINE uint
 
 // Declarations stand outside any function. pktsieve reads them; the compiler does not.
 

@@ -85,10 +85,15 @@ impl Sizing {
 }
 
 fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> usize {
-    let has_serial_work = chain.first_with(FlowUse::has_flows).is_some()
+    let has_lines = chain.links.iter().any(|link| link.definition.order_key.is_some());
+    let has_serial_work = has_lines
+        || chain.first_with(FlowUse::has_flows).is_some()
         || chain.links.iter().any(|link| link.definition.scans.len() > 1 || link.definition.opening.is_some());
     if has_serial_work && devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
         LONG_BATCH_SIZE
+    } else if has_lines && cores > 8 {
+        // Each of its launches has to wake every core, and to wait for the last.
+        2 * LONG_BATCH_SIZE
     } else if devices.iter().all(|device| device.kind == DeviceKind::Cpu) {
         // Enough to share among the cores, and small enough to be still in cache when it is judged.
         (cores << 20).min(8 << 20)

@@ -27,6 +27,7 @@ pub struct Definition {
     pub prepasses: Vec<Function>,
     pub scans: Vec<Function>,
     pub order_key: Option<Function>,
+    pub map_step: Option<MapStep>,
     /// Set if it reads only how connections open: see `opening.h`.
     pub opening: Option<Function>,
     /// The table parameter whose entries the rule numbers mean.
@@ -43,6 +44,8 @@ pub struct Definition {
     pub counts_flows: bool,
     /// False where the packet is used for nothing but tcpdump expressions.
     pub reads_packet: bool,
+    /// The same, for the `FILTER` alone.
+    pub entry_reads_packet: bool,
     /// The names that the file adds to a program, or `None` where macros make that unknowable.
     pub names: Option<HashSet<String>>,
 }
@@ -61,6 +64,13 @@ pub struct Function {
     pub name: String,
     /// Which of the filter's parameters it takes.
     pub parameters: Vec<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct MapStep {
+    pub function: Function,
+    /// The parameter that holds each packet's `map_request`.
+    pub request: usize,
 }
 
 impl Definition {

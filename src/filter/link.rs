@@ -170,10 +170,11 @@ impl Link {
     }
 
     /// Whether the launch that acts on its verdicts may use a field that the parser fills in. Compilers keep the parser's
-    /// loops even if none is used.
-    pub fn needs_parser(&self) -> bool {
+    /// loops even if none is used. `without_passes` asks about the `FILTER` alone.
+    pub fn needs_parser(&self, without_passes: bool) -> bool {
+        let reads = if without_passes { self.definition.entry_reads_packet } else { self.definition.reads_packet };
         let is_called_there = self.definition.opening.is_none() && !self.flows.has_notes;
-        self.settings.records_matches || (is_called_there && self.definition.reads_packet)
+        self.settings.records_matches || (is_called_there && reads)
     }
 }
 

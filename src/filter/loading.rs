@@ -1,6 +1,6 @@
 //! Reads a filter's file into a definition, and refuses one whose parts do not fit together.
 
-use super::definition::{Definition, Function, Tunable};
+use super::definition::{Definition, Function, MapStep, Tunable};
 use super::directives::Directives;
 use super::entries::Entries;
 use super::lexer::{Kind, Token, tokens};
@@ -57,6 +57,9 @@ impl Definition {
         };
         let spans: Vec<_> = outline.declarations.iter().map(|declaration| declaration.span.clone()).collect();
         let may_read = || has_macros || outline.signatures.len() > 1 || entry.reads_packet(&tokens);
+        let body = tokens.partition_point(|token| token.offset < entry.marker.offset)
+            ..tokens.partition_point(|token| token.offset < entry.end);
+        let step = pass("MAP_STEP", 1)?.pop();
         let mut definition = Self {
             filter: Function { name: entry.name.to_owned(), parameters: (0..parameters.len()).collect() },
             raw: entry.raw.clone(),
@@ -70,6 +73,7 @@ impl Definition {
             parameters,
             // A raw kernel parses for itself.
             reads_packet: entry.raw.is_none() && may_read(),
+            entry_reads_packet: has_macros || entry.reads_packet(&tokens[body]),
             names: (!has_macros).then(|| outline.names.clone()),
             source,
             ..Self::default()
@@ -92,12 +96,29 @@ impl Definition {
             let complaint = "packets would race for this filter's map; add an ORDER_KEY that returns map_order()";
             return Err(definition.source.refuse(entry.marker.offset, complaint));
         }
+        let step = step.map(|function| definition.settle_step(function)).transpose();
+        definition.map_step = step.map_err(|why| definition.source.refuse(entry.marker.offset, why))?;
         definition.source.blank(&spans);
         // A raw kernel compiles only once its parameters are rewritten, and only the chosen one's are.
         let mut unused = outline.kernels.clone();
         unused.retain(|span| entry.raw.as_ref().is_none_or(|raw| raw.whole != *span));
         definition.source.blank_code(&unused);
         Ok(definition)
+    }
+
+    /// Finds the requests that a `MAP_STEP` answers.
+    fn settle_step(&self, function: Function) -> std::result::Result<MapStep, &'static str> {
+        let is_request = |number: &&usize| {
+            let ours = &self.parameters[**number];
+            matches!(&ours.role, Role::Scratch(element) if element.record == Some(Record::MapRequest))
+                && !self.is_zeroed_by_host(ours)
+        };
+        match self.order_key.iter().flat_map(|key| &key.parameters).filter(is_request).collect::<Vec<_>>()[..] {
+            [&request] => Ok(MapStep { function, request }),
+            _ => Err(
+                "its MAP_STEP has no requests; give the ORDER_KEY one `global map_request *`, declared only SCRATCH",
+            ),
+        }
     }
 
     /// Draws the conclusions that take several declarations, in whatever order they stand.

@@ -29,7 +29,7 @@ mod value;
 
 pub use binding::{Binding, Bindings, ListChange};
 pub use chain::Chain;
-pub use definition::{Definition, Function};
+pub use definition::{Definition, Function, MapStep};
 pub use division::Division;
 pub use flows::{FLOWS_PER_BUCKET, FlowUse, NOTE_SIZE};
 pub use link::{ChainParameter, Link, Slot, Written};

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::text::quote;
 
 const MAX_PARAMETERS: usize = 64;
-const MARKERS: [&str; 5] = ["FILTER", "PREPASS", "SCAN", "ORDER_KEY", "PKS_OPENING"];
+const MARKERS: [&str; 6] = ["FILTER", "PREPASS", "SCAN", "ORDER_KEY", "MAP_STEP", "PKS_OPENING"];
 
 /// A marked function as it stands in the file.
 pub struct Signature<'t, 'a> {
@@ -127,7 +127,7 @@ impl<'t, 'a> Outline<'t, 'a> {
 }
 
 pub fn check_passes(passes: &[&Signature], source: &Source) -> Result<()> {
-    let (mut has_scan, mut has_key) = (false, false);
+    let (mut has_scan, mut has_key, mut has_step) = (false, false, false);
     for Signature { marker, parameters, .. } in passes {
         let has_lanes =
             parameters.len() >= 3 && parameters[1..3].iter().all(|lane| lane.iter().all(|token| token.text != "*"));
@@ -135,6 +135,7 @@ pub fn check_passes(passes: &[&Signature], source: &Source) -> Result<()> {
             "PREPASS" if has_scan => "every PREPASS runs before any SCAN; move it above them",
             "SCAN" if !has_lanes => "write `SCAN name(const packet *pkt, uint lane, uint lanes, ...)`",
             "ORDER_KEY" if has_key => "a second ORDER_KEY; keep one",
+            "MAP_STEP" if has_step => "a second MAP_STEP; keep one",
             _ => "",
         };
         if !complaint.is_empty() {
@@ -142,6 +143,7 @@ pub fn check_passes(passes: &[&Signature], source: &Source) -> Result<()> {
         }
         has_scan |= marker.text == "SCAN";
         has_key |= marker.text == "ORDER_KEY";
+        has_step |= marker.text == "MAP_STEP";
     }
     Ok(())
 }
@@ -154,11 +156,15 @@ fn doc_text(tokens: &[Token]) -> String {
 impl<'t, 'a> Signature<'t, 'a> {
     /// `None` for a prototype.
     fn read(marker: Token<'a>, rest: &'t [Token<'a>], doc: String, source: &Source) -> Result<Option<Self>> {
+        let (words, form): (&[&str], _) = match marker.text {
+            "MAP_STEP" => (&["map_turn"], "(map_turn *turn, ...)`, with"),
+            _ => (&["const", "packet"], "(const packet *pkt, ...)`, with `const` and"),
+        };
         if let [name, open, list @ ..] = rest
             && name.is_word()
             && open.text == "("
             && let Some((parameters, used)) = split_list(list)
-            && ["const", "packet"]
+            && words
                 .iter()
                 .all(|word| parameters[0].iter().take_while(|token| token.text != "*").any(|token| token.text == *word))
         {
@@ -166,8 +172,7 @@ impl<'t, 'a> Signature<'t, 'a> {
             let signature = Self { marker, name: name.text, doc, parameters, end: usize::MAX, raw: None };
             return Ok((!is_prototype).then_some(signature));
         }
-        let expected =
-            format!("expected `{} name(const packet *pkt, ...)`, with `const` and both parentheses", marker.text);
+        let expected = format!("expected `{} name{form} both parentheses", marker.text);
         Err(source.refuse(marker.offset, expected))
     }
 

@@ -14,6 +14,7 @@ pub const OPENINGS_PER_BUCKET: usize = 8;
 pub enum Record {
     ByteHash,
     MapEntry,
+    MapRequest,
     PksHello,
     Talker,
     Statistic,
@@ -26,7 +27,7 @@ impl Record {
 
     pub fn size(self) -> usize {
         match self {
-            Self::MapEntry | Self::Talker => 32,
+            Self::MapEntry | Self::MapRequest | Self::Talker => 32,
             Self::PksHello => 320,
             Self::ByteHash => 16,
             Self::Statistic => 8,

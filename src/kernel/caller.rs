@@ -1,8 +1,9 @@
 //! Writes the calls to one filter's functions.
 
 use super::target::Layout;
+use super::tasks::Task;
 use crate::config::Decision;
-use crate::filter::{Chain, Function, Link, Parameter, RawKernel, Role, Scalar};
+use crate::filter::{Chain, Function, Link, MapStep, Parameter, RawKernel, Role, Scalar};
 
 const PARSE: &str = "pks_parse(&pks_packet);\n";
 pub const LEND_PORTS: &str = "pks_lend_ports(&pks_table, &pks_packet);\n";
@@ -121,9 +122,13 @@ impl<'a> Caller<'a> {
     }
 
     pub fn call(&self, function: &Function, lanes: &str) -> String {
+        self.call_with(function, &format!("&pks_packet{lanes}"))
+    }
+
+    fn call_with(&self, function: &Function, first: &str) -> String {
         let arguments: String =
             function.parameters.iter().map(|&number| format!(", {}", self.argument(number))).collect();
-        format!("{}(&pks_packet{lanes}{arguments})", function.name)
+        format!("{}({first}{arguments})", function.name)
     }
 
     /// The condition for the filter to see a packet.
@@ -154,6 +159,31 @@ impl<'a> Caller<'a> {
     /// Every `SCAN`, for a lone lane.
     pub fn scans(&self) -> String {
         self.link.definition.scans.iter().map(|scan| self.call(scan, ", 0, 1") + ";\n").collect()
+    }
+
+    /// The batch's requests and the call that answers one, for a filter with a `MAP_STEP`.
+    fn map_step(&self) -> Option<(String, String)> {
+        let MapStep { function, request } = self.link.definition.map_step.as_ref()?;
+        let requests = format!("((global map_request *)(pks_arg_{}_{request} + PKS_PREAMBLE))", self.index);
+        Some((requests, self.call_with(function, "&pks_turn")))
+    }
+
+    /// Answers all of the batch's requests.
+    pub fn take_turns(&self) -> String {
+        self.map_step().map(|(requests, step)| format!("PKS_TAKE_TURNS({requests}, {step});\n")).unwrap_or_default()
+    }
+
+    /// Makes and answers this packet's request, in a launch that has its packets in order anyway.
+    pub fn ask_and_step(&self) -> String {
+        let (Some(key), Some((requests, step))) = (&self.link.definition.order_key, self.map_step()) else {
+            return String::new();
+        };
+        format!(
+            "map_turn pks_turn = {{0}};\n{};\n\
+             if (pks_begin_turn(&pks_turn, {requests}[pks_index])) {requests}[pks_index].answer = {step};\n\
+             pks_end_turns(&pks_turn);\n",
+            self.call(key, "")
+        )
     }
 
     /// Whether the filter sees the packet, and its verdict.
@@ -198,15 +228,15 @@ impl<'a> Caller<'a> {
         scratch.map(|(number, _)| self.zero(number)).chain(reparse).collect()
     }
 
-    pub fn judge_alone(&self, layout: Layout) -> String {
-        let scans = if layout == Layout::Runs && self.link.definition.order_key.is_none() {
-            self.scans()
-        } else {
-            String::new()
+    pub fn judge_alone(&self, task: Task, layout: Layout) -> String {
+        let passes = match task {
+            Task::JudgeInOneLine => self.ask_and_step(),
+            _ if layout == Layout::Runs && self.link.definition.order_key.is_none() => self.scans(),
+            _ => String::new(),
         };
         let (watch_when, watch_arguments) = (self.watch_tags(true), self.watch_tags(false));
         let (sees, verdict) = self.question();
-        format!("{watch_when}if ({sees}) {{\n{watch_arguments}{scans}{}{}}}\n", self.act(&verdict), self.tidy_up())
+        format!("{watch_when}if ({sees}) {{\n{watch_arguments}{passes}{}{}}}\n", self.act(&verdict), self.tidy_up())
     }
 
     fn policy(&self) -> String {

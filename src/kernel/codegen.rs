@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::buffers::PREAMBLE;
 use super::caller::{Caller, LEND_PORTS, Start};
-use super::flows;
 use super::target::{Layout, Share, Target};
-use super::tasks::{LINES, Step, TILE, Task};
+use super::tasks::{Step, Task};
+use super::{flows, lines};
 use crate::batch::{Event, MAX_FILTERS};
 use crate::config::BalanceBy;
 use crate::expression::Translation;
@@ -41,8 +41,6 @@ pub fn program(
         ("MAX_FILTERS", MAX_FILTERS),
         ("PREAMBLE", PREAMBLE),
         ("NO_FILTER", Event::NO_FILTER.into()),
-        ("LINES", LINES),
-        ("TILE", TILE),
         ("DEVICE", target.share.index),
         ("DEVICES", target.share.count),
         ("DIVIDES_HOSTS", chain.asks_host().into()),
@@ -59,6 +57,9 @@ pub fn program(
     }
     text += &bundled::header();
     text += concat!("#line 1 \"pktsieve/launch.h\"\n", include_str!("launch.h"));
+    if steps.iter().any(|step| step.task == Task::JoinLines) {
+        text += &lines::header(target.layout());
+    }
     if steps.iter().any(|step| step.uses_flows) {
         text += &flows::headers();
     }
@@ -91,7 +92,9 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
     let (is_first, is_last) = (step.filters.start == 0, step.filters.end == chain.links.len());
     // The warning about expressions that cannot see into tunnels needs the parser too.
     let always_parses = (is_first && share != Share::ALL) || chain.tunnels;
-    let parses = (is_last && chain.balance_by.is_some()) || calls.iter().any(|call| call.link.needs_parser());
+    let only_judges = |call: &Caller| step.task == Task::Judge && call.link.definition.map_step.is_some();
+    let parses =
+        (is_last && chain.balance_by.is_some()) || calls.iter().any(|call| call.link.needs_parser(only_judges(call)));
     let opening = Start { is_first, always_parses };
     let shared_start = if parses { opening.parsed() } else { opening.unparsed() };
     let show_flow =
@@ -128,20 +131,27 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
             )
         }
         (Task::LinkLines, _) => format!("{each}\npks_link_line(pks_order, pks_index, pks_count);\n"),
+        (Task::TakeTurns, Some(only)) => only.take_turns(),
         (Task::Flow(task), Some(only)) => flows::body(task, only, &opening, layout),
         _ => {
-            let each = if step.task == Task::JudgeInOrder { "PKS_EACH_PACKET_IN_LINE(pks_index)" } else { each };
-            judge(&calls, each, &shared_start, layout, is_last)
+            let is_unread = !parses && !always_parses && calls.iter().all(|call| call.expressions.is_empty());
+            let each = match step.task {
+                Task::JudgeInOrder if layout == Layout::Wide => "PKS_EACH_PACKET_BY_TURNS(pks_index)",
+                Task::JudgeInOrder => "PKS_EACH_PACKET_IN_LINE(pks_index)",
+                _ if is_unread => "PKS_EACH_UNREAD_PACKET(pks_index)",
+                _ => each,
+            };
+            judge(&calls, step.task, each, &shared_start, layout, is_last)
         }
     };
     let (batch, open) = if step.uses_flows { (flows::BATCH_PARAMETERS, flows::OPEN) } else { ("PKS_BATCH", "") };
     format!("kernel void {}({batch}{parameters})\n{{\n{open}{body}}}\n", kernel_name(number))
 }
 
-fn judge(calls: &[Caller], each: &str, start: &str, layout: Layout, is_last: bool) -> String {
+fn judge(calls: &[Caller], task: Task, each: &str, start: &str, layout: Layout, is_last: bool) -> String {
     let per_filter = |line: &dyn Fn(&Caller) -> String| calls.iter().map(line).collect::<String>();
     let tallies = per_filter(&|call| format!("pks_filter_tally pks_tally_{} = {{0}};\n", call.index));
-    let filters = per_filter(&|call| judge_one(call, layout));
+    let filters = per_filter(&|call| judge_one(call, task, layout));
     let publish =
         per_filter(&|call| format!("pks_publish_filter(pks_report->filters + {0}, pks_tally_{0});\n", call.index));
     let watched = || calls.iter().flat_map(|call| &call.expressions).map(|(_, number)| number);
@@ -150,18 +160,22 @@ fn judge(calls: &[Caller], each: &str, start: &str, layout: Layout, is_last: boo
         |number| format!("pks_report_tags(pks_tags_{number}, {number}, pks_warned, pks_report, pks_events);\n");
     let report_tags: String = watched().map(report).collect();
     let settle = if is_last { "pks_settle(&pks_packet, &pks_fate, &pks_sums);\n" } else { "" };
+    let mut work = format!("{filters}{settle}PKS_OUTCOMES[pks_index] = pks_fate;\n");
+    if (task, layout) == (Task::JudgeInOrder, Layout::Wide) {
+        work = format!("PKS_IN_TURN {{\n{work}}}\n");
+    }
     format!(
         "pks_totals pks_sums = {{0}};\n{tallies}{tags}\
-         {each} {{\n{start}{filters}{settle}PKS_OUTCOMES[pks_index] = pks_fate;\n}}\n\
+         {each} {{\n{start}{work}}}\n\
          {publish}{report_tags}pks_publish_totals(&pks_report->totals, pks_sums);\n"
     )
 }
 
-fn judge_one(call: &Caller, layout: Layout) -> String {
+fn judge_one(call: &Caller, task: Task, layout: Layout) -> String {
     let judge = if call.link.flows.has_notes {
         call.judge_evaluated()
     } else {
-        call.show_flow(false) + &call.judge_alone(layout)
+        call.show_flow(false) + &call.judge_alone(task, layout)
     };
     if !call.link.flows.fragments {
         return judge;

@@ -49,6 +49,7 @@ typedef struct {
 
 #ifdef PKS_WIDE
 #define PKS_EACH_PACKET(index) for (uint index = get_global_id(0); index < pks_count; index += get_global_size(0))
+#define PKS_EACH_UNREAD_PACKET(index) PKS_EACH_PACKET(index)
 #else
 // A CPU's work-item takes a run of neighbours. Their headers lie too far apart for the hardware to fetch them ahead.
 #define PKS_PREFETCH_HEADERS(index)                                                                                    \
@@ -57,6 +58,9 @@ typedef struct {
 #define PKS_EACH_PACKET(index)                                                                                         \
     for (uint index = PKS_RUN_START(get_global_id(0)), pks_end = PKS_RUN_START(get_global_id(0) + 1);                  \
          index < pks_end; index++, PKS_PREFETCH_HEADERS(min(index + 8, pks_end - 1)))
+#define PKS_EACH_UNREAD_PACKET(index)                                                                                  \
+    for (uint index = PKS_RUN_START(get_global_id(0)), pks_end = PKS_RUN_START(get_global_id(0) + 1); index < pks_end; \
+         index++)
 #endif
 
 // Tells the host, once, that an expression has met tags that it is blind to.
@@ -175,59 +179,3 @@ PKS_INLINE void pks_publish_totals(global pks_totals *sum, pks_totals totals)
     pks_add(&sum->would_drop, totals.would_drop);
     pks_add(&sum->rerouted, totals.rerouted);
 }
-
-#ifndef PKS_WIDE
-// ORDER_KEY on a CPU. `pks_order` holds each packet's key, spread out, and each work-item takes a range of those.
-PKS_INLINE void pks_join_line(global uint *pks_order, uint index, uint key) { pks_order[index] = key * 0x9e3779b1u; }
-
-// Lists a work-item's packets among the 64 from `from` on, with no branch to mispredict.
-PKS_INLINE ulong pks_own_packets(global const uint *pks_order, uint from, uint count)
-{
-    ulong own = 0;
-    for (uint at = 0; at < min(count - from, 64u); at++)
-        own |= (ulong)(mul_hi(pks_order[from + at], (uint)get_global_size(0)) == get_global_id(0)) << at;
-    return own;
-}
-
-#define PKS_EACH_PACKET_IN_LINE(index)                                                                                 \
-    for (uint pks_from = 0, index; pks_from < pks_count; pks_from += 64)                                               \
-        for (ulong pks_own = pks_own_packets(pks_order, pks_from, pks_count);                                          \
-             pks_own && (index = pks_from + pks_lowest_bit(pks_own), true);                                            \
-             pks_own &= pks_own - 1, PKS_PREFETCH_HEADERS(min(index + 8, pks_count - 1)))
-#else
-// ORDER_KEY on a GPU. Keys are spread over PKS_LINES lines, and one work-item walks each line in packet order.
-// The batch is cut into tiles. For each, `pks_order` holds the first packet of every line (inverted, so that
-// 0 is none), then each packet's line, then the next packet of that line in the same tile.
-#define PKS_TILE_AT(tile) (pks_order + (size_t)(tile) * (PKS_LINES + 2 * PKS_TILE))
-#define PKS_LINE_OF(index) PKS_TILE_AT((index) / PKS_TILE)[PKS_LINES + (index) % PKS_TILE]
-#define PKS_NEXT_OF(index) PKS_TILE_AT((index) / PKS_TILE)[PKS_LINES + PKS_TILE + (index) % PKS_TILE]
-
-PKS_INLINE void pks_join_line(global uint *pks_order, uint index, uint key)
-{
-    uint line = (uint)hash_add(0, key) % PKS_LINES;
-    PKS_LINE_OF(index) = line;
-    atomic_max(PKS_TILE_AT(index / PKS_TILE) + line, ~index);
-}
-
-PKS_INLINE void pks_link_line(global uint *pks_order, uint index, uint count)
-{
-    uint end = min(count, (index / PKS_TILE + 1) * PKS_TILE), line = PKS_LINE_OF(index), next = index + 1;
-    while (next < end && PKS_LINE_OF(next) != line)
-        next++;
-    PKS_NEXT_OF(index) = next < end ? next : ~0u;
-}
-
-// Reads a line's first packet in a tile, and clears it for the next batch.
-PKS_INLINE uint pks_take_first(global uint *first)
-{
-    uint inverted = *first;
-    if (inverted)
-        *first = 0;
-    return ~inverted;
-}
-
-#define PKS_EACH_PACKET_IN_LINE(index)                                                                                 \
-    for (uint pks_tile = 0; pks_tile * PKS_TILE < pks_count && get_global_id(0) < PKS_LINES; pks_tile++)               \
-        for (uint index = pks_take_first(PKS_TILE_AT(pks_tile) + get_global_id(0)); index != ~0u;                       \
-             index = PKS_NEXT_OF(index))
-#endif

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::buffers::BufferId;
-use super::tasks::{LINES, Question};
+use super::lines::LINES;
+use super::tasks::Question;
 use crate::filter::Amount;
 
 /// Work that is worth a work-item of its own on a CPU.
@@ -81,6 +82,7 @@ pub enum Items {
     Runs,
     /// One for each.
     Cores,
+    /// A group for each that can have a packet.
     Lines,
     PerPacket,
     PerLane,
@@ -136,7 +138,7 @@ impl Launch {
             // Several runs for each core even out their lengths.
             Items::Runs => bytes.div_ceil(BYTES_PER_RUN).min(4 * compute_units).min(packets),
             Items::Cores => bytes.div_ceil(BYTES_PER_RUN).min(compute_units),
-            Items::Lines => LINES,
+            Items::Lines => packets.min(LINES) * group[0],
             Items::PerPacket => packets,
             Items::PerLane => packets * size.lanes(),
             Items::Range(_) if packets == 0 => 0,

@@ -6,6 +6,7 @@ mod caller;
 mod codegen;
 mod flows;
 mod launch;
+mod lines;
 mod plan;
 pub mod records;
 mod schedule;

@@ -7,9 +7,10 @@ use super::buffers::{Buffer, BufferId, BufferList, Elements, FilterBuffers};
 use super::codegen;
 use super::flows::{FlowLayout, FlowPlan};
 use super::launch::{Argument, BatchSize, Group, Items, KernelLimits, Launch, MOST_ITEMS, Program, product};
+use super::lines::{self, LINE_LANES};
 use super::schedule;
 use super::target::{Layout, Target};
-use super::tasks::{FlowTask, LINES, Order, Step, TILE, Task};
+use super::tasks::{FlowTask, Order, Step, Task};
 use crate::batch::OutputLabel;
 use crate::error::{Error, Result};
 use crate::expression::Translation;
@@ -54,11 +55,8 @@ impl<'a> LaunchPlan<'a> {
             filters.push(list.add_filter(link, binding)?);
         }
         let flows = FlowLayout::new(&mut list, chain, bindings)?;
-        let order_words = match target.layout() {
-            _ if chain.links.iter().all(|link| link.definition.order_key.is_none()) => 0,
-            Layout::Wide => packets.div_ceil(TILE) * (LINES + 2 * TILE),
-            Layout::Runs => packets,
-        };
+        let has_lines = chain.links.iter().any(|link| link.definition.order_key.is_some());
+        let order_words = if has_lines { lines::words(target.layout(), packets) } else { 0 };
         let (watched, code) =
             (chain.expressions_of(0..chain.links.len()).len(), bytemuck::cast_slice(&expressions.interpreted));
         let order = Argument::Buffer(list.add_private(order_words * size_of::<u32>(), &[]));
@@ -153,7 +151,10 @@ impl<'a> LaunchPlan<'a> {
         let raw = self.chain.links.get(first).and_then(|link| link.definition.raw.as_ref());
         let (items, group) = match raw.filter(|_| step.task == Task::Raw) {
             Some(raw) => self.raw_shape(first, raw).map_err(|why| self.refusal(first, &why))?,
-            None => (items(step.task, self.target.layout()), Group::AtMost(self.target.work_group)),
+            None => match items(step.task, self.target.layout()) {
+                Items::Lines => (Items::Lines, Group::AtMost(self.target.work_group.min(LINE_LANES))),
+                items => (items, Group::AtMost(self.target.work_group)),
+            },
         };
         let question = if let Task::Flow(FlowTask::Take(question)) = step.task { Some(question) } else { None };
         let is_in_rounds = matches!(step.task, Task::Flow(FlowTask::Scan(_) | FlowTask::Evaluate(_)))
@@ -179,10 +180,12 @@ fn items(task: Task, layout: Layout) -> Items {
         // A flow's verdict may come from a packet with another key.
         (Layout::Runs, Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::One,
         (_, Task::JudgeInOneLine) => Items::One,
-        (Layout::Runs, Task::JudgeInOrder) => Items::Cores,
+        (Layout::Runs, Task::JudgeInOrder | Task::TakeTurns) => Items::Cores,
         (Layout::Runs, _) => Items::Runs,
         (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_))) => Items::PerLane,
-        (Layout::Wide, Task::JudgeInOrder | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => Items::Lines,
+        (Layout::Wide, Task::JudgeInOrder | Task::TakeTurns | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => {
+            Items::Lines
+        }
         (Layout::Wide, Task::Flow(FlowTask::Take(question))) if question.has_texts && !question.is_for_openings => {
             Items::PerLane
         }

@@ -67,6 +67,13 @@ pub fn steps(chain: &Chain, filters: Range<usize>, target: Target) -> Vec<Step> 
             (Some(_), Layout::Runs) => tasks.extend([Task::JoinLines, Task::JudgeInOrder]),
             (Some(_), Layout::Wide) => tasks.extend([Task::JoinLines, Task::LinkLines, Task::JudgeInOrder]),
         }
+        // Where flows are remembered, the step is taken along with the call to the filter.
+        if definition.map_step.is_some()
+            && !chain.links[index].flows.has_notes
+            && tasks.pop_if(|last| *last == Task::JudgeInOrder).is_some()
+        {
+            tasks.extend([Task::TakeTurns, Task::Judge]);
+        }
         let tasks = with_flows(chain, index, layout, tasks);
         // A filter sees all that an earlier one writes to a shared buffer for the batch.
         let waits_for = |step: &Step| {

@@ -15,12 +15,14 @@ pub enum Task {
     JoinLines,
     /// Links each line's packets in order.
     LinkLines,
+    /// Calls the filter's `MAP_STEP` along each line. A `Judge` follows.
+    TakeTurns,
     /// Notes which packets a raw kernel sees.
     Select,
     /// The user's own kernel. A `Judge` acts on its verdicts.
     Raw,
     Judge,
-    /// Judges with one work-item a line.
+    /// Judges line by line.
     JudgeInOrder,
     /// Judges the whole batch with one work-item, which needs no keys.
     JudgeInOneLine,
@@ -35,10 +37,6 @@ pub struct Step {
     /// Whether its kernel takes the flow tables.
     pub uses_flows: bool,
 }
-
-/// How many lines, and packets to a tile, `ORDER_KEY` uses on a GPU.
-pub const LINES: usize = 8192;
-pub const TILE: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FlowTask {

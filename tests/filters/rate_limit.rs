@@ -326,3 +326,76 @@ fn a_users_filter_keeps_state_in_a_map() {
         sandbox.judge(Backend::Wide, "[[filters]]\nuse = 'unopened.cl'", &sandbox.capture("in.pcap", &frames), &[]);
     assert_eq!(judged.matches(), [1, 2, 5].map(|packet| (packet, Some(77))));
 }
+
+#[test]
+fn agrees_with_the_model_on_long_runs_of_one_key() {
+    let rng = &mut Rng::with_seed(4);
+    for limit in [LIMITS[0], LIMITS[1]] {
+        // The clock still stalls and jumps. With 16 keys, the few strangers wait in the same line.
+        let heat = |sent: &Sent| Sent::from(host(rng.u32(..50).saturating_sub(46)), sent.time, sent.wire_len);
+        let traffic: Vec<Sent> = limit.traffic(1, 20_000).iter().map(heat).collect();
+        for backend in REAL_BACKENDS {
+            assert!((1..19_900).contains(&limit.check(backend, &traffic, "keys = 16")));
+        }
+    }
+}
+
+#[test]
+fn rate_allows_in_a_users_filter_matches_and_evicts_as_the_bundled_one_does() {
+    let (sandbox, rng) = (Sandbox::new(), &mut Rng::with_seed(5));
+    sandbox.write("mine.cl", include_str!("../releases/01579cc/filters/rate_limit.cl"));
+    let crowd = |sent: &Sent| Sent::from(host(rng.u32(..200) >> rng.u8(..6)), sent.time, sent.wire_len);
+    let traffic: Vec<Sent> = LIMITS[1].traffic(1, 20_000).iter().map(crowd).collect();
+    let capture = sandbox.write("in.pcap", capture(&traffic));
+    for more in ["", "sticky = true"] {
+        let config = LIMITS[1].config("keys = 32, seed = 7") + more;
+        for backend in REAL_BACKENDS {
+            let bundled = sandbox.judge(backend, &config, &capture, &[]);
+            let config = config.replace("use = 'rate_limit'", "name = 'rate_limit'\nuse = 'mine.cl'");
+            let mine = sandbox.judge(backend, &config, &capture, &[]);
+            assert!(evictions(&mine) > 0 && !mine.matched_packets().is_empty());
+            assert_eq!((bundled.matched_packets(), evictions(&bundled)), (mine.matched_packets(), evictions(&mine)));
+        }
+    }
+}
+
+#[test]
+fn a_users_map_step_gets_each_keys_requests_in_order() {
+    // With a pre-pass, even a small CPU sorts the packets into lines.
+    let source = r#"
+        #include "pktsieve.h"
+        LENGTH(hosts, 4096) SCRATCH(request)
+        PREPASS nothing(const packet *pkt) {}
+        ORDER_KEY by_host(const packet *pkt, global map_entry *hosts, global map_request *request)
+        {
+            return pkt->ip_version ? map_ask(request, hosts, pkt->src.low & 0xff, pkt->timestamp, pkt->wire_len) : 0;
+        }
+        MAP_STEP fold(map_turn *turn, global map_entry *hosts)
+        {
+            turn_claim(turn, hosts, ULONG_MAX, 0);
+            return turn->values[1] = (turn->values[1] * 31 + turn->amount) % 1000003;
+        }
+        FILTER history(const packet *pkt, global map_entry *hosts, global map_request *request)
+        {
+            return MATCH(request->answer);
+        }"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("history.cl", source);
+    for backend in [REAL_BACKENDS, SIMULATED_BACKENDS].concat() {
+        let (rng, mut hashes) = (&mut Rng::with_seed(6), [0; 256]);
+        let step = |time| {
+            let (key, wire_len) = (rng.u8(..) >> rng.u8(..8), rng.u32(60..1500));
+            if rng.u8(..10) == 0 {
+                return (Sent { time, wire_len, flow: None }, Some(0));
+            }
+            let hash = &mut hashes[usize::from(key)];
+            *hash = (*hash * 31 + u64::from(wire_len)) % 1_000_003;
+            (Sent::from(host(key.into()), time, wire_len), Some(*hash))
+        };
+        let count = if REAL_BACKENDS.contains(&backend) { 30_000 } else { 300 };
+        let (traffic, expected): (Vec<Sent>, Vec<_>) = (0..count).map(step).unzip();
+        let capture = sandbox.write("in.pcap", capture(&traffic));
+        let judged = sandbox.judge(backend, "[[filters]]\nuse = 'history.cl'", &capture, &[]);
+        assert!(judged.matches().into_iter().map(|(_, rule)| rule).eq(expected), "{backend:?}");
+    }
+}

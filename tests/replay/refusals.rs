@@ -64,6 +64,8 @@ fn filter_mistakes() {
         ("int h(void) { return DROP; } FILTER f(const packet *pkt) { return h(); }", "changes value"),
         ("FILTER f(packet *pkt) { return NEXT; }", "const packet *pkt"),
         ("FILTER f(const packet *pkt, global map_entry *map) { return NEXT; }", "ORDER_KEY"),
+        ("MAP_STEP s(const packet *pkt) { return 0; } FILTER f(const packet *pkt) { return NEXT; }", "map_turn *turn"),
+        ("MAP_STEP s(map_turn *turn) { return 0; } FILTER f(const packet *pkt) { return NEXT; }", "map_request"),
         ("SCAN s(const packet *pkt) {} FILTER f(const packet *pkt) { return NEXT; }", "uint lane, uint lanes"),
         ("PREPASS p(const packet *pkt, uint a) {} FILTER f(const packet *pkt) { return NEXT; }", "add it there"),
     ];

@@ -163,11 +163,11 @@ impl Caller<'_> {
             (Order::ByFlow, _) | (Order::ByKey, Layout::Runs) => format!("pks_stick({notes}, {TRACKED})"),
             _ => format!("pks_note_match(&pks_table, pks_index, {})", self.index),
         };
-        let (sees, verdict) = self.question();
+        let ((sees, verdict), step) = (self.question(), self.ask_and_step());
         let parse = if definition.reads_packet { start.finish() + &self.show_flow(false) } else { String::new() };
         format!(
             "{each}{}if ({UNDECIDED}) {{\n{meet}if (pks_is_open({notes}, {TRACKED}, {sees}, {})) {{\n\
-             {parse}{scans}{show_unread}verdict pks_verdict = {verdict};\n{TRACKED}->result = pks_verdict;\n\
+             {parse}{scans}{show_unread}{step}verdict pks_verdict = {verdict};\n{TRACKED}->result = pks_verdict;\n\
              if ({sticks}false) {stick};\n}}\n}}\n}}\n",
             start.unparsed(),
             uses.sticks(),
