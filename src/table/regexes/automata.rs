@@ -18,10 +18,31 @@ pub struct Automaton {
     pub machine: Machine,
 }
 
+/// Each sort of regex has its own, so that many of one do not starve the others.
+pub struct Budgets {
+    pub usual: Budget,
+    /// For short matches, where a DFA gains only on a GPU.
+    short: Budget,
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        let budget = |alone, left| Budget { alone, merged: 65_536, left };
+        Self { usual: budget(32_768, 8 << 20), short: budget(8192, 1 << 20) }
+    }
+}
+
 impl Automaton {
-    pub fn alone(branch: &Branch, budget: &mut Budget) -> Self {
+    pub fn alone(branch: &Branch, budgets: &mut Budgets) -> Self {
         let Branch { nfa, bounds, .. } = branch;
-        let dfa = (bounds.longest > SHORT_MATCH).then(|| Dfa::new(nfa, bounds.rule, budget)).flatten();
+        let dfa = if bounds.longest > SHORT_MATCH || nfa.words.len() > 1 {
+            Dfa::new(branch, &mut budgets.usual)
+        } else if bounds.at_start || bounds.at_end {
+            // It takes a few steps at most.
+            None
+        } else {
+            Dfa::new(branch, &mut budgets.short)
+        };
         Self::of(branch, dfa.map_or_else(|| Machine::Nfa(nfa.clone()), Machine::Dfa))
     }
 
@@ -42,7 +63,7 @@ impl Automaton {
 pub fn together(branches: &[&Branch], budget: &mut Budget) -> Vec<Automaton> {
     let (mut dfas, mut others) = (Vec::new(), Vec::new());
     for &branch in branches {
-        match Dfa::new(&branch.nfa, branch.bounds.rule, budget) {
+        match Dfa::new(branch, budget) {
             Some(dfa) => dfas.push((dfa, (vec![branch.bounds.rule], branch.bounds))),
             None => others.push(branch),
         }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use super::branches::Branch;
 use super::bytes::Classes;
 use super::context::{Side, between, following};
-use super::nfa::Nfa;
+use super::copies::Copies;
 
 /// A cell's low bits say where the next state's row starts, and its high bits which rule matched before the byte.
 const ROW_BITS: u32 = 18;
@@ -67,7 +68,7 @@ impl<'a, S: Hash + Eq + Clone> Rows<'a, S> {
 
 impl Dfa {
     /// `None` if it would be too large.
-    pub fn new(nfa: &Nfa, rule: u32, budget: &mut Budget) -> Option<Self> {
+    pub fn new(Branch { regex, nfa, bounds }: &Branch, budget: &mut Budget) -> Option<Self> {
         // Nearly every position needs a state.
         if (nfa.words.len() - 1) * 64 * nfa.takers.len() >= budget.alone.min(budget.left) {
             return None;
@@ -76,8 +77,9 @@ impl Dfa {
         let alike = |a, b| nfa.jumps().all(|jump| following(jump.to.contexts, a) == following(jump.to.contexts, b));
         let standing_for =
             Side::BEFORE.map(|side| Side::BEFORE.iter().position(|&other| alike(side, other)).unwrap_or(0));
-        let matched = |next: &[u64]| if nfa.accepts(next) { rule << ROW_BITS } else { NO_MATCH << ROW_BITS };
+        let matched = |next: &[u64]| if nfa.accepts(next) { bounds.rule << ROW_BITS } else { NO_MATCH << ROW_BITS };
 
+        let copies = Copies::of(regex);
         let mut rows = Rows::new(&nfa.classes, budget.alone, budget);
         let starts = rows.starts(|before| (vec![0; nfa.words.len()], standing_for[before as usize]))?;
         let mut cells = Vec::new();
@@ -91,6 +93,7 @@ impl Dfa {
                 for (next, (successors, takers)) in next.iter_mut().zip(successors[side].iter().zip(takers)) {
                     *next = successors & takers;
                 }
+                copies.prune(&mut next);
                 let is_next = |(state, before): &(Vec<u64>, usize)| *before == standing_for[side] && *state == next;
                 let row = match seen.iter().take(4).find(|(number, _)| is_next(&rows.states[*number])) {
                     Some(&(_, row)) => row,

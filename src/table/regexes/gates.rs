@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::branches::Branch;
+use super::branches::{Branch, SHORT_MATCH};
 use super::ends::Ends;
 use super::factors::{self, Factor, Reach};
 use super::spelling::{SIEVED, Spelling};
@@ -45,7 +45,7 @@ impl Offers {
 
 pub fn choose(branches: &[Branch], streams: bool) -> Vec<Gate> {
     let ends = all_ends(branches);
-    let needs_factor = |ends: &Option<(f32, Ends)>| ends.as_ref().is_none_or(|(share, _)| *share > RARE_ENDS);
+    let needs_factor = |ends: &Option<(f32, Ends)>| ends.as_ref().is_none_or(|(share, _)| *share >= RARE_ENDS);
     let mut offers = Offers(vec![0; 1 << 20]);
     for (branch, _) in branches.iter().zip(&ends).filter(|(_, ends)| needs_factor(ends)) {
         factors::best(&branch.regex, &mut |spelling, _| {
@@ -66,7 +66,9 @@ pub fn choose(branches: &[Branch], streams: bool) -> Vec<Gate> {
         if keyless(&factor) <= room { Some((cost, factor)) } else { best(false) }
     };
     let gate = |(branch, ends): (&Branch, Option<(f32, Ends)>)| {
-        let factor = needs_factor(&ends).then(|| factor_of(branch, keyless_left)).flatten();
+        // A run that has such ends is full of spellings without a key too.
+        let room = if ends.as_ref().is_none_or(|(share, _)| *share > RARE_ENDS) { keyless_left } else { 0 };
+        let factor = needs_factor(&ends).then(|| factor_of(branch, room)).flatten();
         // A stream's end is rarely in sight.
         let seen = if streams && branch.bounds.at_end { 0.1 } else { 1.0 };
         let ends_cost = |share: f32| share * run_cost(branch.bounds.longest) * seen;
@@ -90,7 +92,12 @@ fn all_ends(branches: &[Branch]) -> Vec<Option<(f32, Ends)>> {
     all.iter().flatten().for_each(|ends| *users.entry(ends).or_default() += 1);
     // Regexes that begin alike are better told apart by what follows.
     let share = |ends: &Ends| if users[ends] > MANY_ALIKE { 1.0 } else { ends.frequency() };
-    all.iter().map(|ends| ends.as_ref().map(|ends| (share(ends), ends.clone()))).collect()
+    // Real texts fit far more ends than the guess has it, with their headers and their runs of digits. That matters
+    // where a run is dear: it seeks a long match's start, or may need a large NFA.
+    let is_dear = |it: &Branch| it.bounds.longest > SHORT_MATCH && (!it.bounds.at_start || it.nfa.words.len() > 1);
+    let least = |branch| if is_dear(branch) { RARE_ENDS } else { 0.0 };
+    let with_share = |ends: &Ends, branch| (share(ends).max(least(branch)), ends.clone());
+    all.iter().zip(branches).map(|(ends, branch)| ends.as_ref().map(|ends| with_share(ends, branch))).collect()
 }
 
 fn keyless(factor: &Factor) -> usize {

@@ -4,6 +4,7 @@ mod automata;
 mod branches;
 mod bytes;
 mod context;
+mod copies;
 mod costs;
 mod dfa;
 mod ends;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::automata::{self, Automaton};
+use super::automata::{self, Automaton, Budgets};
 use super::branches::Branch;
 use super::dfa::{Budget, MAX_CELLS};
 use super::ends::Ends;
@@ -36,7 +36,7 @@ impl Plan {
         // A regex with more cells would leave no room for others. The number of these regexes has its own limit.
         let always = automata::together(&open, &mut Budget { alone: 8192, merged: MAX_CELLS, left: usize::MAX });
         let mut plan = Self { always, ..Self::default() };
-        let budget = &mut Budget { alone: 32_768, merged: 65_536, left: 8 << 20 };
+        let budgets = &mut Budgets::default();
 
         // Crowds go first, as they have most need of the budget.
         let mut groups: Vec<_> = by_cores.values().collect();
@@ -44,19 +44,19 @@ impl Plan {
         for members in groups {
             let branches: Vec<_> = members.iter().map(|it| it.0).collect();
             if is_crowd(&branches) {
-                for automaton in automata::together(&branches, budget) {
+                for automaton in automata::together(&branches, &mut budgets.usual) {
                     let factor = common_factor(&automaton.rules, members);
                     plan.by_factors.push((automaton, factor));
                 }
             } else {
-                let alone = |&(branch, factor): &(_, &Factor)| (Automaton::alone(branch, budget), factor.clone());
+                let alone = |&(branch, factor): &(_, &Factor)| (Automaton::alone(branch, budgets), factor.clone());
                 plan.by_factors.extend(members.iter().map(alone));
             }
         }
         for (ends, branches) in by_ends {
             let automata = match is_crowd(&branches) {
-                true => automata::together(&branches, budget),
-                false => branches.iter().map(|branch| Automaton::alone(branch, budget)).collect(),
+                true => automata::together(&branches, &mut budgets.usual),
+                false => branches.iter().map(|branch| Automaton::alone(branch, budgets)).collect(),
             };
             plan.by_ends.extend(automata.into_iter().map(|automaton| (automaton, ends.clone())));
         }
