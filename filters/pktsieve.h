@@ -20,6 +20,7 @@
 #include "pktsieve/prefix_set.h"
 #include "pktsieve/rule_set.h"
 #include "pktsieve/regex_table.h"
+#include "pktsieve/warps.h"
 #include "pktsieve/regex_automata.h"
 #include "pktsieve/regex_sieve.h"
 #include "pktsieve/regex_set.h"

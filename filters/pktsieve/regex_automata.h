@@ -24,8 +24,16 @@ PKS_INLINE uint pks_regex_byte(global const ushort *bytes, text_window window, u
 // Moves `at` to the first place before `to` where a match can start, if there is one.
 PKS_INLINE bool pks_regex_skip(global const ushort *bytes, global const uchar *text, uint len, uint *at, uint to)
 {
-    while (*at < min(to, len) && !(bytes[text[*at]] & PKS_REGEX_STARTER))
-        ++*at;
+    for (uint end = min(to, len); *at < end;) {
+        ulong eight = pks_load8(text + *at);
+        uint starters = PKS_REGEX_STARTER << 8;
+#pragma unroll
+        for (uint skew = 0; skew < 8; skew++)
+            starters |= (bytes[(uchar)(eight >> 8 * skew)] & PKS_REGEX_STARTER) << skew;
+        *at = min(*at + pks_lowest_bit(starters / PKS_REGEX_STARTER), end);
+        if (starters != PKS_REGEX_STARTER << 8)
+            break;
+    }
     return *at < to;
 }
 
@@ -66,6 +74,13 @@ PKS_INLINE bool pks_regex_run_narrow(global const regex_set *set, global const p
     return false;
 }
 
+// Vectors would take so many of a GPU's registers that few work-items could run at a time.
+#ifdef PKS_WIDE
+#define pks_regex_is_medium(kind) false
+#else
+#define pks_regex_is_medium(kind) ((kind) == PKS_REGEX_MEDIUM)
+#endif
+
 // Macros, since passing a vector wider than the CPU's to a function draws a warning.
 #define PKS_REGEX_ANY2(pair) ((pair).x | (pair).y)
 #define PKS_REGEX_ANY(vector) PKS_REGEX_ANY2(((vector).lo | (vector).hi).lo | ((vector).lo | (vector).hi).hi)
@@ -75,8 +90,9 @@ PKS_INLINE bool pks_regex_run_medium(global const regex_set *set, global const p
                                      text_window window, uint at, uint to)
 {
     global const ushort *bytes = PKS_REGEX_PART(ushort, nfa->bytes);
-    global const ulong8 *takers = PKS_REGEX_PART(ulong8, nfa->takers), *vectors = PKS_REGEX_PART(ulong8, nfa->words);
-    global const uint *contexts = PKS_REGEX_PART(uint, nfa->jumps);
+    global const ulong8 *takers = PKS_REGEX_PART(ulong8, nfa->vector_takers);
+    global const ulong8 *vectors = PKS_REGEX_PART(ulong8, nfa->vectors);
+    global const uint *contexts = PKS_REGEX_PART(uint, nfa->leap_contexts);
     const uint leap_count = nfa->leap_count;
     while (pks_regex_skip(bytes, window.text, window.len, &at, to)) {
         uint before = pks_regex_side_before(window, at), byte = pks_regex_byte(bytes, window, at);
@@ -190,8 +206,9 @@ PKS_INLINE uint pks_regex_walk(global const regex_set *set, global const pks_reg
     global const uint *cells = PKS_REGEX_PART(uint, dfa->cells);
     const uint last_idle_row = dfa->last_idle_row;
     uint cell = dfa->starts[pks_regex_side_before(window, at)], least = UINT_MAX;
-    while (at + 8 <= window.len) {
-        ulong bytes = pks_load8(window.text + at);
+    for (ulong coming = pks_load8(window.text + at); at + 8 <= window.len;) {
+        ulong bytes = coming;
+        coming = pks_load8(window.text + at + 8);
 #pragma unroll
         for (uint skew = 0; skew < 8; skew++) {
             cell = (cells + classes[(uchar)(bytes >> 8 * skew)])[pks_regex_row(cell)];
@@ -232,46 +249,70 @@ PKS_INLINE uint pks_regex_walk_pair(global const regex_set *set, uint first, uin
 // The first place within [least, most] before which a match's last bytes stand, or else one that is past `most`.
 PKS_INLINE uint pks_regex_first_end(global const uchar *closing, global const uchar *text, uint least, uint most)
 {
-    if (least > most)
-        return least;
-    uint refused = 0, end = sub_sat(least, 8u);
-    for (; end < least; end++)
-        refused = refused << 1 | closing[text[end]];
-    for (; refused & 0x80 && end < most; end++)
-        refused = refused << 1 | closing[text[end]];
-    return refused & 0x80 ? most + 1 : end;
+    // Eight bytes at a time, whose loads need not wait for each other.
+    for (uint at = sub_sat(least, 8u), refused = 0; least <= most && at < most; at += 8) {
+        ulong eight = pks_load8(text + at);
+#pragma unroll
+        for (uint skew = 0; skew < 8; skew++)
+            refused = refused << 1 | closing[(uchar)(eight >> 8 * skew)];
+        uint ends = ~refused >> 7 & 0xff >> sub_sat(least, at + 1);
+        if (ends)
+            return at + 1 + clz(ends << 24);
+    }
+    return most + 1;
 }
 
 // Where the run of the alphabet's bytes that ends at `end` starts, or `from` if that is later.
-PKS_INLINE uint pks_regex_run_start(global const ulong *alphabet, global const uchar *text, uint from, uint end)
+PKS_INLINE uint pks_regex_run_start(global const uint *alphabet, global const uchar *text, uint from, uint end)
 {
-    while (end > from && alphabet[text[end - 1] / 64] >> text[end - 1] % 64 & 1)
-        end--;
-    return end;
+    while (end > from) {
+        uint at = sub_sat(end, 8u), foreign = 0;
+        ulong eight = pks_load8(text + at);
+#pragma unroll
+        for (uint skew = 0; skew < 8; skew++) {
+            uint byte = (uchar)(eight >> 8 * skew);
+            foreign |= (~alphabet[byte / 32] >> byte % 32 & 1) << skew;
+        }
+        foreign &= (1u << (end - at)) - 1;
+        if (foreign)
+            return max(at + 32 - clz(foreign), from);
+        end = at;
+    }
+    return from;
 }
 
-// The better of `best` and the automaton's first rule that has a match that starts within [from, to); it may find
-// matches that start later too. An empty match can start at `len`.
-static inline uint pks_regex_run(global const regex_set *set, uint index, text_window window, uint from, uint to,
-                                 uint best)
+// Narrows the range within which the automaton's matches start. An empty match can start at `len`.
+PKS_INLINE uint2 pks_regex_narrow(global const regex_set *set, global const pks_regex_automaton *it,
+                                  text_window window, uint from, uint to, pks_team team)
 {
-    global const pks_regex_automaton *it = PKS_REGEX_PART(pks_regex_automaton, set->automata) + index;
     uint least_end = it->at_end ? window.len : window.pks_searched;
     from = max(from, sub_sat(least_end, it->longest));
     to = min(min(to, it->at_start ? 1 : UINT_MAX), sub_sat(window.len + 1, it->shortest));
-    if (it->rule >= best || from >= to || (it->at_start && window.cut_before) || (it->at_end && window.cut_after))
-        return best;
+    if ((it->at_start && window.cut_before) || (it->at_end && window.cut_after))
+        to = 0;
     // Looking for a match's last bytes is far cheaper than going over old bytes again, or than a large NFA's steps.
-    if (it->closing && (from < window.pks_searched || (it->kind > PKS_REGEX_NARROW && it->longest != UINT_MAX))) {
+    bool is_dear = from < window.pks_searched || (it->kind > PKS_REGEX_NARROW && it->longest != UINT_MAX);
+    if (from < to && it->closing && is_dear) {
         uint most_end = min(add_sat(to - 1, it->longest), window.len);
         least_end = pks_regex_first_end(PKS_REGEX_PART(uchar, it->closing), window.text,
                                         max(least_end, from + it->shortest), most_end);
-        if (least_end > most_end)
-            return best;
-        from = max(from, sub_sat(least_end, it->longest));
+        from = least_end > most_end ? to : max(from, sub_sat(least_end, it->longest));
     }
-    if (it->looks_back && from < least_end)
+    pks_team_wait(team);
+    if (from < to && it->looks_back && from < least_end)
         from = pks_regex_run_start(it->alphabet, window.text, from, least_end);
+    return (uint2)(from, to);
+}
+
+// The better of `best` and the automaton's first rule that has a match that starts within [from, to); it may find
+// matches that start later too.
+static inline uint pks_regex_run(global const regex_set *set, uint index, text_window window, uint from, uint to,
+                                 uint best, pks_team team)
+{
+    global const pks_regex_automaton *it = PKS_REGEX_PART(pks_regex_automaton, set->automata) + index;
+    uint2 range = pks_regex_narrow(set, it, window, from, it->rule < best ? to : 0, team);
+    from = range.x, to = range.y;
+    pks_team_wait(team);
     if (from >= to)
         return best;
     if (it->kind == PKS_REGEX_DFA)
@@ -279,9 +320,9 @@ static inline uint pks_regex_run(global const regex_set *set, uint index, text_w
     // Where a union matches and its earlier half does not, the later half does.
     for (bool is_half = false;; is_half = true) {
         global const pks_regex_nfa *nfa = PKS_REGEX_PART(pks_regex_nfa, it->machine);
-        bool found = it->kind == PKS_REGEX_NARROW   ? pks_regex_run_narrow(set, nfa, window, from, to)
-                     : it->kind == PKS_REGEX_MEDIUM ? pks_regex_run_medium(set, nfa, window, from, to)
-                                                    : pks_regex_run_wide(set, nfa, window, from, to);
+        bool found = it->kind == PKS_REGEX_NARROW    ? pks_regex_run_narrow(set, nfa, window, from, to)
+                     : pks_regex_is_medium(it->kind) ? pks_regex_run_medium(set, nfa, window, from, to)
+                                                     : pks_regex_run_wide(set, nfa, window, from, to);
         if (!found && !is_half)
             return best;
         it += !found;

@@ -11,7 +11,7 @@ PKS_INLINE uint pks_regex_run_members(global const regex_set *set, text_window w
 {
     for (; members; members &= members - 1)
         for (uint index = first + pks_lowest_bit(members) * step; index < end; index += 32 * step)
-            best = pks_regex_run(set, index, window, from, to, best);
+            best = pks_regex_run(set, index, window, from, to, best, 0);
     return best;
 }
 
@@ -23,16 +23,16 @@ PKS_INLINE uint pks_regex_search(global const regex_set *set, text_window window
     for (uint word = 0; word < words; word++)
         best = pks_regex_run_members(set, window, pks_regex_fitting_ends(set, window, word), set->by_factors_end + word,
                                      words, set->by_ends_end, 0, len + 1, best);
-    regex_scan own;
-    own.pks_groups = 0;
+    pks_regex_candidates own;
+    own.groups = 0;
     pks_regex_find_factors(set, window, 0, 1, &own, 0);
-    for (uint groups = own.pks_groups; groups; groups &= groups - 1) {
+    for (ulong groups = own.groups; groups; groups &= groups - 1) {
         uint group = pks_lowest_bit(groups);
-        best = pks_regex_run_members(set, window, own.pks_members[group], group, PKS_REGEX_GROUPS, set->by_factors_end,
-                                     ~own.pks_not_from[group], own.pks_to[group], best);
+        best = pks_regex_run_members(set, window, own.members[group], group, PKS_REGEX_GROUPS, set->by_factors_end,
+                                     own.from[group], own.to[group], best);
     }
     for (uint index = set->dfas_end; index < set->always_end; index++)
-        best = pks_regex_run(set, index, window, 0, len + 1, best);
+        best = pks_regex_run(set, index, window, 0, len + 1, best, 0);
     return best;
 }
 
@@ -49,10 +49,49 @@ PKS_INLINE void regex_window_start(global const regex_set *set, text_window wind
                                    global regex_scan *scan)
 {
 #ifdef PKS_WIDE
+    for (uint word = lane, words = pks_regex_end_words(set, window); word < words; word += lanes)
+        for (uint members = pks_regex_fitting_ends(set, window, word); members; members &= members - 1)
+            pks_regex_share(scan, set->by_factors_end + word + pks_lowest_bit(members) * words);
     pks_regex_find_factors(set, window, lane, lanes, 0, scan);
 #else
     scan->pks_not_rule = ~pks_regex_search(set, window);
 #endif
+}
+
+// Some automata, every 32 * PKS_REGEX_GROUPS from `index` up to `end`, and where their matches start.
+typedef struct {
+    uint index, end, from, to;
+} pks_regex_task;
+
+// How far a lane has gone through a scan's candidates.
+typedef struct {
+    ulong groups; // those that are left
+    uint passed;  // the members of the others
+} pks_regex_cursor;
+
+// Each candidate is a task, so that lanes have equally many. The automata that always run follow, with the text cut
+// into as many pieces as give every lane one. Past the last task, `end` is 0.
+PKS_INLINE pks_regex_task pks_regex_take_task(global const regex_set *set, text_window window, uint lanes,
+                                              global const regex_scan *scan, pks_regex_cursor *cursor, uint number)
+{
+    for (; cursor->groups; cursor->groups &= cursor->groups - 1) {
+        uint group = pks_lowest_bit(cursor->groups), members = scan->pks_members[group];
+        if (number - cursor->passed < popcount(members)) {
+            for (uint skipped = cursor->passed; skipped < number; skipped++)
+                members &= members - 1;
+            uint pieces = scan->pks_pieces[group], shift = pks_regex_piece_shift(window);
+            return (pks_regex_task){pks_lowest_bit(members) * PKS_REGEX_GROUPS + group, set->by_ends_end,
+                                    pieces ? pks_lowest_bit(pieces) << shift : 0, (32 - clz(pieces)) << shift};
+        }
+        cursor->passed += popcount(members);
+    }
+    uint always = set->always_end - set->by_ends_end;
+    if (!always)
+        return (pks_regex_task){0, 0, 0, 0};
+    uint piece_len = (window.len / max(lanes / always, 1u) + 8) & ~7u, pieces = window.len / piece_len + 1;
+    uint index = set->by_ends_end + (number - cursor->passed) / pieces;
+    uint from = (number - cursor->passed) % pieces * piece_len;
+    return (pks_regex_task){index, index < set->always_end ? index + 1 : 0, from, from + piece_len};
 }
 
 /// The second half of a shared search.
@@ -60,27 +99,20 @@ PKS_INLINE void regex_window_finish(global const regex_set *set, text_window win
                                     global regex_scan *scan)
 {
 #ifdef PKS_WIDE
-    uint best = NO_RULE, groups = scan->pks_groups, words = pks_regex_end_words(set, window);
-    // For the automata that always run, the text is cut into as many pieces as give every lane one, or else into one.
-    uint always = set->always_end - set->by_ends_end, gated = words + popcount(groups);
-    uint piece_len = (window.len / max(lanes / max(always, 1u), 1u) + 8) & ~7u, pieces = window.len / piece_len + 1;
-    // Tasks are the words of the ends, the groups that have members, and the pieces. One call keeps lanes in step.
-    for (uint task = lane; task < gated + always * pieces; task += lanes) {
-        uint members = 1, first, step = 1, end, from = 0, to = window.len + 1;
-        if (task < words) {
-            first = set->by_factors_end + task, step = words, end = set->by_ends_end;
-            members = pks_regex_fitting_ends(set, window, task);
-        } else if (task < gated) {
-            uint later = groups;
-            for (uint skipped = words; skipped < task; skipped++)
-                later &= later - 1;
-            first = pks_lowest_bit(later), step = PKS_REGEX_GROUPS, end = set->by_factors_end;
-            members = scan->pks_members[first], from = ~scan->pks_not_from[first], to = scan->pks_to[first];
-        } else {
-            first = set->by_ends_end + (task - gated) / pieces, end = first + 1;
-            from = (task - gated) % pieces * piece_len, to = from + piece_len;
-        }
-        best = pks_regex_run_members(set, window, members, first, step, end, from, to, best);
+    const pks_team team = pks_form_team();
+    pks_regex_cursor cursor = {upsample(scan->pks_groups[1], scan->pks_groups[0]), 0};
+    pks_regex_task task = {0, 0, 0, 0};
+    uint best = NO_RULE;
+    for (uint number = lane;; task.index += 32 * PKS_REGEX_GROUPS) {
+        if (task.index >= task.end)
+            task = pks_regex_take_task(set, window, lanes, scan, &cursor, number), number += lanes;
+        bool has_task = task.index < task.end;
+        if (!pks_team_any(team, has_task))
+            break;
+        // A lane with no task goes along with an empty range.
+        bool is_by_ends = task.index >= set->by_factors_end && task.index < set->by_ends_end;
+        uint from = is_by_ends ? 0 : task.from, to = !has_task ? 0 : is_by_ends ? window.len + 1 : task.to;
+        best = pks_regex_run(set, has_task ? task.index : 0, window, from, to, best, team);
     }
     if (best != NO_RULE)
         atomic_max(&scan->pks_not_rule, ~best);

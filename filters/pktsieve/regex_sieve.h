@@ -31,30 +31,40 @@ PKS_INLINE uint pks_regex_fitting_ends(global const regex_set *set, text_window 
     return pks_regex_fitting(last, words, members, window.text + len - 1, -1, len, 2);
 }
 
+PKS_INLINE uint pks_regex_member(uint automaton) { return 1u << (automaton / PKS_REGEX_GROUPS % 32); }
+
+PKS_INLINE void pks_regex_share(global regex_scan *shared, uint automaton)
+{
+    uint group = automaton % PKS_REGEX_GROUPS;
+    atomic_or(shared->pks_groups + group / 32, 1u << group % 32);
+    atomic_or(shared->pks_members + group, pks_regex_member(automaton));
+}
+
+// A shared search cuts a text into up to 32 pieces of 1 << this many bytes.
+PKS_INLINE uint pks_regex_piece_shift(text_window window) { return 32 - clz(window.len / 32); }
+
 // Notes the automata that a spelling at `at` starts: in `own`, whose groups are cleared on first use, or else in
 // `shared`.
 PKS_INLINE void pks_regex_note(global const regex_set *set, global const pks_regex_spelling *spelling,
-                               text_window window, uint at, regex_scan *own, global regex_scan *shared)
+                               text_window window, uint at, pks_regex_candidates *own, global regex_scan *shared)
 {
     for (uint index = spelling->first_start, end = spelling->end_start; index < end; index++) {
         pks_regex_start start = PKS_REGEX_PART(pks_regex_start, set->factors.starts)[index];
         if (add_sat(at, start.tail) < window.pks_searched)
             continue;
-        uint group = start.automaton % PKS_REGEX_GROUPS, member = 1u << (start.automaton / PKS_REGEX_GROUPS % 32);
-        uint not_from = ~sub_sat(at, start.lead);
+        uint group = start.automaton % PKS_REGEX_GROUPS, from = sub_sat(at, start.lead);
         if (shared) {
-            atomic_or(&shared->pks_groups, 1u << group);
-            atomic_or(shared->pks_members + group, member);
-            atomic_max(shared->pks_not_from + group, not_from);
-            atomic_max(shared->pks_to + group, at + 1);
+            uint shift = pks_regex_piece_shift(window);
+            pks_regex_share(shared, start.automaton);
+            atomic_or(shared->pks_pieces + group, 1u << (from >> shift) | 1u << (at >> shift));
             continue;
         }
-        if (!(own->pks_groups >> group & 1))
-            own->pks_members[group] = own->pks_not_from[group] = own->pks_to[group] = 0;
-        own->pks_groups |= 1u << group;
-        own->pks_members[group] |= member;
-        own->pks_not_from[group] = max(own->pks_not_from[group], not_from);
-        own->pks_to[group] = max(own->pks_to[group], at + 1);
+        if (!(own->groups >> group & 1))
+            own->members[group] = own->to[group] = 0, own->from[group] = from;
+        own->groups |= 1ul << group;
+        own->members[group] |= pks_regex_member(start.automaton);
+        own->from[group] = min(own->from[group], from);
+        own->to[group] = max(own->to[group], at + 1);
     }
 }
 
@@ -62,7 +72,7 @@ PKS_INLINE void pks_regex_note(global const regex_set *set, global const pks_reg
 PKS_INLINE uint pks_regex_hash(uint bytes) { return (bytes << 8 | 0x20202000) * 0x9e3779b1u; }
 
 // Notes the spellings whose key is at `key_at`.
-PKS_INLINE void pks_regex_try_key(global const regex_set *set, text_window window, uint key_at, regex_scan *own,
+PKS_INLINE void pks_regex_try_key(global const regex_set *set, text_window window, uint key_at, pks_regex_candidates *own,
                                   global regex_scan *shared)
 {
     uint hash = pks_regex_hash((uint)pks_load8(window.text + key_at));
@@ -82,10 +92,17 @@ PKS_INLINE void pks_regex_try_key(global const regex_set *set, text_window windo
 
 // Notes a bucket's spellings that start at `at`.
 PKS_INLINE void pks_regex_try_bucket(global const regex_set *set, text_window window, uint at, uint bucket,
-                                     regex_scan *own, global regex_scan *shared)
+                                     pks_regex_candidates *own, global regex_scan *shared)
 {
     global const uint *rows = PKS_REGEX_PART(uint, set->factors.rows) + bucket;
-    uint members = pks_regex_fitting(rows, PKS_REGEX_BUCKETS, ~0u, window.text + at, 1, window.len - at, 0);
+    uint members = ~0u;
+    // Four loads at a time, which need not wait for each other. Bytes past the text only let through what is too long.
+    for (uint place = 0; members && place < PKS_REGEX_ROWS; place += 4) {
+        uint bytes = (uint)pks_load8(window.text + at + place);
+#pragma unroll
+        for (uint skew = 0; skew < 4; skew++)
+            members &= rows[((place + skew) * 256 + (uchar)(bytes >> 8 * skew)) * PKS_REGEX_BUCKETS];
+    }
     for (; members; members &= members - 1) {
         uint number = PKS_REGEX_PART(uint, set->factors.keyless)[pks_lowest_bit(members) * PKS_REGEX_BUCKETS + bucket];
         global const pks_regex_spelling *it = PKS_REGEX_PART(pks_regex_spelling, set->factors.spellings) + number;
@@ -110,7 +127,7 @@ PKS_INLINE ulong2 pks_regex_refusals(global const ulong *refusals, ulong bytes)
 
 // Notes every spelling that starts, or has its key, in the lane's share of the text.
 PKS_INLINE void pks_regex_find_factors(global const regex_set *set, text_window window, uint lane, uint lanes,
-                                       regex_scan *own, global regex_scan *shared)
+                                       pks_regex_candidates *own, global regex_scan *shared)
 {
     uint start = sub_sat(window.pks_searched, set->factors.longest_tail);
     uint share = ((window.len - start + lanes - 1) / lanes + 7) & ~7u;

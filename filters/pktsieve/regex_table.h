@@ -4,7 +4,7 @@ enum {
     PKS_REGEX_ROW_BITS = 18,
     PKS_REGEX_STARTER = 256,
     PKS_REGEX_MAX_WORDS = 94,
-    PKS_REGEX_GROUPS = 32,
+    PKS_REGEX_GROUPS = 64,
     PKS_REGEX_ROWS = 16,
     PKS_REGEX_BUCKETS = 8,
 };
@@ -52,9 +52,10 @@ typedef struct {
     uint width;   // words of state
     uint bytes;   // for each byte: its class, PKS_REGEX_STARTER, and its side from bit 9
     uint takers;  // for each class, the positions that take it
-    // A medium NFA's words are vectors: advancing, staying, accepting, then each leap's sources and targets.
-    // Its jumps are the leaps' contexts.
-    uint words, jumps, leap_count;
+    uint words, jumps;
+    // A medium NFA has the same again for a CPU's vectors: advancing, staying, accepting, then each leap's sources and
+    // targets.
+    uint leap_count, vector_takers, vectors, leap_contexts, unused;
 } pks_regex_nfa;
 
 typedef struct {
@@ -71,7 +72,7 @@ typedef struct {
 enum { PKS_REGEX_DFA, PKS_REGEX_NARROW, PKS_REGEX_MEDIUM, PKS_REGEX_WIDE };
 
 typedef struct {
-    ulong alphabet[4];      // a bit for each byte that a match can have
+    uint alphabet[8];       // a bit for each byte that a match can have
     uint rule;              // its first
     uint shortest, longest; // of its matches
     uchar at_start, at_end; // whether every match touches that end of the text
@@ -92,12 +93,18 @@ typedef struct {
     uint automata, by_factors_end, by_ends_end, dfas_end, always_end;
 } regex_set;
 
-/// A SCRATCH element for a search that lanes share: see regex_window_start.
+// The automata that a text's factors start. Automaton n is bit n / 64 % 32 of group n % 64.
 typedef struct {
-    uint pks_not_rule; // inverted, like pks_not_from, so that zero is none and atomic_max keeps the least
-    uint pks_groups;   // a bit for each group that has candidates
-    // Automaton n is bit n / 32 % 32 of group n % 32. A group's matches start within [from, to).
-    uint pks_members[PKS_REGEX_GROUPS], pks_not_from[PKS_REGEX_GROUPS], pks_to[PKS_REGEX_GROUPS];
+    ulong groups; // a bit for each that has members; the others hold nothing
+    uint members[PKS_REGEX_GROUPS];
+    uint from[PKS_REGEX_GROUPS], to[PKS_REGEX_GROUPS]; // a group's matches start within [from, to)
+} pks_regex_candidates;
+
+/// A SCRATCH element for a search that lanes share: see regex_window_start.
+typedef struct __attribute__((aligned(16))) {
+    uint pks_not_rule; // inverted, so that zero is none and atomic_max keeps the least
+    uint pks_groups[2], pks_members[PKS_REGEX_GROUPS]; // the candidates, with those that the ends start
+    uint pks_pieces[PKS_REGEX_GROUPS]; // of the text's 32 pieces, the first and the last where a match can start
 } regex_scan;
 
 #define PKS_REGEX_PART(type, offset) ((global const type *)((global const uchar *)set + (offset)))

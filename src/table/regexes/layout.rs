@@ -70,6 +70,10 @@ struct NfaRecord {
     words: u32,
     jumps: u32,
     leap_count: u32,
+    vector_takers: u32,
+    vectors: u32,
+    leap_contexts: u32,
+    unused: u32,
 }
 
 #[repr(C)]
@@ -168,12 +172,11 @@ fn add_nfa(image: &mut Image<Header>, nfa: &Nfa) -> Result<(Kind, u32)> {
     };
     let bytes = image.add(&(0..=u8::MAX).map(describe).collect::<Vec<_>>())?;
     let mut record = NfaRecord { accept: nfa.accept, width: nfa.words.len() as u32, bytes, ..Zeroable::zeroed() };
-    let kind = if let Some(leaps) = nfa.leaps() {
-        add_vectors(image, nfa, &leaps, &mut record)?;
-        Kind::Medium
-    } else {
-        add_words(image, nfa, &mut record)?;
-        if record.width == 1 { Kind::Narrow } else { Kind::Wide }
+    add_words(image, nfa, &mut record)?;
+    let kind = match nfa.leaps() {
+        Some(leaps) => add_vectors(image, nfa, &leaps, &mut record).map(|()| Kind::Medium)?,
+        None if record.width == 1 => Kind::Narrow,
+        None => Kind::Wide,
     };
     Ok((kind, image.add(&[record])?))
 }
@@ -188,9 +191,10 @@ fn add_vectors(image: &mut Image<Header>, nfa: &Nfa, leaps: &[Leap], record: &mu
         vector(&|index| if index + 1 == nfa.words.len() { nfa.accept } else { 0 }),
     ];
     vectors.extend(leaps.iter().flat_map(|leap| [leap.sources, leap.targets]));
-    record.takers = image.add(&nfa.takers.iter().map(|takers| vector(&|index| takers[index])).collect::<Vec<_>>())?;
-    record.words = image.add(&vectors)?;
-    record.jumps = image.add(&leaps.iter().map(|leap| leap.contexts).collect::<Vec<_>>())?;
+    record.vector_takers =
+        image.add(&nfa.takers.iter().map(|takers| vector(&|index| takers[index])).collect::<Vec<_>>())?;
+    record.vectors = image.add(&vectors)?;
+    record.leap_contexts = image.add(&leaps.iter().map(|leap| leap.contexts).collect::<Vec<_>>())?;
     record.leap_count = leaps.len() as u32;
     Ok(())
 }
