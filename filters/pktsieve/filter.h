@@ -107,6 +107,8 @@ enum { PKS_NEXT, PKS_MATCH, PKS_FORWARD, PKS_DROP, PKS_STEER };
 #define READS_STREAM
 /// The filter gets the packet's flow_packets and flow_bytes. Unlike with FLOW_STATE, no packet waits for another.
 #define FLOW_COUNTS
+/// With this value, another entry point of the file takes the filter's place and its arguments.
+#define ENTRY_IF(argument, value, entry)
 /// Later fragments have their datagram's protocol and ports. The declarations above about flows imply this.
 #define FRAGMENT_PORTS
 #define FRAGMENT_PORTS_IF(argument, value)

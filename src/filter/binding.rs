@@ -50,6 +50,8 @@ impl Link {
             || all[parameter].name == "syntax" && all.iter().any(is_regexes)
             || all.iter().flat_map(|other| [other.length, other.fetched]).any(is_ours)
             || self.definition.raw.as_ref().is_some_and(|raw| raw.is_sized_by(parameter))
+            || self.definition.stand_ins.iter().any(|((index, _), _)| *index == parameter)
+            || self.definition.chosen_by.contains(&all[parameter].name)
             || conditions.into_iter().flatten().flatten().any(|(index, _)| *index == parameter)
     }
 }

@@ -26,6 +26,7 @@ pub fn form(name: &str) -> Option<&'static str> {
         "PER_FLOW_IF" => "PER_FLOW_IF(argument, value), for a scalar",
         "STREAM_IF" => "STREAM_IF(argument, value), for a scalar",
         "FRAGMENT_PORTS_IF" => "FRAGMENT_PORTS_IF(argument, value), for a scalar",
+        "ENTRY_IF" => "ENTRY_IF(argument, value, \"entry\"), for a scalar",
         "FLOW_STATE" => "FLOW_STATE(parameter), for a `global T *`",
         "OUTPUT" => "OUTPUT(parameter), for a `global T *`",
         "FETCH_BYTES" => "FETCH_BYTES(output, bytes), with a plain number or the name of an integer argument",
@@ -157,6 +158,9 @@ impl Declaration {
             ("PER_FLOW_IF", [value], Role::Scalar(_)) => require(&mut definition.per_flow, value),
             ("STREAM_IF", [value], Role::Scalar(_)) => require(&mut definition.stream, value),
             ("FRAGMENT_PORTS_IF", [value], Role::Scalar(_)) => require(&mut definition.fragment_ports, value),
+            ("ENTRY_IF", [value, entry], Role::Scalar(_)) => {
+                definition.stand_ins.push(((index, parse_value(value)), entry.trim_matches('"').to_owned()));
+            }
             ("FLOW_STATE", [], Role::State(_)) => parameter.is_per_flow = true,
             ("SCRATCH" | "OUTPUT", [], Role::Input(element) | Role::State(element) | Role::Scratch(element)) => {
                 parameter.role = Role::Scratch(element);

@@ -42,6 +42,10 @@ pub struct Definition {
     /// Whether the filter gets its streams' bytes in order, and its flows' counts.
     pub reads_stream: bool,
     pub counts_flows: bool,
+    /// Entry points that take its place where a parameter has a value.
+    pub(super) stand_ins: Vec<((usize, Value), String)>,
+    /// The arguments that have made it take another's place.
+    pub(super) chosen_by: Vec<String>,
     /// False where the packet is used for nothing but tcpdump expressions.
     pub reads_packet: bool,
     /// The same, for the `FILTER` alone.

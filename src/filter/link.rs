@@ -60,9 +60,26 @@ pub struct Written<'a> {
 impl Link {
     pub(super) fn new(name: String, settings: config::Filter, definition: Definition, flows: &Flows) -> Result<Self> {
         let mut link = Self { name, settings, definition, flows: FlowUse::default() };
+        link.take_stand_in()?;
         link.name_shared_buffers()?;
         link.join_flows(flows);
         Ok(link)
+    }
+
+    /// Applies `ENTRY_IF`.
+    fn take_stand_in(&mut self) -> Result<()> {
+        let is_met = |(index, wanted): &(usize, Value)| {
+            self.given(&self.definition.parameters[*index]).0.is_some_and(|given| means(given, wanted))
+        };
+        if let Some((_, entry)) = self.definition.stand_ins.iter().find(|(condition, _)| is_met(condition)) {
+            let mut build = self.settings.build.clone();
+            build.entry = Some(entry.clone());
+            let chosen_by = self.definition.stand_ins.iter().map(|((index, _), _)| &self.definition.parameters[*index]);
+            let chosen_by: Vec<String> = chosen_by.map(|parameter| parameter.name.clone()).collect();
+            self.definition = Definition::load(&self.settings.file, &build, &self.settings.place)?;
+            self.definition.chosen_by = chosen_by;
+        }
+        Ok(())
     }
 
     /// Applies the config's `share`.
