@@ -17,6 +17,7 @@ const UNDECIDED: &str = "pks_fate.fate == PKS_UNDECIDED";
 const FIND_PACKET: &str = "uint pks_index = pks_answer_at(&pks_table, pks_place)->packet;\n";
 const IS_SCANNED: &str = "pks_answer_at(&pks_table, pks_place)->flags & PKS_IS_SCANNED";
 const SHOW_TEXT: &str = "pks_show_text(&pks_table, &pks_packet, pks_place);\n";
+const SHOW_UNREAD: &str = "pks_show_unread(&pks_table, &pks_packet, pks_place);\n";
 
 pub fn headers() -> String {
     let sizes = [
@@ -63,9 +64,10 @@ pub fn body(task: FlowTask, only: &Caller, start: &Start, layout: Layout) -> Str
             )
         }
         FlowTask::Scan(pass) => format!(
-            "PKS_EACH_LANE(pks_place) if ({IS_SCANNED} && !{}) {{\n{}{SHOW_TEXT}{};\n}}\n",
+            "PKS_EACH_LANE(pks_place) if ({IS_SCANNED} && !{}) {{\n{}{SHOW_TEXT}{}{};\n}}\n",
             only.is_stuck_at("(pks_table.tracked + pks_answer_at(&pks_table, pks_place)->packet)"),
             FIND_PACKET.to_owned() + &start.with_ports() + &only.show_flow(false),
+            if only.link.definition.reads_stream { SHOW_UNREAD } else { "" },
             only.call(&only.link.definition.scans[pass], lanes)
         ),
         FlowTask::Evaluate(order) => only.evaluate(order, start, layout),
@@ -154,7 +156,7 @@ impl Caller<'_> {
             ),
         };
         let reads = definition.reads_stream && uses.stream.is_some();
-        let show_unread = if reads { "pks_show_unread(&pks_table, &pks_packet, pks_place);\n" } else { "" };
+        let show_unread = if reads { SHOW_UNREAD } else { "" };
 
         let is_found = uses.stream.map(|_| "pks_verdict != NEXT".to_owned());
         let is_match = uses.sticky.map(|invert| format!("pks_is_match(pks_verdict, {invert})"));
