@@ -25,7 +25,7 @@ PKS_INLINE uint pks_regex_search(global const regex_set *set, text_window window
                                      words, set->by_ends_end, 0, len + 1, best);
     pks_regex_candidates own;
     own.groups = 0;
-    pks_regex_find_factors(set, window, 0, 1, &own, 0);
+    pks_regex_find_factors(set, &set->factors, window, 0, 1, &own, 0);
     for (ulong groups = own.groups; groups; groups &= groups - 1) {
         uint group = pks_lowest_bit(groups);
         best = pks_regex_run_members(set, window, own.members[group], group, PKS_REGEX_GROUPS, set->by_factors_end,
@@ -52,7 +52,7 @@ PKS_INLINE void regex_window_start(global const regex_set *set, text_window wind
     for (uint word = lane, words = pks_regex_end_words(set, window); word < words; word += lanes)
         for (uint members = pks_regex_fitting_ends(set, window, word); members; members &= members - 1)
             pks_regex_share(scan, set->by_factors_end + word + pks_lowest_bit(members) * words);
-    pks_regex_find_factors(set, window, lane, lanes, 0, scan);
+    pks_regex_find_factors(set, &set->factors, window, lane, lanes, 0, scan);
 #else
     scan->pks_not_rule = ~pks_regex_search(set, window);
 #endif

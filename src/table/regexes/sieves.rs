@@ -70,6 +70,9 @@ pub fn add_factors<'a, H: Pod>(image: &mut Image<H>, factors: impl Iterator<Item
             users.entry(spelling).or_default().push(StartRecord { automaton, lead: reach.lead, tail: reach.tail });
         }
     }
+    if users.is_empty() {
+        return Ok(Zeroable::zeroed());
+    }
     let (mut records, mut starts, mut keys, mut keyless) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let mut taken: HashMap<u32, f32> = HashMap::new();
     for ((spelling, users), number) in users.into_iter().zip(0..) {

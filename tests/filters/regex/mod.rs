@@ -274,3 +274,36 @@ fn agrees_with_the_regex_crate_on_real_traffic() {
         assert_eq!(sandbox.judge(backend, config, &capture, &[]).matches(), expected, "{backend:?}");
     }
 }
+
+#[test]
+fn a_dfa_that_drops_copies_of_repeats_finds_the_same() {
+    let rng = &mut Rng::with_seed(1);
+    let patterns = [
+        "^(?:c?[ab]{1,4}c?){24,}$",
+        "cc[ab]{70}",
+        "cab.{0,70}ccc",
+        "b(?:[ab]{1,4}c){2,20}ab{3}",
+        r"ac(?:a|b\b-?|c?){9,30}bbbb",
+        "bbc[ab-]{65,}cb",
+    ];
+    let mut payload = |_| {
+        let rarity = [4, 12, 90][rng.usize(..3)];
+        (0..rng.usize(20..200))
+            .map(|_| if rng.u8(..rarity) == 0 { b"ccc-"[rng.usize(..4)] } else { b"ab"[rng.usize(..2)] })
+            .collect()
+    };
+    let mut payloads: Vec<Vec<u8>> = (0..3000).map(&mut payload).collect();
+    payloads.extend((60..80).map(|len| format!("ccacc{}ccb", "a".repeat(len)).into_bytes()));
+    for pattern in patterns {
+        let matched = Case::of(&[pattern], payloads.clone()).check(REAL_BACKENDS, "copies").len();
+        assert!((3..2500).contains(&matched), "{pattern} matches {matched}");
+    }
+}
+
+#[test]
+fn finds_a_match_at_any_place_of_a_run_that_is_full_of_its_factor() {
+    let payload = |at: usize| [&b"f".repeat(at)[..], b"!", &b"f".repeat(1400 - at)].concat();
+    let case = Case::of(&["[a-f]{40}[!-/]{0,9}[^a-z]"], (0..1400).step_by(7).map(payload).collect());
+    assert_eq!(case.plan(), [1, 0, 0, 0]);
+    assert_eq!(case.check(REAL_BACKENDS, "runs").len(), 194);
+}
