@@ -24,6 +24,7 @@
 #include "pktsieve/regex_automata.h"
 #include "pktsieve/regex_sieve.h"
 #include "pktsieve/regex_set.h"
+#include "pktsieve/regex_follow.h"
 #include "pktsieve/names.h"
 #include "pktsieve/name_reader.h"
 #include "pktsieve/tls_reader.h"

@@ -136,55 +136,68 @@ PKS_INLINE uint pks_regex_take_word(ulong *words, uint after, uint width)
     return index;
 }
 
-// Any NFA. Only the `live` words of the state have bits, and `next` is all zero between steps.
+// The first half of a step of any NFA: from the `live` words of the state, which alone have bits, to the positions
+// that may take the next byte. Returns the words that it has reached.
+PKS_INLINE ulong pks_regex_spread(global const regex_set *set, global const pks_regex_nfa *nfa, const ulong *state,
+                                  ulong *next, ulong live, uint context)
+{
+    global const pks_regex_jump *jumps = PKS_REGEX_PART(pks_regex_jump, nfa->jumps);
+    global const pks_regex_word *words = PKS_REGEX_PART(pks_regex_word, nfa->words);
+    ulong reached = live;
+    for (uint index = 0; live;) {
+        index = pks_regex_take_word(&live, index, nfa->width);
+        pks_regex_word word = words[index];
+        ulong active = state[index];
+        next[index] |= (active & word.advancing) << 1 | (active & word.staying);
+        if ((active & word.advancing) >> 63) {
+            next[index + 1] |= 1;
+            reached |= pks_regex_word_bit(index + 1);
+        }
+        for (uint each = word.first_jump; active & word.jumping && each < word.end_jump; each++) {
+            pks_regex_jump jump = jumps[each];
+            if (active & jump.sources && !(context & ~jump.contexts)) {
+                next[jump.word] |= jump.targets;
+                reached |= pks_regex_word_bit(jump.word);
+            }
+        }
+    }
+    return reached;
+}
+
+// The second half, which leaves `next` all zero. Returns the words that are live.
+PKS_INLINE ulong pks_regex_take_byte(global const regex_set *set, global const pks_regex_nfa *nfa, ulong *state,
+                                     ulong *next, ulong reached, uint byte)
+{
+    global const ulong *takers = PKS_REGEX_PART(ulong, nfa->takers) + (byte & 255) * nfa->width;
+    ulong live = 0;
+    for (uint index = 0; reached;) {
+        index = pks_regex_take_word(&reached, index, nfa->width);
+        state[index] = next[index] & takers[index];
+        next[index] = 0;
+        live |= state[index] ? pks_regex_word_bit(index) : 0;
+    }
+    return live;
+}
+
 PKS_INLINE bool pks_regex_run_wide(global const regex_set *set, global const pks_regex_nfa *nfa,
                                    text_window window, uint at, uint to)
 {
     global const ushort *bytes = PKS_REGEX_PART(ushort, nfa->bytes);
-    global const ulong *takers = PKS_REGEX_PART(ulong, nfa->takers);
-    global const pks_regex_jump *jumps = PKS_REGEX_PART(pks_regex_jump, nfa->jumps);
-    global const pks_regex_word *words = PKS_REGEX_PART(pks_regex_word, nfa->words);
-    const uint width = nfa->width;
-    const ulong accept = nfa->accept;
     ulong state[PKS_REGEX_MAX_WORDS], next[PKS_REGEX_MAX_WORDS];
-    for (uint index = 0; index < width; index++)
+    for (uint index = 0; index < nfa->width; index++)
         state[index] = next[index] = 0;
     while (pks_regex_skip(bytes, window.text, window.len, &at, to)) {
         uint before = pks_regex_side_before(window, at), byte = pks_regex_byte(bytes, window, at);
         ulong live = 0;
         do {
-            uint coming = pks_regex_byte(bytes, window, at + 1);
-            uint context = pks_regex_contexts(before, byte >> 9);
+            uint coming = pks_regex_byte(bytes, window, at + 1), context = pks_regex_contexts(before, byte >> 9);
             state[0] |= at < to;
-            live |= at < to;
-            ulong reached = live;
-            for (uint index = 0; live;) {
-                index = pks_regex_take_word(&live, index, width);
-                pks_regex_word word = words[index];
-                ulong active = state[index];
-                next[index] |= (active & word.advancing) << 1 | (active & word.staying);
-                if ((active & word.advancing) >> 63) {
-                    next[index + 1] |= 1;
-                    reached |= pks_regex_word_bit(index + 1);
-                }
-                for (uint each = word.first_jump; active & word.jumping && each < word.end_jump; each++) {
-                    pks_regex_jump jump = jumps[each];
-                    if (active & jump.sources && !(context & ~jump.contexts)) {
-                        next[jump.word] |= jump.targets;
-                        reached |= pks_regex_word_bit(jump.word);
-                    }
-                }
-            }
-            if (next[width - 1] & accept)
+            ulong reached = pks_regex_spread(set, nfa, state, next, live | (at < to), context);
+            if (next[nfa->width - 1] & nfa->accept)
                 return true;
             if (at++ == window.len)
                 return false;
-            for (uint index = 0; reached;) {
-                index = pks_regex_take_word(&reached, index, width);
-                state[index] = next[index] & takers[(byte & 255) * width + index];
-                next[index] = 0;
-                live |= state[index] ? pks_regex_word_bit(index) : 0;
-            }
+            live = pks_regex_take_byte(set, nfa, state, next, reached, byte);
             before = byte >> 9;
             byte = coming;
         } while (live);

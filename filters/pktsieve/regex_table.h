@@ -7,6 +7,8 @@ enum {
     PKS_REGEX_GROUPS = 64,
     PKS_REGEX_ROWS = 16,
     PKS_REGEX_BUCKETS = 8,
+    PKS_REGEX_STRIDE = 512,
+    PKS_REGEX_STATE_WORDS = 29,
 };
 
 // Up to 16 sets of bytes in a row. A key is three or four of them that have few values.
@@ -23,7 +25,7 @@ typedef struct {
 } pks_regex_start;
 
 typedef struct {
-    uint marks, slots; // for each hash >> shift: a bit for each fourth byte % 32, and an index into the keys
+    uint marks, slots; // for each hash >> shift: a bit for each fourth byte % 32, and an index into the keys; or 0
     uint keys, shift;  // each key is a hash and a spelling's number
     // For spellings without a key, or 0 if there are none. Byte 7 - n of a byte's refusals has a bit for each bucket in
     // which no spelling has that byte at n.
@@ -84,6 +86,14 @@ typedef struct {
     uint closing, unused;
 } pks_regex_automaton;
 
+// The automata whose matches have no bound, in a table for a filter that reads streams in order.
+typedef struct {
+    pks_regex_factors factors; // of their matches' first bytes
+    // In order: those that factors start, those that may start anywhere, and those that are anchored at the start.
+    uint automata, by_factors_end, loose_end, anchored_end;
+    uint fingerprint; // of the table, as a list can be edited under its flows
+} pks_regex_following;
+
 /// A table argument: a file of regexes, or a list of them. It ignores ASCII case where the filter has an argument
 /// `nocase` that is true, and is read as PCRE where it has an argument `syntax` that is "pcre".
 typedef struct {
@@ -91,6 +101,7 @@ typedef struct {
     pks_regex_ends ends;
     // In order: those that factors start, those that ends start, and the DFAs and then the NFAs that always run.
     uint automata, by_factors_end, by_ends_end, dfas_end, always_end;
+    pks_regex_following following;
 } regex_set;
 
 // The automata that a text's factors start. Automaton n is bit n / 64 % 32 of group n % 64.
@@ -106,5 +117,29 @@ typedef struct __attribute__((aligned(16))) {
     uint pks_groups[2], pks_members[PKS_REGEX_GROUPS]; // the candidates, with those that the ends start
     uint pks_pieces[PKS_REGEX_GROUPS]; // of the text's 32 pieces, the first and the last where a match can start
 } regex_scan;
+
+// Automata that are followed. An entry has the automaton above PKS_REGEX_ROW_BITS, and below them a DFA's row. For an
+// NFA it says there which 32 positions are meant, and a second word has their bits.
+typedef struct {
+    uchar len, overflows, before, unused;
+    uint words[PKS_REGEX_STATE_WORDS];
+} pks_regex_states;
+
+typedef struct {
+    uint table, position; // the fingerprint, and the low bits of where the states stand
+    pks_regex_states states;
+} pks_regex_direction;
+
+/// A FLOW_STATE element for regex_follow: the long matches that are under way in a flow.
+typedef struct {
+    pks_regex_direction pks_directions[2];
+} regex_trail;
+
+/// A SCRATCH element for regex_follow_scan: those that one packet shows.
+typedef struct __attribute__((aligned(16))) {
+    uint pks_unread, pks_end, pks_is_last; // the window's new bytes, the position of its end, and whether none follow
+    pks_regex_states pks_states;
+    uint pks_rows_before[PKS_REGEX_STATE_WORDS]; // for each DFA among them, its row before the new bytes
+} regex_leads;
 
 #define PKS_REGEX_PART(type, offset) ((global const type *)((global const uchar *)set + (offset)))

@@ -140,8 +140,10 @@ impl Link {
         let nocase = argument("nocase").and_then(as_bool).unwrap_or(false);
         let pcre = argument("syntax").and_then(Value::as_str) == Some("pcre");
         let streams = self.flows.stream.is_some();
-        let options = table::Options { nocase, pcre, drops: self.drops_matches(), streams };
-        let builds_alike = |old: table::Options| (old.nocase, old.pcre, old.streams) == (nocase, pcre, streams);
+        let is_trail = |it: &Parameter| it.is_per_flow && it.spelling.contains("regex_trail");
+        let follows = self.definition.reads_stream && self.definition.parameters.iter().any(is_trail);
+        let options = table::Options { nocase, pcre, drops: self.drops_matches(), streams, follows };
+        let builds_alike = |old| table::Options { drops: options.drops, ..old } == options;
         let edits = match earlier.map(|earlier| (earlier, &**earlier)) {
             Some((_, Bound::Table(old))) if old.kind.type_name != kind.type_name => Edits::default(),
             Some((same, Bound::Table(old))) if builds_alike(old.options) && old.list.has_lines_of(&list) => {

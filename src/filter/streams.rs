@@ -37,7 +37,7 @@ impl Link {
             {
                 log::warn!(
                     "{}: this regex has no bound on its length, so {} follows it across packets for only {} bytes; \
-                     give its repeats a bound, or raise context under [flows]",
+                     give its repeats a bound, raise context under [flows], or give regex scope = \"whole_stream\"",
                     bound.list.place(lengths.first_unbounded),
                     quote(&self.name),
                     table.context.max(lengths.longest)

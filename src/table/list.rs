@@ -15,7 +15,7 @@ pub enum List {
 }
 
 /// What else about the filter matters to a table.
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Options {
     pub nocase: bool,
     /// Whether regexes are read as PCRE reads them.
@@ -24,6 +24,8 @@ pub struct Options {
     pub drops: bool,
     /// Whether texts start with bytes that have been searched before.
     pub streams: bool,
+    /// Whether the filter follows regexes' matches of any length.
+    pub follows: bool,
 }
 
 /// One line of a list that is not empty, without its line end.

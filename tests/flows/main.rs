@@ -10,6 +10,7 @@ mod caps;
 mod downloads;
 mod evasion;
 mod fragments;
+mod long_matches;
 mod properties;
 mod reading;
 mod table;

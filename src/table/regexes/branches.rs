@@ -3,6 +3,7 @@
 use super::bytes::ByteSet;
 use super::context::{AT_END, AT_START};
 use super::nfa::Nfa;
+use super::traffic::frequency_of;
 use super::tree::Node;
 
 /// A match no longer than this costs little, however it is searched for.
@@ -23,6 +24,11 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// Whether its last bytes are worth looking for.
+    pub fn has_rare_closing(&self) -> bool {
+        frequency_of(&self.closing) <= 0.05
+    }
+
     pub fn join(self, other: Self) -> Self {
         Self {
             rule: self.rule.min(other.rule),

@@ -1,6 +1,6 @@
 //! Chooses for each branch what must be seen in a text before its automaton runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::branches::{Branch, SHORT_MATCH};
@@ -8,6 +8,7 @@ use super::ends::Ends;
 use super::factors::{self, Factor, Reach};
 use super::spelling::{SIEVED, Spelling};
 use super::traffic::frequency_of;
+use super::tree::Node;
 
 /// `sieves.rs` has 8 buckets of 32.
 pub const MAX_KEYLESS: usize = 256;
@@ -83,6 +84,27 @@ pub fn choose(branches: &[Branch], streams: bool) -> Vec<Gate> {
         }
     };
     branches.iter().zip(ends).map(gate).collect()
+}
+
+/// The best factor of each regex, for a sieve of their own.
+pub fn factors_of(regexes: impl Iterator<Item = Node>) -> Vec<Option<Factor>> {
+    let mut keyless = BTreeSet::new();
+    let factor_of = |regex: Node| {
+        let best = |allows_keyless: bool| {
+            let mut price =
+                |it: &Spelling, reach| price(it, reach, 1.0, false).filter(|_| allows_keyless || it.has_key());
+            factors::best(&regex, &mut price).map(|(_, factor)| factor)
+        };
+        let factor = best(true)?;
+        let new = factor.spellings.iter().filter(|spelling| !spelling.has_key() && !keyless.contains(*spelling));
+        let new: Vec<_> = new.cloned().collect();
+        if keyless.len() + new.len() > MAX_KEYLESS {
+            return best(false);
+        }
+        keyless.extend(new);
+        Some(factor)
+    };
+    regexes.map(factor_of).collect()
 }
 
 /// The ends of each branch that is anchored, and the share of texts that are taken to have them.

@@ -1,15 +1,18 @@
 //! Writes the table. The records are the twins of those in `regex_table.h`.
 
+use std::hash::{DefaultHasher, Hasher};
+use std::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::automata::{Automaton, Machine};
 use super::bytes::ByteSet;
 use super::context::Side;
 use super::dfa::Dfa;
+use super::following::Openings;
 use super::nfa::{Leap, MEDIUM_WORDS, Nfa};
 use super::plan::Plan;
 use super::sieves::{self, EndSieve, FactorSieve};
-use super::traffic::frequency_of;
 use crate::error::Result;
 use crate::table::image::Image;
 
@@ -23,6 +26,18 @@ struct Header {
     by_ends_end: u32,
     dfas_end: u32,
     always_end: u32,
+    following: Following,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Following {
+    factors: FactorSieve,
+    automata: u32,
+    by_factors_end: u32,
+    loose_end: u32,
+    anchored_end: u32,
+    fingerprint: u32,
 }
 
 #[repr(C)]
@@ -95,12 +110,17 @@ struct JumpRecord {
     contexts: u32,
 }
 
-pub fn write(plan: &Plan) -> Result<Vec<u8>> {
-    let mut image = Image::new();
+/// The automata that tell the rule by themselves, and whose matches have no bound.
+type Unbounded<'a> = Vec<(&'a Automaton, AutomatonRecord)>;
+
+/// With `openings`, matches of any length can be followed.
+pub fn write(plan: &Plan, openings: Option<&Openings>) -> Result<Vec<u8>> {
+    let (mut image, mut unbounded) = (Image::new(), Vec::new());
     let (by_factors, by_ends) = (plan.by_factors.iter().map(|it| &it.0), plan.by_ends.iter().map(|it| &it.0));
     let (dfas, nfas): (Vec<_>, Vec<_>) = plan.always.iter().partition(|it| it.nfa().is_none());
     let all = by_factors.chain(by_ends).chain(dfas.iter().copied()).chain(nfas);
-    let records: Vec<_> = all.map(|automaton| add_automaton(&mut image, automaton)).collect::<Result<_>>()?;
+    let records: Vec<_> =
+        all.map(|automaton| add_automaton(&mut image, automaton, &mut unbounded)).collect::<Result<_>>()?;
     let by_ends_end = plan.by_factors.len() + plan.by_ends.len();
     let header = Header {
         factors: sieves::add_factors(&mut image, plan.by_factors.iter().map(|it| &it.1))?,
@@ -110,15 +130,49 @@ pub fn write(plan: &Plan) -> Result<Vec<u8>> {
         by_ends_end: by_ends_end as u32,
         dfas_end: (by_ends_end + dfas.len()) as u32,
         always_end: records.len() as u32,
+        following: openings
+            .map_or(Ok(Zeroable::zeroed()), |openings| add_following(&mut image, &unbounded, openings))?,
     };
-    Ok(image.finish(&header))
+    let mut bytes = image.finish(&header);
+    if openings.is_some() {
+        let (mut hasher, at) = (DefaultHasher::new(), offset_of!(Header, following.fingerprint));
+        hasher.write(&bytes);
+        bytes[at..at + 4].copy_from_slice(&(hasher.finish() as u32).to_le_bytes());
+    }
+    Ok(bytes)
 }
 
-fn add_automaton(image: &mut Image<Header>, automaton: &Automaton) -> Result<AutomatonRecord> {
+fn add_following(image: &mut Image<Header>, unbounded: &Unbounded, openings: &Openings) -> Result<Following> {
+    let (mut factors, [mut by_factors, mut loose, mut anchored]) = (Vec::new(), [const { Vec::new() }; 3]);
+    for &(automaton, record) in unbounded {
+        match openings.factor_of(automaton) {
+            _ if automaton.bounds.at_start => anchored.push(record),
+            None => loose.push(record),
+            Some(factor) => {
+                factors.push(factor);
+                by_factors.push(record);
+            }
+        }
+    }
+    Ok(Following {
+        factors: sieves::add_factors(image, factors.iter())?,
+        by_factors_end: by_factors.len() as u32,
+        loose_end: (by_factors.len() + loose.len()) as u32,
+        anchored_end: unbounded.len() as u32,
+        automata: image.add(&[by_factors, loose, anchored].concat())?,
+        fingerprint: 0,
+    })
+}
+
+fn add_automaton<'a>(
+    image: &mut Image<Header>,
+    automaton: &'a Automaton,
+    unbounded: &mut Unbounded<'a>,
+) -> Result<AutomatonRecord> {
     let Automaton { bounds, machine, .. } = automaton;
     let halves = match machine {
         Machine::Union(_, halves) => {
-            let records = [add_automaton(image, &halves[0])?, add_automaton(image, &halves[1])?];
+            let records = [add_automaton(image, &halves[0], unbounded)?, add_automaton(image, &halves[1], unbounded)?];
             image.add(&records)?
         }
         _ => 0,
@@ -127,7 +181,7 @@ fn add_automaton(image: &mut Image<Header>, automaton: &Automaton) -> Result<Aut
         Machine::Dfa(dfa) => (Kind::Dfa, add_dfa(image, dfa)?),
         Machine::Nfa(nfa) | Machine::Union(nfa, _) => add_nfa(image, nfa)?,
     };
-    Ok(AutomatonRecord {
+    let record = AutomatonRecord {
         alphabet: bounds.alphabet.words(),
         rule: bounds.rule,
         shortest: bounds.shortest,
@@ -139,16 +193,14 @@ fn add_automaton(image: &mut Image<Header>, automaton: &Automaton) -> Result<Aut
         looks_back: (!bounds.at_start && bounds.alphabet.count() < 256).into(),
         machine,
         halves,
-        closing: add_closing(image, &bounds.closing)?,
+        closing: if bounds.has_rare_closing() { add_closing(image, &bounds.closing)? } else { 0 },
         unused: 0,
-    })
+    };
+    unbounded.extend((halves == 0 && bounds.longest == u32::MAX).then_some((automaton, record)));
+    Ok(record)
 }
 
-/// Returns 0 for a closing that would rule too little out.
 fn add_closing(image: &mut Image<Header>, closing: &[ByteSet; 8]) -> Result<u32> {
-    if frequency_of(closing) > 0.05 {
-        return Ok(0);
-    }
     let refusals = |byte| closing.iter().fold(0, |bits, set| bits << 1 | u8::from(!set.has(byte)));
     image.add(&(0..=u8::MAX).map(refusals).collect::<Vec<_>>())
 }

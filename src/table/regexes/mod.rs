@@ -9,6 +9,7 @@ mod costs;
 mod dfa;
 mod ends;
 mod factors;
+mod following;
 mod gates;
 mod layout;
 mod mistakes;
@@ -23,6 +24,7 @@ mod tree;
 mod union;
 
 use self::branches::Branch;
+use self::following::{MAX_FOLLOWED, Openings, SEARCHED};
 use self::gates::Gate;
 use self::mistakes::Mistakes;
 use self::nfa::Nfa;
@@ -43,7 +45,7 @@ const MAX_REFUSALS: usize = 50;
 pub fn compile(list: &List, options: &Options) -> Result<Table> {
     list.check_size(MAX_RULES, |_| true)?;
     let lines: Vec<u32> = list.lines().map(|line| line.number).collect();
-    let (branches, lengths) = read_all(list, options)?;
+    let (branches, mut lengths) = read_all(list, options)?;
     let gates = gates::choose(&branches, options.streams);
     let open = branches.iter().zip(&gates).filter(|(_, gate)| matches!(gate, Gate::Open));
     let mut always: Vec<u32> = open.map(|(branch, _)| lines[branch.bounds.rule as usize]).collect();
@@ -56,7 +58,18 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
         return Err(list.refuse_line(line, cause));
     }
     let plan = Plan::new(&branches, &gates);
-    let image = layout::write(&plan)?;
+    let openings = (options.follows && lengths.first_unbounded > 0).then(|| Openings::new(&branches));
+    if let Some(openings) = &openings {
+        if openings.count() > MAX_FOLLOWED {
+            let cause = format!(
+                "the list has more than {MAX_FOLLOWED} regexes and alternatives without a bound on their length; \
+                 split it among several filters"
+            );
+            return Err(list.refuse_line(lengths.first_unbounded, cause));
+        }
+        lengths = Lengths { longest: lengths.longest.max(SEARCHED), first_unbounded: 0 };
+    }
+    let image = layout::write(&plan, openings.as_ref())?;
     let dfas = plan.always.iter().filter(|automaton| automaton.nfa().is_none()).count();
     log::debug!(
         "the regexes' automata run: {} by factors, {} by ends, {dfas} DFAs and {} NFAs always; the table takes {} KiB",
