@@ -13,6 +13,7 @@ use crate::table::List;
 const MANY_PASSES: usize = 32;
 /// How many words and jumps of NFAs are tried on repeated text, which bounds the load's time.
 const MAX_TRIED: usize = 100_000;
+const LONG_RUN: u32 = 256;
 const MAX_RANGES_NAMED: usize = 20;
 
 /// Some automata that one text starts, and their cost.
@@ -45,6 +46,21 @@ pub fn warn(list: &List, plan: &Plan, lines: &[u32]) {
         );
         warn(&dear.concat(), message);
     }
+    let gated = plan.by_factors.iter().map(|it| &it.0).chain(plan.by_ends.iter().map(|it| &it.0));
+    let slow: Vec<_> = gated.filter(|automaton| is_slow_on_gpu(automaton)).collect();
+    if !slow.is_empty() {
+        let message = "these regexes are too intricate for a DFA, so a payload that repeats their text can slow \
+                       a GPU more than tenfold; lower their counts, or give their alternatives lines of their own";
+        warn(&slow, message.into());
+    }
+}
+
+/// Whether one lane may have to step an NFA of several words through much of a packet.
+fn is_slow_on_gpu(automaton: &Automaton) -> bool {
+    let bounds = &automaton.bounds;
+    // With a bound, it runs only where a match's last bytes stand.
+    let is_held_back = bounds.longest < u32::MAX && bounds.has_rare_closing();
+    automaton.nfa().is_some_and(|nfa| nfa.words.len() > 1) && bounds.longest > LONG_RUN && !is_held_back
 }
 
 fn by_factors(plan: &Plan) -> Vec<Crowd<'_>> {

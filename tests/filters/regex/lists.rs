@@ -132,3 +132,9 @@ fn names_the_lines_that_a_repeated_literal_makes_slow() {
     let apart = log(|gap| format!("user=[^\\x{:x}]{{{gap}}}x\n", gap + 30));
     assert!(apart.contains("list.txt:2: a payload that repeats") && apart.contains("(lines 2-41)"), "{apart}");
 }
+
+#[test]
+fn names_the_lines_whose_nfa_is_slow_on_a_gpu() {
+    let log = replay("user=[a-z]{900}x\nuser=.{400}x\nname=.{400}.*x\n^(?:[a-z]{1,8}:?){50,}$\n").succeeded().stderr;
+    assert!(log.contains("list.txt:3: these regexes are too intricate") && log.contains("(lines 3)"), "{log}");
+}
