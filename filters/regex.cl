@@ -38,8 +38,8 @@ FILTER regex(const packet *pkt,
              uint offset,
              /// How many bytes after the offset are searched; 0 for no limit. $ matches after them.
              uint depth,
-             /// What is searched: each packet by itself, or TCP streams and whole datagrams. whole_stream
-             /// also finds matches that are longer than the context, and is slower.
+             /// What is searched: each packet by itself, or TCP streams and whole datagrams.
+             /// whole_stream also finds matches that are longer than the context, and is slower.
              uint scope,
              global regex_scan *scan)
 {

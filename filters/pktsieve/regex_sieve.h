@@ -91,7 +91,7 @@ PKS_INLINE void pks_regex_try_key(global const regex_set *set, global const pks_
     }
 }
 
-// Spellings without a key can stand at every byte of a run. So after a few hits, each is taken to stand in all the rest.
+// Spellings without a key can stand at every byte of a run. After a few hits, each is taken to fill the rest.
 typedef struct {
     uint8 wanted; // by bucket, those that are still looked for
     uint hits, last;
