@@ -41,8 +41,8 @@ impl Round<'_, '_> {
         for (start, block) in (0..).step_by(64).zip(blocks) {
             let mut ours = 0u64;
             for word in block.as_chunks::<8>().0.iter().rev() {
-                let differences =
-                    u64::from_le_bytes(*word) & EACH * u64::from(0x7f & !route::SEEN) ^ EACH * u64::from(shard);
+                let shards = u64::from_le_bytes(*word) & (EACH * u64::from(0x7f & !route::SEEN));
+                let differences = shards ^ (EACH * u64::from(shard));
                 let are_equal = !(differences + EACH * 0x7f) >> 7 & EACH;
                 ours = ours << 8 | are_equal.wrapping_mul(0x0102_0408_1020_4080) >> 56;
             }

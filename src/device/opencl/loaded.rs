@@ -205,7 +205,7 @@ impl Rest {
             };
             mailbox.exchange(queue, Asked { question, is_first_round, batch, wait: self.tuning.wait }, fetching)
         };
-        let asked_ahead = ahead.as_ref().filter(|_| batch.len() > 0);
+        let asked_ahead = ahead.as_ref().filter(|_| !batch.is_empty());
         let mut early = asked_ahead.map(|ahead| ask(&ahead.question, true, ahead.fetching.clone())).transpose()?;
         place.wait();
         let Span(start, end) = lock(&self.kernels).launch(queue, on_device, &mut |question, is_first_round| {
