@@ -53,11 +53,13 @@ impl Sizing {
         let least_packets = if is_live || purpose == Purpose::Check { 1024 } else { 1 };
         let packets = (batch_size / BYTES_PER_DESCRIPTOR).max(least_packets);
         let bytes_per_reader = BYTES_PER_READER.min(16 * batch_size as u64);
-        let is_cpu = |device: &&DeviceInfo| device.kind == DeviceKind::Cpu;
         let most_readers = if devices.iter().all(is_cpu) { MOST_READERS_FOR_CPU } else { MOST_READERS };
         let readers =
             ports.file_bytes.unwrap_or(0).div_ceil(bytes_per_reader).clamp(1, cores.min(most_readers) as u64) as usize;
-        let in_flight = |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { 2 } else { GPU_BATCHES_IN_FLIGHT });
+        // The third is with the host while the others have the cores.
+        let on_cpu = if cores > 8 && plan.chain.asks_host() { 3 } else { 2 };
+        let in_flight =
+            |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { on_cpu } else { GPU_BATCHES_IN_FLIGHT });
         let tuning = |device: &&DeviceInfo| Tuning {
             batches_in_flight: in_flight(device.kind == DeviceKind::Cpu),
             work_group: settings.work_group.unwrap_or(if device.kind == DeviceKind::Cpu { 1 } else { 128 }),
@@ -84,17 +86,22 @@ impl Sizing {
     }
 }
 
+fn is_cpu(device: &&DeviceInfo) -> bool {
+    device.kind == DeviceKind::Cpu
+}
+
 fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> usize {
     let has_lines = chain.links.iter().any(|link| link.definition.order_key.is_some());
+    let has_scans = chain.links.iter().any(|link| !link.definition.scans.is_empty());
     let has_serial_work = has_lines
         || chain.first_with(FlowUse::has_flows).is_some()
         || chain.links.iter().any(|link| link.definition.scans.len() > 1 || link.definition.opening.is_some());
     if has_serial_work && devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
         LONG_BATCH_SIZE
-    } else if has_lines && cores > 8 {
-        // Each of its launches has to wake every core, and to wait for the last.
+    } else if (has_serial_work || has_scans) && !chain.has_streams() && cores > 8 && devices.iter().all(is_cpu) {
+        // Each launch has to wake every core, and to wait for the last. Streams gain more from the caches.
         2 * LONG_BATCH_SIZE
-    } else if devices.iter().all(|device| device.kind == DeviceKind::Cpu) {
+    } else if devices.iter().all(is_cpu) {
         // Enough to share among the cores, and small enough to be still in cache when it is judged.
         (cores << 20).min(8 << 20)
     } else {

@@ -9,9 +9,25 @@ use crate::process::lock;
 /// The step before the shards, whose own numbers come first.
 pub const FRAGMENTS: usize = MOST_SHARDS;
 
-/// Whether a batch is through with each step.
+/// A bit for each step.
 #[derive(Default)]
-struct Progress([(Mutex<bool>, Condvar); MOST_SHARDS + 1]);
+struct Steps {
+    done: u32,
+    awaited: u32,
+}
+
+/// How far a batch has got.
+struct Progress {
+    steps: Mutex<Steps>,
+    /// By step, so that a thread is woken only for its own.
+    changed: [Condvar; FRAGMENTS + 1],
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { steps: Mutex::default(), changed: std::array::from_fn(|_| Condvar::new()) }
+    }
+}
 
 /// Hands out turns.
 #[derive(Default, Clone)]
@@ -33,19 +49,22 @@ impl Turns {
 
 impl Turn {
     pub fn has_come(&self, step: usize) -> bool {
-        self.previous.as_ref().is_none_or(|previous| *lock(&previous.0[step].0))
+        self.previous.as_ref().is_none_or(|previous| lock(&previous.steps).done & 1 << step != 0)
     }
 
     pub fn wait(&self, step: usize) {
-        if let Some((is_done, changed)) = self.previous.as_ref().map(|previous| &previous.0[step]) {
-            drop(changed.wait_while(lock(is_done), |is_done| !*is_done));
+        if let Some(previous) = &self.previous {
+            let mut steps = lock(&previous.steps);
+            steps.awaited |= 1 << step & !steps.done;
+            drop(previous.changed[step].wait_while(steps, |steps| steps.done & 1 << step == 0));
         }
     }
 
     pub fn end(&self, step: usize) {
-        let (is_done, changed) = &self.own.0[step];
-        if !std::mem::replace(&mut *lock(is_done), true) {
-            changed.notify_all();
+        let mut steps = lock(&self.own.steps);
+        steps.done |= 1 << step;
+        if steps.awaited & 1 << step != 0 {
+            self.own.changed[step].notify_all();
         }
     }
 }
