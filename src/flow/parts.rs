@@ -10,6 +10,7 @@ use super::shard::{Counted, Part};
 use super::stream::Stream;
 use super::table::{Bucket, Table};
 use super::tables::Stores;
+use super::ways::Timeouts;
 use crate::error::Result;
 use crate::filter::FLOWS_PER_BUCKET;
 use crate::kernel::FlowPlan;
@@ -51,21 +52,29 @@ impl<'a> Parts<'a> {
         })
     }
 
-    pub fn with<R>(&self, number: usize, work: impl FnOnce(Part) -> R) -> R {
-        let Self { plan, stores, .. } = self;
-        let (mut flows, mut connections) = (locked(&self.flows, number), locked(&self.connections, number));
-        let (mut streams, mut counts) = (locked(&self.streams, number), locked(&self.counts, number));
-        let mut pages = stores.pages.as_ref().and_then(|(_, all)| locked(all, number));
-        let mut loose = stores.flows.as_ref().filter(|_| number == 0).map(|(_, kept)| lock(&kept.1));
-        let (first, all, timeouts) = (number * plan.buckets_per_shard, plan.buckets, (&plan.settings).into());
-        let window = plan.openings.map_or(0, |rules| rules.window);
+    pub fn with_table(&self, number: usize, work: impl FnOnce(Table)) {
+        let mut flows = locked(&self.flows, number);
+        let mut loose = self.stores.flows.as_ref().filter(|_| number == 0).map(|(_, kept)| lock(&kept.1));
+        let (first, all, timeouts) = self.share(number);
+        work(Table { buckets: elements(&mut flows), first, all, loose: loose.as_deref_mut(), timeouts });
+    }
+
+    pub fn with_rest<R>(&self, number: usize, work: impl FnOnce(Part) -> R) -> R {
+        let (mut connections, mut streams) = (locked(&self.connections, number), locked(&self.streams, number));
+        let mut counts = locked(&self.counts, number);
+        let mut pages = self.stores.pages.as_ref().and_then(|(_, all)| locked(all, number));
+        let ((first, all, timeouts), window) = (self.share(number), self.plan.openings.map_or(0, |rules| rules.window));
         work(Part {
-            number: number as u8,
-            table: Table { buckets: elements(&mut flows), first, all, loose: loose.as_deref_mut(), timeouts },
+            first_slot: first * FLOWS_PER_BUCKET,
             connections: Connections { buckets: elements(&mut connections), first, all, timeouts, window },
             pages: pages.as_deref_mut(),
             streams: elements(&mut streams),
             counts: elements(&mut counts),
         })
+    }
+
+    /// A shard's first bucket, and what holds for the whole table.
+    fn share(&self, number: usize) -> (usize, usize, Timeouts) {
+        (number * self.plan.buckets_per_shard, self.plan.buckets, (&self.plan.settings).into())
     }
 }

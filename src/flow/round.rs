@@ -18,7 +18,6 @@ pub type Keyed = (Joined, u64, u8);
 
 pub struct Round<'a, 'b> {
     pub question: &'a Question,
-    pub is_first: bool,
     /// The batch's.
     pub port: u8,
     pub timestamp: u64,

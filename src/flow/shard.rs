@@ -11,7 +11,6 @@ use super::table::{Line, Table};
 use super::texts::{self, Planner, Runs};
 use super::tracked::Tracked;
 use crate::batch::prefetch;
-use crate::filter::FLOWS_PER_BUCKET;
 use crate::kernel::FlowPlan;
 use crate::kernel::records::{Volume, flag, route};
 
@@ -23,11 +22,10 @@ pub struct Counted {
     volume: Volume,
 }
 
-/// What one shard has to itself. Of the filter's arrays, those that it lacks are empty.
+/// What one shard has to itself for its answers. The arrays that the filter lacks are empty.
 pub struct Part<'a> {
-    pub number: u8,
-    /// One of these two has no buckets.
-    pub table: Table<'a>,
+    /// Its first among the table's.
+    pub first_slot: usize,
     pub connections: Connections<'a>,
     pub pages: Option<&'a mut Pages>,
     pub streams: &'a mut [[Stream; 2]],
@@ -51,18 +49,17 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Does a round's work. Returns whether that was the last for this question.
-    pub fn work(&mut self, round: &Round, mut part: Part) -> bool {
-        if round.is_first {
-            self.done = 0;
-            self.out.clear();
+    /// Starts on a question.
+    pub fn begin(&mut self, round: &Round, number: usize) {
+        self.done = 0;
+        self.out.clear();
+        if round.question.tracks_flows {
+            round.select(number as u8, &mut self.indices);
         }
-        if round.is_first && round.question.tracks_flows {
-            round.select(part.number, &mut self.indices);
-            if !round.question.is_for_openings {
-                self.track(round, &mut part.table);
-            }
-        }
+    }
+
+    /// Gives a round's answers. Returns whether those were the last for this question.
+    pub fn work(&mut self, round: &Round, part: Part) -> bool {
         if self.out.answers.is_empty() && round.question.is_for_openings {
             self.read_openings(round, part);
         } else if self.out.answers.is_empty() {
@@ -72,8 +69,9 @@ impl Shard {
         self.done == self.indices.len() && self.out.answers.is_empty()
     }
 
+    /// Finds its packets' flows.
     #[inline(never)]
-    fn track(&mut self, round: &Round, table: &mut Table) {
+    pub fn track(&mut self, round: &Round, mut table: Table) {
         self.packets.clear();
         table.begin(&mut self.lines);
         for (at, &index) in self.indices.iter().enumerate() {
@@ -99,8 +97,7 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn answer(&mut self, round: &Round, Part { table, pages, streams, counts, .. }: Part) {
-        let first_slot = table.first * FLOWS_PER_BUCKET;
+    fn answer(&mut self, round: &Round, Part { first_slot, pages, streams, counts, .. }: Part) {
         self.latest.clear();
         self.latest.resize(self.lines.len(), 0);
         let mut planning = round.limits.zip(pages);

@@ -15,7 +15,7 @@ use super::stream::Limits;
 use super::table::flow_key;
 use super::tables::Stores;
 use super::tracked::Sources;
-use super::turns::{FRAGMENTS, Turn};
+use super::turns::{FRAGMENTS, SECOND, Turn};
 use super::ways::{Timeouts, bucket_of};
 use crate::batch::Batch;
 use crate::config::Fallback;
@@ -125,14 +125,29 @@ impl Tracker {
         let room = Room::new(buffer, batch.len(), volumes.is_some(), limits.is_some()).with_held_size(plan.held_size);
         let sources = Sources { batch: &batch.bytes()[..batch.bytes_used()], spill };
         let (port, timestamp, room) = (batch.origin.port, batch.descriptors()[0].timestamp, Mutex::new(room));
-        let round = Round { question, is_first, port, timestamp, routes, sightings, fragments, sources, limits, room };
+        let round = Round { question, port, timestamp, routes, sightings, fragments, sources, limits, room };
 
         let parts = Parts::new(plan, stores, rules.map(|rules| rules.id), volumes)?;
         let is_last = AtomicBool::new(true);
         let work = |number: usize| {
-            turn.wait(number);
-            match parts.with(number, |part| lock(&self.shards[number]).work(&round, part)) {
-                true => turn.end(number),
+            let (mut shard, mut step) = (lock(&self.shards[number]), number);
+            if is_first {
+                shard.begin(&round, number);
+            }
+            // The next batch may use the table while this one has the shard's streams.
+            if question.tracks_flows && !question.is_for_openings {
+                if is_first {
+                    turn.wait(step);
+                    parts.with_table(number, |table| shard.track(&round, table));
+                    turn.end(step);
+                }
+                step += SECOND;
+            }
+            if limits.is_some() || volumes.is_some() {
+                turn.wait(step);
+            }
+            match parts.with_rest(number, |part| shard.work(&round, part)) {
+                true => turn.end(step),
                 false => is_last.store(false, Ordering::Relaxed),
             }
         };

@@ -6,14 +6,16 @@ use std::sync::{Arc, Condvar, Mutex};
 use crate::kernel::records::MOST_SHARDS;
 use crate::process::lock;
 
-/// The step before the shards, whose own numbers come first.
-pub const FRAGMENTS: usize = MOST_SHARDS;
+/// A shard has two steps: its own number, and this much more.
+pub const SECOND: usize = MOST_SHARDS;
+/// The step before the shards'.
+pub const FRAGMENTS: usize = 2 * MOST_SHARDS;
 
 /// A bit for each step.
 #[derive(Default)]
 struct Steps {
-    done: u32,
-    awaited: u32,
+    done: u64,
+    awaited: u64,
 }
 
 /// How far a batch has got.
