@@ -62,6 +62,7 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
     if (!(is_tcp || is_udp) || (uint)(pkt->payload - pkt->data) <= pkt->l4_offset) {
         // In IPv6, only the first fragment's protocol counts.
         found.is_followed = pkt->is_fragment && (is_tcp || is_udp || pkt->ip_version == 6);
+        found.hints = is_tcp && pkt->more_fragments && !pkt->fragment_offset ? PKS_OPENS : 0;
         return found;
     }
     domain_name name;
@@ -102,7 +103,7 @@ FILTER domains(const packet *pkt,
                uint on_conflict,
                /// How long a silent flow is remembered.
                duration timeout,
-               /// Room for flows, at 560 bytes each.
+               /// Room for flows, at 610 bytes each.
                uint flows,
                /// How far past a gap a flow's bytes may lie.
                uint flow_bytes,

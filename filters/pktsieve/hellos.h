@@ -152,7 +152,7 @@ PKS_INLINE bool pks_take_arrival(const pks_hellos *hellos, global pks_hello *hel
     if (is_compared && (it->fault == PKS_CONFLICT || is_urgent))
         hello->lasting = pks_count_fault(hellos->conflicts, hellos->on_conflict);
 
-    bool is_next = hello->read == it->from && pkt->stream_position == it->from && pkt->stream_len == it->to - it->from;
+    bool is_next = pkt->stream_len && hello->read == it->from && pkt->stream_position == it->from && pkt->stream_len == it->to - it->from;
     bool is_surveyed = (it->hints & (PKS_IS_READ | PKS_IS_LAST | PKS_MATCHES)) == PKS_IS_READ && !it->fault;
     if (is_next && is_surveyed && hello->reader.step == PKS_AT_START) {
         hello->read += it->amount;
@@ -180,13 +180,16 @@ PKS_INLINE verdict pks_follow_hello(const pks_hellos *hellos, global pks_hello *
     if (hello->lasting != NEXT)
         return hello->lasting = it->own != NEXT && PKS_KIND(hello->lasting) == PKS_MATCH ? it->own : hello->lasting;
 
-    // A hello that is left behind stays counted as unfinished.
-    if (pkt->stream_len && (long)pkt->stream_position > hello->read && !hello->is_cleared) {
+    // Bytes have been skipped, and not within a body. A hello that is left behind stays counted as unfinished.
+    bool is_anew = it->is_new || it->restarts;
+    if (!is_anew && pkt->stream_len && (long)pkt->stream_position > hello->read && !hello->is_cleared) {
+        if (hellos->on_overflow != PKS_ON_PASS)
+            return hello->lasting = pks_count_fault(hellos->overflows, hellos->on_overflow);
         hello->is_cleared = true;
         hello->kept = LONG_MAX;
     }
     bool is_opening = pkt->protocol == PROTO_TCP && it->hints & PKS_OPENS && pkt->stream_position == it->from;
-    if (it->is_new || it->restarts || (hello->is_cleared && is_opening && pkt->stream_len))
+    if (is_anew || (hello->is_cleared && is_opening && pkt->stream_len))
         pks_start_hello(hello, pkt, it->is_new && it->is_from_start);
 
     bool was_waiting = pks_is_waiting(hello), has_room = pks_take_arrival(hellos, hello, pkt, was_waiting, name);

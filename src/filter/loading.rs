@@ -93,8 +93,13 @@ impl Definition {
         let is_map = |role: &Role| matches!(role, Role::State(element) if element.record == Some(Record::MapEntry));
         let has_map = definition.parameters.iter().any(|parameter| is_map(&parameter.role));
         if has_map && entry.raw.is_none() && definition.order_key.is_none() {
-            let complaint = "packets would race for this filter's map; add an ORDER_KEY that returns map_order()";
+            let complaint = "packets would race for this filter's map; add an ORDER_KEY that returns map_order(), or map_ask() for a MAP_STEP";
             return Err(definition.source.refuse(entry.marker.offset, complaint));
+        }
+        if let Some(ask) = tokens.iter().find(|token| token.text == "map_ask" && entries.is_own(token.offset))
+            && step.is_none()
+        {
+            return Err(definition.source.refuse(ask.offset, "nothing would answer this request; add a MAP_STEP"));
         }
         let step = step.map(|function| definition.settle_step(function)).transpose();
         definition.map_step = step.map_err(|why| definition.source.refuse(entry.marker.offset, why))?;

@@ -7,14 +7,13 @@ use bytemuck::{Pod, Zeroable};
 use super::array::Array;
 use super::held::{Directory, Held, Needs};
 use super::pages::Pages;
-use super::tracked::{FIN, Kind, Piece, SYN};
+use super::tracked::{FIN, Kind, Piece, SYN, TCP};
 use super::ways::{Claim, Timeouts, Ways, bucket_of, mix};
 use crate::error::Result;
 use crate::filter::FLOWS_PER_BUCKET;
 use crate::kernel::FlowPlan;
 use crate::kernel::records::{Answer, Fault, Fragment, NONE, flag};
 
-const TCP: u8 = 6;
 const TCP_HEADER: u64 = 20;
 /// How many bytes of other fragments a datagram's pieces may take in.
 const MOST_ANSWERED: u32 = 256 << 10;

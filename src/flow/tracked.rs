@@ -2,6 +2,9 @@
 
 use crate::kernel::records::{Answer, Fault};
 
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+
 pub const FIN: u8 = 1;
 pub const SYN: u8 = 2;
 pub const RST: u8 = 4;

@@ -127,7 +127,7 @@ fn a_gap_is_not_filled_once_bytes_that_waited_behind_it_are_lost() {
     script.passes(fresh.clone()).passes([a.data(1002, "-".repeat(1000) + ">")]);
     for _ in 0..300 {
         let other = script.open("others need the room");
-        script.passes([other.data(0, "-")]).passes(fresh.clone());
+        script.passes([other.data(5, "-")]).passes(fresh.clone());
     }
     script.stops([a.data(1, "-")]);
     let sandbox = Sandbox::new();

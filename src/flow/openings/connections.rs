@@ -14,6 +14,7 @@ pub mod state {
     pub const SAW_SYN: u16 = 1 << 0;
     pub const SAW_SERVER: u16 = 1 << 1;
     pub const SAW_OTHER_SYN: u16 = 1 << 2;
+    /// The server has been heard.
     pub const IS_ACKED: u16 = 1 << 3;
     /// The server is behind another port than the client.
     pub const HAS_TWO_PORTS: u16 = 1 << 4;
@@ -24,6 +25,8 @@ pub mod state {
     /// The server has not answered the latest bytes that the filter was given. They may have been dropped.
     pub const IS_UNANSWERED: u16 = 1 << 7;
     pub const HAS_MATCHED: u16 = 1 << 8;
+    /// By the server.
+    pub const IS_CLOSED: u16 = 1 << 9;
 }
 
 /// Why a connection should stay. Those with less reason are evicted first.
@@ -50,6 +53,8 @@ pub struct Connection {
     pub acked: u32,
     /// QUIC's.
     pub keys: Keys,
+    pub server_keys: Keys,
+    unused: u32,
     pub next_number: u64,
     /// Nothing from this position on matters.
     pub end: u64,
@@ -65,9 +70,21 @@ impl Connection {
         self.state = if is_so { self.state | state } else { self.state & !state };
     }
 
+    /// Where the two ends are behind different ports, a server's packet that comes by the client's is forged.
+    pub fn believes_server(&self, port: u8) -> bool {
+        port != self.port || !self.is(state::HAS_TWO_PORTS)
+    }
+
+    pub fn hear_server(&mut self, port: u8) {
+        self.state |= state::IS_ACKED | if port != self.port { state::HAS_TWO_PORTS } else { 0 };
+    }
+
     fn worth(&self) -> Worth {
+        // Were it forgotten, the rest of a name could follow, or a packet that was dropped could come again.
+        let is_under_way = !self.is(state::IS_FINISHED) || (self.is(state::IS_UNANSWERED) && self.is(state::IS_ACKED));
         match self {
-            _ if self.is(state::HAS_MATCHED | state::IS_UNANSWERED) => Worth::Needed,
+            _ if self.is(state::HAS_MATCHED) => Worth::Needed,
+            _ if self.is(state::IS_TOLD) && is_under_way && !self.is(state::IS_CLOSED) => Worth::Needed,
             _ if self.is(state::IS_TOLD) => Worth::MayHaveMatched,
             _ if self.is(state::IS_FINISHED) => Worth::Finished,
             _ => Worth::Expected,

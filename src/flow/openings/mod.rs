@@ -17,7 +17,7 @@ mod segments;
 pub use connections::{Bucket, Connections};
 pub use reader::Reader;
 
-use super::tracked::{Kind, SYN, Tracked};
+use super::tracked::{Kind, SYN, TCP, Tracked};
 use crate::kernel::records::{Fault, Sighting, hint};
 
 /// False for most packets, at a glance: they open nothing, and have no connection.
@@ -31,12 +31,14 @@ pub fn may_matter(sighting: &Sighting, connections: &Connections) -> bool {
 /// Takes a packet that came by `port`. `room` is for QUIC's frames.
 #[inline]
 pub fn follow(packet: &Tracked, port: u8, connections: &mut Connections, reader: &mut Reader, room: &mut Vec<u8>) {
-    if packet.fault != Fault::None {
+    // No filter can tell whether a segment opens if its first fragment lacks part of the header.
+    let hides_start = packet.answer.protocol == TCP && packet.is(hint::OPENS) && packet.piece.kind != Kind::Segment;
+    if packet.fault != Fault::None || hides_start {
         return reader.tell_alone(packet, reader::Call::with_fault(Fault::Unreadable));
     }
     match connections.bucket_for(packet) {
         Some(mut bucket) if packet.piece.kind == Kind::Segment => segments::follow(packet, port, &mut bucket, reader),
-        Some(mut bucket) => initials::follow(packet, &mut bucket, reader, room),
+        Some(mut bucket) => initials::follow(packet, port, &mut bucket, reader, room),
         None => {}
     }
 }

@@ -10,11 +10,8 @@ use crate::flow::answers::Answers;
 use crate::flow::pages::Pages;
 use crate::flow::placing::{self, LARGEST_WINDOW};
 use crate::flow::stream::{Limits, Stream};
-use crate::flow::tracked::{Kind, Sources, Tracked};
+use crate::flow::tracked::{Kind, Sources, TCP, Tracked, UDP};
 use crate::kernel::records::{Answer, Fault, NONE, Text, flag, hint};
-
-const TCP: u8 = 6;
-const UDP: u8 = 17;
 
 /// What the filter is to be told of one packet.
 #[derive(Default)]

@@ -6,7 +6,7 @@
 use super::connections::{Connection, PacketsBucket, state};
 use super::reader::{Call, Reader, within_window};
 use crate::flow::placing;
-use crate::flow::tracked::{ACK, RST, SYN, Tracked};
+use crate::flow::tracked::{ACK, FIN, RST, SYN, Tracked};
 use crate::kernel::records::{Fault, flag, hint};
 
 #[inline]
@@ -61,11 +61,6 @@ fn has_read(connection: &Connection) -> bool {
     connection.stream.read > connection.stream.first
 }
 
-/// Where the two ends are behind different ports, a server's packet that comes by the client's is forged.
-fn is_believed(connection: &Connection, port: u8) -> bool {
-    port != connection.port || !connection.is(state::HAS_TWO_PORTS)
-}
-
 /// Where a new connection starts, if the packet shows that one has taken the addresses and ports.
 #[inline]
 fn renewal(connection: &Connection, packet: &Tracked, port: u8, window: u32) -> Option<u32> {
@@ -78,7 +73,7 @@ fn renewal(connection: &Connection, packet: &Tracked, port: u8, window: u32) -> 
     } else {
         // An answer may also acknowledge data that came with the SYN.
         let is_beyond = u64::from(piece.ack.wrapping_sub(start)) > connection.stream.read - connection.stream.first;
-        let answers = piece.has(SYN) && piece.has(ACK) && is_believed(connection, port);
+        let answers = piece.has(SYN) && piece.has(ACK) && connection.believes_server(port);
         (answers && (piece.ack == other_start || is_beyond)).then_some(piece.ack)
     }
 }
@@ -102,9 +97,13 @@ fn is_new_start(connection: &Connection, packet: &Tracked, window: u32) -> bool 
 #[inline]
 fn hear_server(connection: &mut Connection, packet: &Tracked, port: u8) {
     let piece = &packet.piece;
-    if is_believed(connection, port) && piece.has(ACK) && !piece.has(RST) {
-        connection.state |= state::IS_ACKED | if piece.has(SYN) { state::SAW_SERVER } else { 0 };
-        connection.state |= if port != connection.port { state::HAS_TWO_PORTS } else { 0 };
+    if !connection.believes_server(port) {
+        return;
+    }
+    connection.state |= if piece.has(FIN | RST) { state::IS_CLOSED } else { 0 };
+    if piece.has(ACK) && !piece.has(RST) {
+        connection.hear_server(port);
+        connection.state |= if piece.has(SYN) { state::SAW_SERVER } else { 0 };
         connection.acked = piece.ack;
         if connection.is(state::IS_UNANSWERED) && piece.len > 0 {
             connection.set(state::IS_UNANSWERED, connection.stream.position(piece.ack) < connection.stream.top);
@@ -122,14 +121,17 @@ fn take(packet: &Tracked, connection: &mut Connection, window: u32, reader: &mut
     let to = from + u64::from(piece.len);
     let own =
         from.max(stream.origin)..to.min(if is_finished { connection.end.min(stream.read) } else { connection.end });
-    // A keep-alive probe repeats the last byte's place, with any value.
-    if own.is_empty() || (piece.len == 1 && to == stream.read) {
+    // A keep-alive probe may have any value in place of the last byte that the server has.
+    let is_probe = piece.len == 1 && to == stream.read && acked.is_none_or(|ack| stream.position(ack) >= to);
+    if own.is_empty() || is_probe {
         return false;
     }
     reader.pages.set_time(packet.timestamp, limits.tcp_timeout);
+    // Only the filter knows whether a gap lies within a body that it steps over.
+    let may_have_body = is_told && stream.read > stream.first && connection.end == u64::MAX;
     if let Some(ack) = acked.filter(|_| !is_finished) {
-        // Where nothing may get through unread, no acknowledgement is trusted that far.
-        if limits.resumes {
+        // Where nothing may get through unread, the filter refuses a connection for any other gap.
+        if limits.resumes || may_have_body {
             placing::skip_acknowledged(stream, ack, from, reader.pages, &limits);
         }
         stream.settle(ack, &limits);
@@ -137,8 +139,6 @@ fn take(packet: &Tracked, connection: &mut Connection, window: u32, reader: &mut
     let starts_message = from == stream.read && (!is_told || from == stream.first);
     let skipped = (own.start - from) as u32;
     let bytes = &reader.sources.bytes(piece)[skipped as usize..][..(own.end - own.start) as usize];
-    // Only the filter knows whether a gap lies within a body that it steps over.
-    let may_have_body = is_told && stream.read > stream.first && connection.end == u64::MAX;
     let bytes = if may_have_body { bytes } else { within_window(stream, own.start, bytes, window) };
     let is_old = own.end <= stream.read;
     reader.take(stream, own.start, bytes, (!piece.is_spilled).then_some(piece.source + skipped), call);

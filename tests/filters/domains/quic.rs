@@ -231,3 +231,24 @@ fn decoys_and_forgeries_do_not_hide_a_name() {
         traffic.check(backend, "", &[("conflicts", 1)]);
     }
 }
+
+#[test]
+fn a_sockets_answered_connections_make_room_and_its_unanswered_one_stays() {
+    let rng = &mut Rng::with_seed(4);
+    let [listed, clean] = [LISTED[0], "fine.test"].map(|name| Hello::new(rng, Some(name), 300));
+    let (mut connection, mut first) = (Connection::new(0), Sender::client(rng));
+    connection.datagram(&first.part(rng, &listed, 0..20)).reply(&first.server(rng).initial(rng, &[2, 0, 0, 0, 0]));
+    for _ in 0..2 {
+        for _ in 0..6 {
+            let mut pair = [(); 2].map(|()| Sender::client(rng));
+            for piece in [0..20, 20..usize::MAX] {
+                pair.iter_mut().for_each(|client| _ = connection.datagram(&client.part(rng, &clean, piece.clone())));
+            }
+            let answer = crypto_frame(rng, 0, b"a server's hello");
+            pair.iter().for_each(|client| _ = connection.reply(&client.server(rng).initial(rng, &answer)));
+        }
+        // The first time completes the name, and the second repeats what was dropped.
+        connection.expect(Some(Some(0))).datagram(&first.part(rng, &listed, 20..usize::MAX)).expect(None);
+    }
+    Traffic::in_turn(vec![connection]).check(Backend::Native, "on_overflow = 'drop'", &[("evictions", 17)]);
+}

@@ -177,3 +177,29 @@ fn keeps_its_verdicts_beside_other_filters_that_follow_flows() {
         assert_eq!(sandbox.judge(backend, &config, &capture, &[]).matches(), traffic.expected);
     }
 }
+
+#[test]
+fn a_repeated_request_does_not_move_the_reader() {
+    let (earlier, next) = (EARLIER_REQUESTS[0].as_bytes(), Hello::request(LISTED[0], 0));
+    let (mut connection, len, cut_at) = (Connection::new(0), earlier.len(), next.name_end - 3);
+    connection.syn().segment(0, ACK, &earlier[..9]).segment(9, ACK, &earlier[9..]).segment(len, ACK, earlier);
+    // Enough for a later batch.
+    (0..100).for_each(|_| _ = connection.segment(len, ACK, earlier).answer(ACK, b"\r\n"));
+    connection.segment(2 * len, ACK, &next.bytes[..cut_at]).expect(Some(Some(0)));
+    connection.segment(2 * len + cut_at, ACK, &next.bytes[cut_at..]);
+    Traffic::in_turn(vec![connection]).check(Backend::Native, "[processor]\nbatch_size = '4KiB'", &[]);
+}
+
+#[test]
+fn steps_over_acknowledged_gaps_only_within_a_body() {
+    let (head, next) = (b"POST / HTTP/1.1\r\nContent-Length: 5000\r\n\r\n", Hello::request(LISTED[0], 0));
+    for (policy, skipped, expected) in [("pass", 0, Some(0)), ("drop", 0, Some(0)), ("drop", 10, None)] {
+        let (mut connection, at) = (Connection::new(0), head.len() + 5000 + skipped);
+        connection.syn().segment(0, ACK, &head[..9]).segment(9, ACK, &head[9..]);
+        connection.first_seq = connection.first_seq.wrapping_add(at as u32);
+        connection.answer(ACK, &[]).expect(expected.is_none().then_some(None)).part(&next, 0..9);
+        connection.expect(Some(expected)).part(&next, 9..999);
+        let counts = [("overflows", u64::from(expected.is_none()))];
+        Traffic::in_turn(vec![connection]).check(Backend::Native, &format!("on_overflow = '{policy}'"), &counts);
+    }
+}
