@@ -32,6 +32,7 @@
 #include "pktsieve/server_names.h"
 #include "pktsieve/domain_set.h"
 #include "pktsieve/hellos.h"
+#include "pktsieve/signature_set.h"
 #include "pktsieve/layers.h"
 #include "pktsieve/checksums.h"
 #include "pktsieve/byte_hash.h"

@@ -37,6 +37,7 @@ mod library;
 mod port;
 mod process;
 mod quic;
+mod signatures;
 mod table;
 mod text;
 mod tools;

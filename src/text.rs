@@ -10,9 +10,12 @@ const LONGEST_QUOTE: usize = 60;
 
 /// Reads a text file of at most `limit` bytes, without its byte order mark.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = open_within(path, limit)?;
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    read_within(decoded, limit)
+    decode_within(open_within(path, limit)?, limit)
+}
+
+/// Like [`read_bytes`], from anywhere.
+pub fn decode_within(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    read_within(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader), limit)
 }
 
 /// Like [`read_bytes`], for files that must be UTF-8.

@@ -12,6 +12,7 @@ enum {
     PKS_ETHER_PPPOE = 0x8864,
     PKS_ETHER_BRIDGED = 0x6558, // an Ethernet frame follows
     PKS_ETHER_PPP = 0x880b,
+    PKS_ETHER_NSH = 0x894f,
     PKS_ETHER_MAX_LENGTH = 1500, // up to here the field is an 802.3 length
 };
 
@@ -139,6 +140,12 @@ PKS_INLINE void pks_parse_shims(packet *pkt, pks_cursor *cursor, uint type)
             }
         } else if (type == PKS_ETHER_PPP) {
             inner = pks_parse_ppp(pkt, cursor);
+        } else if (type == PKS_ETHER_NSH) {
+            uint length = pks_has(pkt, cursor, 8) ? 4 * (header[1] & 63) : 0;
+            if (length >= 8 && pks_has(pkt, cursor, length)) {
+                cursor->at += length;
+                inner = header[3] == 3 ? pks_typed_header(pkt, cursor, 14, 12) : header[3] <= 2 ? pks_type_by_version(pkt, cursor) : 0;
+            }
         } else if (type <= PKS_ETHER_MAX_LENGTH) {
             // LLC and SNAP, with the organisation code that means an EtherType follows.
             if (cursor->end - cursor->at >= 8 && load_be64(header) >> 16 == 0xaaaa03000000ul)

@@ -1,6 +1,7 @@
 // Finding the packet inside a tunnel, for `tunnels = true`.
 
 enum { PKS_MOST_TUNNELS = 4, PKS_PORT_VXLAN = 4789, PKS_PORT_LINUX_VXLAN = 8472, PKS_PORT_GENEVE = 6081, PKS_PORT_GTP_U = 2152 };
+enum { PKS_PORT_TEREDO = 3544 };
 enum { PKS_ETHER_ERSPAN_2 = 0x88be, PKS_ETHER_ERSPAN_3 = 0x22eb };
 
 // Steps over `length` bytes and returns `type`, or returns 0 if they are not there.
@@ -63,14 +64,25 @@ PKS_INLINE uint pks_enter_tunnel(const packet *pkt, pks_cursor *cursor)
         return first & 8 ? pks_skip(cursor, 8, PKS_ETHER_BRIDGED) : 0;
     if (pkt->dst_port == PKS_PORT_GENEVE)
         return first >> 6 == 0 ? pks_skip(cursor, 8 + 4 * (first & 63), packet_u16(pkt, cursor->at + 2)) : 0;
+    if (pkt->src_port == PKS_PORT_TEREDO || pkt->dst_port == PKS_PORT_TEREDO) {
+        // An origin indication may come first.
+        pks_skip(cursor, packet_u16(pkt, cursor->at) == 0 ? 8 : 0, 1);
+        return pks_type_by_version(pkt, cursor) == ETHER_IPV6 ? ETHER_IPV6 : 0;
+    }
     return pkt->dst_port == PKS_PORT_GTP_U ? pks_enter_gtp(pkt, cursor) : 0;
 }
 
-// Fills in a packet that has only what its source knows. With tunnels, the innermost IP or ARP packet replaces it.
-PKS_INLINE void pks_parse(packet *pkt)
+// Fills in a packet that has only what its source knows.
+PKS_INLINE void pks_parse_outermost(packet *pkt)
 {
     pks_cursor cursor = {0, pkt->cap_len, max(pkt->cap_len, pkt->wire_len)};
-#if PKS_TUNNELS
+    pks_parse_layers(pkt, &cursor, pks_parse_link(pkt, &cursor));
+}
+
+// The same, but the innermost IP or ARP packet replaces it.
+PKS_INLINE void pks_parse_tunnels(packet *pkt)
+{
+    pks_cursor cursor = {0, pkt->cap_len, max(pkt->cap_len, pkt->wire_len)};
     const packet blank = *pkt;
     packet layer = blank;
     uint type = pks_parse_link(&layer, &cursor);
@@ -87,7 +99,13 @@ PKS_INLINE void pks_parse(packet *pkt)
         // The inner packet of a first fragment goes on in the next one.
         cursor.wire_end = pkt->more_fragments ? UINT_MAX : cursor.wire_end;
     }
+}
+
+PKS_INLINE void pks_parse(packet *pkt)
+{
+#if PKS_TUNNELS
+    pks_parse_tunnels(pkt);
 #else
-    pks_parse_layers(pkt, &cursor, pks_parse_link(pkt, &cursor));
+    pks_parse_outermost(pkt);
 #endif
 }

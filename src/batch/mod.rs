@@ -1,5 +1,6 @@
 //! Packets in memory, their outcomes, and the pool.
 
+mod findings;
 mod framing;
 mod memory;
 mod outputs;
@@ -8,6 +9,7 @@ mod pool;
 mod records;
 mod sharing;
 
+pub use findings::Findings;
 pub use framing::*;
 pub use memory::{Anchor, Memory, prefetch};
 pub use outputs::OutputLabel;

@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 use derive_more::AddAssign;
 use serde::{Deserialize, Serialize};
 
+use super::findings::Findings;
 use super::framing::Framing;
 use super::memory::{Anchor, Memory, prefetch};
 use super::outputs::{OutputLabel, Outputs};
@@ -62,6 +63,8 @@ pub struct FilterLabel {
     pub name: String,
     /// Each rule's line in its list.
     pub lines: Arc<[u32]>,
+    /// For signatures, each rule's sid.
+    pub sids: Arc<[u32]>,
     /// Whether its events are for the log, and not only for file ports.
     pub is_logged: bool,
 }
@@ -86,6 +89,7 @@ pub struct Batch {
     pub origin: Origin,
     /// Reported matches, by packet and then filter. The processor fills them in.
     pub events: Vec<Event>,
+    pub findings: Findings,
     /// The chain that judged it, by filter.
     pub filters: Arc<[FilterLabel]>,
     /// Zero unless the processor is asked to measure them.
@@ -116,6 +120,7 @@ impl Batch {
             wire_bytes: 0,
             origin: Origin::default(),
             events: Vec::new(),
+            findings: Findings::default(),
             filters: Arc::default(),
             device_seconds: DeviceSeconds::default(),
             outputs: Outputs::default(),
@@ -158,6 +163,7 @@ impl Batch {
         (self.len, self.bytes_used, self.wire_bytes) = (0, 0, 0);
         self.device_seconds = DeviceSeconds::default();
         self.events.clear();
+        self.findings = Findings::default();
         self.outputs.clear();
         let mut link_types = std::mem::take(&mut self.origin.link_types);
         link_types.clear();
@@ -238,6 +244,7 @@ impl Batch {
     /// Judges the batch without a device: every packet is forwarded.
     pub fn forward_all(&mut self) {
         self.events.clear();
+        self.findings = Findings::default();
         self.outputs.clear();
         self.reset_tally();
         self.report_mut().1.fill(Outcome { fate: Outcome::FORWARD, ..Outcome::default() });

@@ -6,7 +6,7 @@ use super::records::Outcome;
 impl Batch {
     /// Fills an empty batch of the same capacity with the same packets.
     pub fn copy_from(&mut self, original: &Self) {
-        self.origin.port = original.origin.port;
+        self.origin.clone_from(&original.origin);
         let (mut filler, used) = (self.filler(), original.bytes_used());
         filler.bytes[..used].copy_from_slice(&original.bytes()[..used]);
         original.descriptors().iter().for_each(|descriptor| _ = filler.describe(*descriptor));
@@ -15,6 +15,7 @@ impl Batch {
     /// Takes over what was decided for a copy. Returns how many packets that is.
     pub fn merge_report(&mut self, copy: &Self) -> usize {
         self.events.extend(&copy.events);
+        self.findings.append(&mut copy.findings.clone());
         self.device_seconds = copy.device_seconds;
         let (tally, outcomes) = self.report_mut();
         let sums: &mut [u32] = bytemuck::cast_slice_mut(bytemuck::bytes_of_mut(tally));

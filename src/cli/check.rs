@@ -87,7 +87,7 @@ fn describe(link: &Link) -> String {
 
 fn direction(parameter: &Parameter) -> String {
     let direction = match parameter.role {
-        Role::Scalar(_) | Role::Table(_) => "in",
+        Role::Scalar(_) | Role::Table(_) | Role::Signatures => "in",
         _ if parameter.is_read_only => "in",
         _ if parameter.is_output => "out",
         Role::Local(_) => "local",

@@ -53,6 +53,8 @@ fn takes(parameter: &Parameter) -> String {
         _ if !parameter.choices.is_empty() => parameter.choices.join(" | "),
         (_, Some((least, most))) => format!("{least} to {most}"),
         (Role::Table(kind), _) => format!("file or list of {}", kind.entries),
+        (Role::Signatures, _) => "files, folders or rules".to_owned(),
+        (Role::Scalar(Scalar::Setting), _) => "setting".to_owned(),
         (Role::Input(element), _) => format!("buffer of {}", element.spelling),
         (Role::State(_), _) => "state".to_owned(),
         (Role::Scalar(Scalar::Rate), _) => "rate".to_owned(),

@@ -11,10 +11,11 @@ use super::generate::{open_interface, unless_lost};
 
 use super::report::Report;
 use super::traffic_options::parse_rate;
+use crate::batch::Batch;
 use crate::config::{Config, Rotation};
 use crate::engine::ports::{Claims, file_ports};
 use crate::engine::{Engine, Plan, Purpose, Tap};
-use crate::error::{Error, Result};
+use crate::error::{Error, Place, Result};
 use crate::filter::Chain;
 use crate::port::file::{CaptureSource, CaptureWriter, FilePort, Inputs, looped, rotated_files};
 use crate::port::{Pace, Source};
@@ -46,6 +47,9 @@ pub struct Options {
     /// Write a JSON line for each match; only for filters with the action "event", if any has it
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+    /// Write the alerts of signatures here, as Suricata's EVE records
+    #[arg(long, value_name = "FILE")]
+    eve: Option<PathBuf>,
     /// Save a filter's buffer after the run, or its output after each batch: as .json or .csv by the extension, else raw
     #[arg(long = "dump", value_name = "[FILTER.]BUFFER=FILE")]
     dumps: Vec<String>,
@@ -78,6 +82,8 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
         log::info!("the config's file ports are counted, but written only with --output-dir DIR");
     }
     config.choose_events(options.events.is_some(), !files.is_empty());
+    // The config's log is the daemon's.
+    config.log.eve = options.eve.clone().map(|path| (path, Place::flag("--eve")));
     let mut plan = Plan::new(config)?;
     let inputs = Inputs::open(&options.captures, options.keep_going)?;
     let dumps: Vec<Dump> =
@@ -119,6 +125,10 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     if let Some(path) = &options.events {
         output.tap(Tap::Batches, Box::new(event_log::create(path, &options.captures)?));
     }
+    let eve = options.eve.as_deref().map(event_log::Eve::create).transpose()?;
+    if let Some(eve) = eve.clone() {
+        output.tap(Tap::Batches, Box::new(move |batch: &Batch, _: &[u32]| eve.write(&batch.findings)));
+    }
     let (streamed, lasting): (Vec<Dump>, Vec<Dump>) = dumps.into_iter().partition(Dump::is_streamed);
     for dump in streamed {
         output.tap(Tap::Batches, Box::new(dump.stream()?));
@@ -130,6 +140,8 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let startup = started.elapsed();
     let (elapsed, outcome) = with_stdout_diverted(|| Ok(pipeline.run(vec![source], output, &interrupt.stop)))?;
     bar.finish_and_clear();
+    let last = pipeline.finish_stages();
+    let outcome = outcome.and_then(|()| eve.map_or(Ok(()), |eve| eve.write(&last)));
     // One that fails does not cost the others.
     let saved = lasting.iter().map(|dump| dump.save(&pipeline)).fold(Ok(()), Result::and);
     let shown = Report(pipeline.summary(usize::MAX, startup, elapsed)).show(options.json);
@@ -153,7 +165,12 @@ impl Options {
                 Error::invalid(format!("--output-dir: cannot create {}: {error}", folder.display()))
             })?;
         }
-        let flags = [("-w", &self.write), ("--write-dropped", &self.write_dropped), ("--events", &self.events)];
+        let flags = [
+            ("-w", &self.write),
+            ("--write-dropped", &self.write_dropped),
+            ("--events", &self.events),
+            ("--eve", &self.eve),
+        ];
         let flags = flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_deref()?)));
         if let Some((_, old)) = file_ports.iter().find_map(|(_, path, _)| rotated_files(path).pop()) {
             let old = old.display();

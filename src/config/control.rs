@@ -26,16 +26,13 @@ pub struct Keys {
 
 impl Keys {
     pub fn resolve(self, document: &Document) -> Result<Control> {
-        let socket = document.convert("socket", &self.socket, |path| match path.is_empty() {
-            true => Err("give a path, or remove the key".into()),
-            false => Ok(document.folder().join(path)),
-        })?;
+        let socket = document.path("socket", &self.socket)?;
         let metrics = document.convert("metrics", &self.metrics, |text| {
             text.trim().to_lowercase().replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
                 format!("{} is not an address and a port; write \"127.0.0.1:9464\" or \"[::]:9464\"", quote(text))
             })
         })?;
         let place = |key: Option<Spanned<String>>| key.map(|key| document.place(&key));
-        Ok(Control { socket: socket.zip(place(self.socket)), metrics: metrics.zip(place(self.metrics)) })
+        Ok(Control { socket, metrics: metrics.zip(place(self.metrics)) })
     }
 }

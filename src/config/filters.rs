@@ -29,6 +29,7 @@ pub struct Filter {
     /// By parameter, the name under which its buffer is shared.
     pub share: BTreeMap<String, (String, Place)>,
     pub action: Action,
+    pub is_action_given: bool,
     /// The ingress ports whose packets it sees, a bit each.
     pub on: Option<u32>,
     /// The tcpdump expression that a packet must pass.
@@ -90,6 +91,7 @@ impl Filter {
             build: Build::default(),
             share: BTreeMap::new(),
             action: Action { decision: Some(Decision::Drop), ..Action::default() },
+            is_action_given: false,
             on: None,
             when: None,
             if_mark: None,
@@ -185,7 +187,7 @@ pub fn resolve(document: &Document, tables: Vec<Keys>, ports: &[Port]) -> Result
             marks.iter().position(|mark| mark == name).map(|bit| 1 << bit).ok_or_else(unknown)
         })?;
         let action = document.convert("action", &keys.action, |Words(words)| parse_action(words, ports, &mut marks))?;
-        filter.action = action.unwrap_or(filter.action);
+        (filter.action, filter.is_action_given) = (action.unwrap_or(filter.action), action.is_some());
         let argument =
             |(name, value)| Argument { place: document.place(&name), name: Spanned::into_inner(name), value };
         filter.args = keys.args.into_iter().map(argument).collect();

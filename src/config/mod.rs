@@ -5,6 +5,7 @@ mod control;
 mod fallback;
 mod filters;
 mod flows;
+mod log;
 mod ports;
 mod processor;
 mod syntax;
@@ -21,7 +22,7 @@ pub use filters::{Argument, Decision, Filter, FilterFile};
 pub use flows::{Flows, LONGEST_MATCH};
 pub use ports::{Mode, Port, PortKind, Rotation, find_egress, find_ingress, with_members};
 pub use processor::{BATCH_SIZES, BATCHES_IN_FLIGHT, Processor, Selector, Transfer, WORK_GROUPS, Wait};
-pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value};
+pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value, size_value};
 
 use crate::error::{Error, Result};
 use crate::text;
@@ -49,6 +50,7 @@ pub struct Config {
     pub balance_by: BalanceBy,
     pub processor: Processor,
     pub control: Control,
+    pub log: log::Log,
     pub flows: Flows,
     /// In the file's order. A port's index is its bit in port sets.
     pub ports: Vec<Port>,
@@ -64,6 +66,7 @@ struct Keys {
     balance_by: Option<Spanned<String>>,
     processor: processor::Keys,
     control: control::Keys,
+    log: log::Keys,
     flows: flows::Keys,
     ports: ports::Tables,
     filters: Vec<filters::Keys>,
@@ -88,6 +91,7 @@ impl Config {
             balance_by: document.word("balance_by", &keys.balance_by, &BALANCES)?.unwrap_or_default(),
             processor: keys.processor.resolve(&document)?,
             control: keys.control.resolve(&document)?,
+            log: keys.log.resolve(&document)?,
             flows: keys.flows.resolve(&document)?,
             filters: filters::resolve(&document, keys.filters, &ports)?,
             ports,

@@ -38,6 +38,15 @@ impl<'a> Document<'a> {
         Place::line(self.path, 1 + self.line_ends.partition_point(|&end| end < span.start))
     }
 
+    /// A key that names a file, and where it stands.
+    pub fn path(&self, key: &str, value: &Option<Spanned<String>>) -> Result<Option<(std::path::PathBuf, Place)>> {
+        let path = self.convert(key, value, |path| match path.is_empty() {
+            true => Err("give a path, or remove the key".into()),
+            false => Ok(self.folder().join(path)),
+        })?;
+        Ok(path.zip(value.as_ref().map(|value| self.place(value))))
+    }
+
     /// The folder that the config's paths are relative to.
     pub fn folder(&self) -> PathBuf {
         self.path.parent().map(Path::to_owned).unwrap_or_default()

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::batch::{Batch, Pool};
+use crate::batch::{Batch, Findings, Pool};
 use crate::config::{Transfer, Wait};
 use crate::error::Result;
 use crate::kernel::{BufferId, KernelLimits, LaunchPlan, Program, Question};
@@ -98,8 +98,8 @@ pub trait Host: Send {
     /// Gives the next batch its place, behind those that it and its twins have begun.
     fn begin_batch(&mut self);
 
-    /// Lets later batches go on, whatever has become of this one.
-    fn end_batch(&mut self);
+    /// Lets later batches go on, whatever has become of this one, and adds what was found in it.
+    fn end_batch(&mut self, findings: &mut Findings);
 
     /// Fills `answers` with one round of them, about a batch that is not empty.
     fn answer(

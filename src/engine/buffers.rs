@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::batch::Findings;
 use crate::device::LoadedChain;
 use crate::error::{Error, Result};
 use crate::filter::Slot;
@@ -23,6 +24,20 @@ impl Buffers {
     /// Each rule's line in its list, for the filter with this index.
     pub fn rule_lines(&self, filter: usize) -> &Arc<[u32]> {
         &self.filters[filter].lines
+    }
+
+    /// For a filter that has one.
+    pub fn stage(&self, filter: usize) -> Option<&flow::Staged> {
+        self.flows.first()?.stage(filter)
+    }
+
+    /// Ends the flows that stages follow, for when no more packets will come.
+    pub fn finish_stages(&self) -> Findings {
+        let mut findings = Findings::default();
+        (0..self.filters.len())
+            .filter_map(|filter| self.stage(filter))
+            .for_each(|stage| flow::finish(stage, &mut findings));
+        findings
     }
 
     /// Each rule's hit count, summed over the devices.

@@ -19,6 +19,8 @@ pub struct Match<'a> {
     filter: &'a str,
     rule: Option<u32>,
     line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sid: Option<u32>,
 }
 
 impl<'a> Match<'a> {
@@ -34,6 +36,7 @@ impl<'a> Match<'a> {
             filter: &filter.name,
             rule: event.rule(),
             line: event.rule().and_then(|rule| filter.lines.get(rule as usize).copied()),
+            sid: event.rule().and_then(|rule| filter.sids.get(rule as usize).copied()),
         }
     }
 }

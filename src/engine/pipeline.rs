@@ -15,7 +15,7 @@ use super::stages::Stages;
 use super::summary::{DeviceSummary, Summary};
 use super::threads;
 use super::watchdog::{Health, Watchdog};
-use crate::batch::{Batch, Pool};
+use crate::batch::{Batch, Findings, Pool};
 use crate::error::{Error, Result};
 use crate::filter::Link;
 use crate::port::{Source, Stop};
@@ -132,6 +132,11 @@ impl Pipeline {
             device_names.into_iter().zip(judged).map(|(name, judged)| DeviceSummary { name, judged }).collect();
         let buffers = buffers.filter(|_| self.health() == Health::Judging);
         Summary::new(&plan, &counters, buffers.as_ref(), most_rules, devices, startup, elapsed)
+    }
+
+    /// After the last batch: the alerts that were waiting for more of their flows.
+    pub fn finish_stages(&self) -> Findings {
+        self.running().buffers.map(|buffers| buffers.finish_stages()).unwrap_or_default()
     }
 
     /// Reads or writes the filters' buffers between two batches.

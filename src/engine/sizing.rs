@@ -95,7 +95,9 @@ fn replay_batch_size(devices: &[&DeviceInfo], chain: &Chain, cores: usize) -> us
     let has_scans = chain.links.iter().any(|link| !link.definition.scans.is_empty());
     let has_serial_work = has_lines
         || chain.first_with(FlowUse::has_flows).is_some()
-        || chain.links.iter().any(|link| link.definition.scans.len() > 1 || link.definition.opening.is_some());
+        || chain.links.iter().any(|link| {
+            link.definition.scans.len() > 1 || link.definition.opening.is_some() || link.definition.stage.is_some()
+        });
     if has_serial_work && devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
         LONG_BATCH_SIZE
     } else if (has_serial_work || has_scans) && !chain.has_streams() && cores > 8 && devices.iter().all(is_cpu) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use super::buffers::Buffers;
 use super::counters::{Counters, FilterCounters, PortCounters};
@@ -13,8 +14,10 @@ use super::measures::Measures;
 use super::plan::Plan;
 use crate::filter::records::{self, Record, Talker};
 use crate::filter::{Chain, Role, Slot};
+use crate::flow::Staged;
 use crate::port::Losses;
 use crate::process::cpu_seconds;
+use crate::signatures::{Cause, RuleCost};
 
 const MOST_TALKERS: usize = 100;
 
@@ -64,6 +67,19 @@ pub struct FilterSummary {
     /// Those that were hit, busiest first.
     pub rules: Vec<RuleHits>,
     pub state: IndexMap<String, State>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signatures: Option<SignatureSummary>,
+}
+
+/// What has become of a filter's rules.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SignatureSummary {
+    pub loaded: usize,
+    pub disabled: usize,
+    /// By cause.
+    pub skipped: IndexMap<String, usize>,
+    /// The dearest first.
+    pub profile: Vec<RuleCost>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,6 +87,11 @@ pub struct RuleHits {
     pub rule: usize,
     pub line: u32,
     pub hits: u64,
+    /// These two are a signature's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// A state buffer of a type that the host understands.
@@ -108,9 +129,17 @@ impl Summary {
         elapsed: Duration,
     ) -> Self {
         let filter = |(index, &counts): (usize, &FilterCounters)| {
+            if let Some(stage) = buffers.and_then(|buffers| buffers.stage(index)) {
+                return summarise_stage(stage, counts, most_rules);
+            }
             let rules = buffers.map(|buffers| busiest_rules(buffers, index, most_rules));
             let state = buffers.map(|buffers| read_state(buffers, chain, index));
-            FilterSummary { counts, rules: rules.unwrap_or_default(), state: state.unwrap_or_default() }
+            FilterSummary {
+                counts,
+                rules: rules.unwrap_or_default(),
+                state: state.unwrap_or_default(),
+                signatures: None,
+            }
         };
         let (ports, filters) = (config.ports.iter().map(|port| &port.name), chain.links.iter().map(|link| &link.name));
 
@@ -157,11 +186,38 @@ fn busiest_rules(buffers: &Buffers, filter: usize, most: usize) -> Vec<RuleHits>
     }
     let hits = buffers.rule_hits(filter).inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
     let lines = buffers.rule_lines(filter);
-    let rules = hits.into_iter().enumerate().filter(|(_, hits)| *hits > 0);
-    let mut rules: Vec<RuleHits> = rules.map(|(rule, hits)| RuleHits { rule, line: lines[rule], hits }).collect();
-    rules.sort_by_key(|rule| Reverse(rule.hits));
-    rules.truncate(most);
-    rules
+    busiest(hits, most)
+        .map(|(rule, hits)| RuleHits { rule, line: lines[rule], hits, sid: None, message: None })
+        .collect()
+}
+
+/// Each with its rule.
+fn busiest(hits: Vec<u64>, most: usize) -> impl Iterator<Item = (usize, u64)> {
+    let mut rules: Vec<_> = hits.into_iter().enumerate().filter(|(_, hits)| *hits > 0).collect();
+    rules.sort_by_key(|(_, hits)| Reverse(*hits));
+    rules.into_iter().take(most)
+}
+
+fn summarise_stage(Staged { plan, memory }: &Staged, counts: FilterCounters, most_rules: usize) -> FilterSummary {
+    let (set, statistics) = (&plan.set, memory.statistics(&plan.set));
+    let rules = busiest(statistics.alerts, most_rules).map(|(rule, hits)| {
+        let (id, about) = (set.rules[rule].id, &set.rules[rule].about);
+        RuleHits { rule, line: about.line, hits, sid: Some(id.sid), message: Some(about.message.clone()) }
+    });
+    let skipped = Cause::iter()
+        .map(|cause| (cause.to_string(), set.skipped.iter().filter(|ours| ours.skip.cause == cause).count()));
+    let (loaded, disabled) = (set.rules.len(), set.disabled.len());
+    FilterSummary {
+        counts,
+        rules: rules.collect(),
+        state: statistics.counts.into_iter().map(|(name, count)| (name.to_owned(), State::Statistic(count))).collect(),
+        signatures: Some(SignatureSummary {
+            loaded,
+            disabled,
+            skipped: skipped.collect(),
+            profile: statistics.profile,
+        }),
+    }
 }
 
 fn read_state(buffers: &Buffers, chain: &Chain, filter: usize) -> IndexMap<String, State> {

@@ -70,6 +70,7 @@ impl Link {
             (Role::Scalar(scalar), Some(value)) => encode(*scalar, parameter, value, ports, self.first_rate()?)
                 .map(Bound::Scalar)
                 .map_err(|complaint| place.invalid(complaint)),
+            (Role::Signatures, Some(value)) => return self.bind_signatures(value, &place, earlier),
             (Role::Table(kind), Some(value)) => return self.bind_table(kind, value, &place, earlier),
             (Role::Input(element) | Role::State(element), Some(value)) => {
                 let buffer = buffers::Wanted {
@@ -177,6 +178,7 @@ fn encode(
             let nanoseconds = u64::try_from(parse_duration(&text())?.as_nanos());
             bytes.extend(nanoseconds.map_err(|_| "use a duration under 500 years")?.to_le_bytes());
         }
+        Scalar::Setting => bytes.extend(0u32.to_le_bytes()),
         Scalar::Expression if value.is_str() => bytes.extend(0u32.to_le_bytes()),
         Scalar::Expression => return Err("give a tcpdump expression in quotes".into()),
         Scalar::Secret => Numeric::ULONG.encode(value, &mut bytes)?,

@@ -46,6 +46,7 @@ impl Link {
         let is_ours = |length| matches!(length, Some(Length::Argument(index)) if index == parameter);
         let is_regexes = |other: &Parameter| matches!(other.role, Role::Table(kind) if kind.type_name == "regex_set");
         matches!(all[parameter].role, Role::Scalar(Scalar::Expression | Scalar::Ports))
+            || self.definition.stage.is_some()
             || all[parameter].name == "nocase"
             || all[parameter].name == "syntax" && all.iter().any(is_regexes)
             || all.iter().flat_map(|other| [other.length, other.fetched]).any(is_ours)

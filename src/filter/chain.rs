@@ -9,7 +9,7 @@ use toml::Value;
 use super::definition::Definition;
 use super::flows::FlowUse;
 use super::{ChainParameter, Link, Written, sharing};
-use crate::config::{self, BalanceBy, Config, Fallback};
+use crate::config::{self, BalanceBy, Config, Fallback, PortKind};
 use crate::error::Result;
 use crate::expression::Expressions;
 
@@ -24,6 +24,9 @@ pub struct Chain {
     /// `None` where no port is a group.
     pub balance_by: Option<BalanceBy>,
     pub flows: config::Flows,
+    /// Whether alerts are written, and by port the interface that they name.
+    pub logs_alerts: bool,
+    pub interfaces: Vec<Option<String>>,
     /// The link types known before the first packet; none means Ethernet.
     link_types: Vec<u16>,
 }
@@ -56,6 +59,12 @@ impl Chain {
             egress_ports: config.egress_ports(),
             balance_by: config.has_groups().then_some(config.balance_by),
             flows: config.flows,
+            logs_alerts: config.log.eve.is_some(),
+            interfaces: config
+                .ports
+                .iter()
+                .map(|port| if let PortKind::Interface { name, .. } = &port.kind { Some(name.clone()) } else { None })
+                .collect(),
             link_types: Vec::new(),
         })
     }
@@ -119,7 +128,10 @@ impl Chain {
         for Link { settings, definition, .. } in &self.links {
             let values = settings.args.iter().flat_map(|arg| match &arg.value {
                 Value::Table(forms) => forms.values().collect(),
-                other => vec![other],
+                other => config::one_or_many(other)
+                    .iter()
+                    .filter(|_| !other.is_array() || definition.stage.is_some())
+                    .collect::<Vec<_>>(),
             });
             files.extend(values.filter_map(Value::as_str).map(|path| settings.folder.join(path)));
             files.extend(definition.source.files.iter().cloned());

@@ -30,6 +30,8 @@ pub struct Definition {
     pub map_step: Option<MapStep>,
     /// Set if it reads only how connections open: see `opening.h`.
     pub opening: Option<Function>,
+    /// Set if the host gives its verdicts: see `signature_set.h`.
+    pub stage: Option<Function>,
     /// The table parameter whose entries the rule numbers mean.
     pub rules: Option<usize>,
     pub headers_only: bool,

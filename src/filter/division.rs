@@ -28,6 +28,7 @@ impl Chain {
             let part = || format!("{} leaves each device only part of a batch", quote(&stateful.name));
             let rewriter = self.links[..index].iter().find(|earlier| earlier.definition.writes_packet);
             let obstacle = match (&link.definition.per_flow, rewriter) {
+                _ if link.definition.stage.is_some() => Some("its thresholds and xbits span flows".to_owned()),
                 _ if whole.is_some() => whole.map(|ours| format!("{} is for a whole batch, and {}", ours.name, part())),
                 (None, _) if !has_state && link.definition.raw.is_some() => {
                     Some(format!("it is a raw kernel that is not declared PER_FLOW, and {}", part()))
@@ -56,6 +57,11 @@ impl Link {
     /// Statistics are summed over the devices, and the flow table is divided with the flows, so neither counts.
     fn remembers(&self) -> bool {
         let is_memory = |role: &Role| matches!(role, Role::State(element) if element.record != Some(Record::Statistic));
-        self.definition.parameters.iter().any(|parameter| is_memory(&parameter.role) && !parameter.follows_flows())
+        self.definition.stage.is_some()
+            || self
+                .definition
+                .parameters
+                .iter()
+                .any(|parameter| is_memory(&parameter.role) && !parameter.follows_flows())
     }
 }

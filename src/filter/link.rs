@@ -18,6 +18,7 @@ pub struct Link {
     pub settings: config::Filter,
     pub definition: Definition,
     pub flows: FlowUse,
+    pub(super) flow_limits: Flows,
 }
 
 /// A parameter of a filter in a chain, by their indices.
@@ -59,8 +60,9 @@ pub struct Written<'a> {
 
 impl Link {
     pub(super) fn new(name: String, settings: config::Filter, definition: Definition, flows: &Flows) -> Result<Self> {
-        let mut link = Self { name, settings, definition, flows: FlowUse::default() };
+        let mut link = Self { name, settings, definition, flows: FlowUse::default(), flow_limits: *flows };
         link.take_stand_in()?;
+        link.leave_drops_to_rules()?;
         link.name_shared_buffers()?;
         link.join_flows(flows);
         Ok(link)
@@ -79,6 +81,22 @@ impl Link {
             self.definition = Definition::load(&self.settings.file, &build, &self.settings.place)?;
             self.definition.chosen_by = chosen_by;
         }
+        Ok(())
+    }
+
+    /// An alert is a match, and must not drop because that is every filter's default.
+    fn leave_drops_to_rules(&mut self) -> Result<()> {
+        let settings = &mut self.settings;
+        if self.definition.stage.is_none() {
+            return Ok(());
+        } else if settings.sticky {
+            return Err(settings
+                .place
+                .invalid("signatures cannot be sticky; a rule's drop holds for its flow already"));
+        } else if settings.is_action_given && settings.action.decision == Some(Decision::Drop) && !settings.invert {
+            return Err(settings.place.invalid("each rule has its own action; remove \"drop\" from action, and name rules in the argument drop, or \"all\""));
+        }
+        settings.action.decision.take_if(|decision| *decision == Decision::Drop && !settings.invert);
         Ok(())
     }
 
@@ -144,6 +162,7 @@ impl Link {
     pub(super) fn missing(&self, parameter: &Parameter) -> Error {
         let what = match &parameter.role {
             Role::Table(kind) => format!("a file or a list of {}", kind.entries),
+            Role::Signatures => "a file or a folder of rules".to_owned(),
             Role::State(_) => "its number of elements".to_owned(),
             Role::Input(_) => "a list or a file".to_owned(),
             Role::Scalar(Scalar::Rate) => "such as \"200pps\" or \"10Mbps\"".to_owned(),
@@ -156,7 +175,7 @@ impl Link {
     }
 
     pub fn asks_host(&self) -> bool {
-        self.flows.fragments || self.definition.opening.is_some()
+        self.flows.fragments || self.definition.opening.is_some() || self.definition.stage.is_some()
     }
 
     /// A stream filter that does also drops the packets that it cannot vouch for.
@@ -190,7 +209,8 @@ impl Link {
     /// loops even if none is used. `without_passes` asks about the `FILTER` alone.
     pub fn needs_parser(&self, without_passes: bool) -> bool {
         let reads = if without_passes { self.definition.entry_reads_packet } else { self.definition.reads_packet };
-        let is_called_there = self.definition.opening.is_none() && !self.flows.has_notes;
+        let is_called_there =
+            self.definition.opening.is_none() && self.definition.stage.is_none() && !self.flows.has_notes;
         self.settings.records_matches || (is_called_there && reads)
     }
 }

@@ -70,6 +70,7 @@ impl Definition {
             scans: pass("SCAN", 3)?,
             order_key: pass("ORDER_KEY", 1)?.pop(),
             opening: pass("PKS_OPENING", 1)?.pop(),
+            stage: pass("PKS_STAGE", 3)?.pop(),
             parameters,
             // A raw kernel parses for itself.
             reads_packet: entry.raw.is_none() && may_read(),
@@ -166,10 +167,16 @@ impl Definition {
         let has_passes = self.order_key.is_some() || !self.prepasses.is_empty() || !self.scans.is_empty();
         let is_plain =
             |ours: &Parameter| matches!(ours.role, Role::State(_)) && ours.length.is_none() && ours.shared.is_none();
-        if self.raw.is_some() && (is_ordered_by_flow || self.counts_flows || self.fragment_ports.is_some()) {
+        let uses_flows = is_ordered_by_flow || self.counts_flows || self.fragment_ports.is_some();
+        let sets = self.parameters.iter().filter(|ours| matches!(ours.role, Role::Signatures)).count();
+        if self.raw.is_some() && uses_flows {
             Err("a raw kernel has no FLOW_STATE, FLOW_COUNTS, STREAM or FRAGMENT_PORTS; write a FILTER")
         } else if self.opening.is_some() && (is_ordered_by_flow || has_passes) {
             Err("a filter with a PKS_OPENING has no other pass, and no FLOW_STATE or STREAM")
+        } else if sets != usize::from(self.stage.is_some())
+            || (sets > 0 && (uses_flows || has_passes || self.opening.is_some()))
+        {
+            Err("a PKS_STAGE goes with one pks_signature_set, and with no other pass or use of flows")
         } else if is_ordered_by_flow && self.order_key.is_some() {
             Err("a filter with FLOW_STATE or STREAM gets its packets in each flow's order; remove the ORDER_KEY")
         } else if passed.any(|&index| self.parameters[index].is_per_flow) {

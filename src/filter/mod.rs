@@ -21,6 +21,7 @@ mod raw;
 pub mod records;
 mod reload;
 mod sharing;
+mod signatures;
 mod source;
 mod streams;
 mod traffic;

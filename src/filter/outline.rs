@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::text::quote;
 
 const MAX_PARAMETERS: usize = 64;
-const MARKERS: [&str; 6] = ["FILTER", "PREPASS", "SCAN", "ORDER_KEY", "MAP_STEP", "PKS_OPENING"];
+const MARKERS: [&str; 7] = ["FILTER", "PREPASS", "SCAN", "ORDER_KEY", "MAP_STEP", "PKS_OPENING", "PKS_STAGE"];
 
 /// A marked function as it stands in the file.
 pub struct Signature<'t, 'a> {

@@ -57,7 +57,9 @@ impl Chain {
             let is_complete = link.missing_argument().is_none();
             let one = || BoundValue::new(Bound::Scalar(1u64.to_le_bytes().into()));
             let value = |parameter: &Parameter| match (measure, &parameter.role) {
-                (None, _) | (_, Role::Scalar(Scalar::Ports) | Role::Table(_) | Role::Input(_)) => Ok(one()),
+                (None, _) | (_, Role::Scalar(Scalar::Ports) | Role::Table(_) | Role::Signatures | Role::Input(_)) => {
+                    Ok(one())
+                }
                 (Some(measure), _) if is_complete => link.bind_one(parameter, &[], measure, None),
                 (Some(measure), Role::Scalar(_) | Role::Local(_)) => {
                     link.bind_one(parameter, &[], measure, None).or_else(|_| Ok(one()))
@@ -106,7 +108,7 @@ impl Chain {
 fn have_same_contents((ours, theirs): (&BoundValue, &BoundValue)) -> bool {
     match (&**ours, &**theirs) {
         (Bound::Buffer { initial, .. }, Bound::Buffer { initial: earlier, .. }) => initial == earlier,
-        (Bound::Table(_), _) => ours == theirs,
+        (Bound::Table(_) | Bound::Signatures(_), _) => ours == theirs,
         _ => true,
     }
 }

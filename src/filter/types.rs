@@ -24,6 +24,7 @@ pub enum Role {
     /// `local T *`: a work-group's memory in a raw kernel.
     Local(Element),
     Table(&'static table::Kind),
+    Signatures,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +40,8 @@ pub enum Scalar {
     Burst,
     /// tcpdump syntax. It is compiled into the kernel, so the value carried is unused.
     Expression,
+    /// Only the host reads it, so the same holds.
+    Setting,
 }
 
 /// What a buffer holds.
@@ -69,7 +72,7 @@ impl Scalar {
             Self::Number(numeric) => numeric.c_name(),
             Self::Bool => "uchar".to_owned(),
             Self::Duration | Self::Secret | Self::Rate | Self::Burst => "ulong".to_owned(),
-            Self::Ports | Self::Expression => "uint".to_owned(),
+            Self::Ports | Self::Expression | Self::Setting => "uint".to_owned(),
         }
     }
 }
@@ -111,6 +114,7 @@ impl Role {
                 ("bool", _) => Ok(Scalar::Bool),
                 ("duration", _) => Ok(Scalar::Duration),
                 ("expression", _) => Ok(Scalar::Expression),
+                ("pks_setting", _) => Ok(Scalar::Setting),
                 ("port_set", _) => Ok(Scalar::Ports),
                 ("secret", _) => Ok(Scalar::Secret),
                 ("traffic_rate", _) => Ok(Scalar::Rate),
@@ -132,6 +136,7 @@ impl Role {
         let record = Record::named(&spelling);
         match (table::Kind::named(&spelling), has("const")) {
             (Some(kind), true) => Ok(Self::Table(kind)),
+            (None, true) if spelling == "pks_signature_set" => Ok(Self::Signatures),
             (Some(_), false) => Err(format!("tables are read-only; write `global const {spelling} *`")),
             (None, true) => Ok(Self::Input(Element { spelling, numeric, record })),
             (None, false) => Ok(Self::State(Element { spelling, numeric, record })),

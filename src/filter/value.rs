@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::Result;
+use crate::signatures::RuleSet;
 use crate::table::{self, Edits, List};
 
 pub enum Bound {
@@ -15,6 +16,7 @@ pub enum Bound {
         element_size: usize,
     },
     Table(BoundTable),
+    Signatures(BoundSignatures),
     Scratch {
         element_size: usize,
     },
@@ -23,7 +25,18 @@ pub enum Bound {
     },
 }
 
+pub struct BoundSignatures {
+    pub set: Arc<RuleSet>,
+    pub image: Vec<u8>,
+    /// The id of the first value that it has replaced, whose flows it goes on with.
+    pub lineage: Option<u64>,
+}
+
 impl Bound {
+    pub fn signatures(&self) -> Option<&BoundSignatures> {
+        if let Self::Signatures(signatures) = self { Some(signatures) } else { None }
+    }
+
     /// A buffer's number of elements and the size of one, or zeroes for any other value.
     pub fn shape(&self) -> (usize, usize) {
         if let Self::Buffer { elements, element_size, .. } = self {

@@ -115,8 +115,12 @@ impl Datagrams {
             let mut held = Held::new(pages, datagram.directory);
             let run = datagram.hold(&mut held, fragment, around.batch);
             // With no flow to carry its verdict, a fragment that is sent again must be judged again.
-            let completes = datagram.is_whole != 0 && (datagram.is_shown == 0 || around.plan.openings.is_some());
-            let cut = run.and_then(|run| datagram.cut(&mut held, fragment, run, completes, around.plan, around.spill));
+            let completes = datagram.is_whole != 0 && (datagram.is_shown == 0 || around.plan.own().is_some());
+            let cut = run.and_then(|run| match around.plan.stage {
+                Some(_) if completes => datagram.whole(&mut held, around.plan, around.spill),
+                Some(_) => Ok(piece),
+                None => datagram.cut(&mut held, fragment, run, completes, around.plan, around.spill),
+            });
             (piece, fault) = cut.map_or_else(|fault| (piece, fault), |piece| (piece, Fault::None));
             datagram.is_shown |= u8::from(piece.is_whole);
         }
@@ -126,10 +130,12 @@ impl Datagrams {
         }
         // Refused fragments must not keep alive what refuses them.
         if fault == Fault::None || claim != Claim::Found {
+            // Where nothing is dropped, no fragment is sent again, and its id may serve another datagram.
+            let is_done = piece.is_whole && around.plan.stage.as_ref().is_some_and(|stage| !stage.set.enforces);
             bucket.ways.set_deadline(
                 way,
                 now,
-                timeouts.plain,
+                if is_done { 0 } else { timeouts.plain },
                 u8::from(datagram.is_whole == 0 && fault == Fault::None),
             );
         }
@@ -211,6 +217,16 @@ impl Datagram {
         let answered = self.answered + if run.start == 0 { (run.end - own.end) as u32 / 64 * 64 } else { 0 };
         self.answered = Some(answered).filter(|answered| *answered <= MOST_ANSWERED).ok_or(Fault::PastCap)?;
         Ok(run)
+    }
+
+    /// All of it, from its transport header on.
+    fn whole(&self, held: &mut Held, plan: &FlowPlan, spill: &mut Vec<u8>) -> std::result::Result<Piece, Fault> {
+        let (source, len) = (spill.len() as u32, self.total.saturating_sub(self.transport_at));
+        if spill.len() + len as usize > plan.spill_size {
+            return Err(Fault::PastCap);
+        }
+        held.read((self.total - len).into()..self.total.into(), spill);
+        Ok(Piece { source, len, is_spilled: true, is_whole: true, ..Piece::default() })
     }
 
     /// A fragment that is joined to its datagram's header answers for every byte from its own to the end of the run.

@@ -5,16 +5,18 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `trackers`, `tracker`, `turns`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
+//! | `trackers`, `tracker`, `turns`, `crew`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
 //! | `tables`, `array`, `parts` | what outlasts a chain |
 //! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
 //! | `datagrams` | fragments |
 //! | `pages`, `held` | copies of bytes |
 //! | `stream`, `placing`, `texts` | each packet's place in its stream, and what a filter is shown of it |
 //! | `openings/` | the same for a filter that reads only how connections open, over TCP or QUIC |
+//! | `stage` | a filter whose verdicts the host gives |
 
 mod answers;
 mod array;
+mod crew;
 mod datagrams;
 mod held;
 mod openings;
@@ -23,6 +25,7 @@ mod parts;
 mod placing;
 mod round;
 mod shard;
+mod stage;
 mod stream;
 mod table;
 mod tables;
@@ -36,5 +39,6 @@ mod trackers;
 mod turns;
 mod ways;
 
-pub use tables::Tables;
+pub use stage::finish;
+pub use tables::{Staged, Tables};
 pub use trackers::Trackers;

@@ -8,7 +8,7 @@ use super::stream::Limits;
 use super::tracked::{Kind, Piece, Sources, Tracked};
 use crate::batch::prefetch;
 use crate::kernel::Question;
-use crate::kernel::records::{Answer, Fault, Sighting, hint, route};
+use crate::kernel::records::{Answer, Fault, Sighting, hint};
 
 /// A load from memory takes as long as the work on so many packets.
 pub const AHEAD: usize = 8;
@@ -32,29 +32,6 @@ pub struct Round<'a, 'b> {
 }
 
 impl Round<'_, '_> {
-    /// Lists a shard's packets. Every shard reads all routes, so it takes eight at a time.
-    pub fn select(&self, shard: u8, indices: &mut Vec<u32>) {
-        const EACH: u64 = u64::MAX / 0xff;
-        indices.clear();
-        let (blocks, rest) = self.routes.as_chunks::<64>();
-        for (start, block) in (0..).step_by(64).zip(blocks) {
-            let mut ours = 0u64;
-            for word in block.as_chunks::<8>().0.iter().rev() {
-                let shards = u64::from_le_bytes(*word) & (EACH * u64::from(0x7f & !route::SEEN));
-                let differences = shards ^ (EACH * u64::from(shard));
-                let are_equal = !(differences + EACH * 0x7f) >> 7 & EACH;
-                ours = ours << 8 | are_equal.wrapping_mul(0x0102_0408_1020_4080) >> 56;
-            }
-            indices.extend((0..ours.count_ones()).map(|_| {
-                let index = start + ours.trailing_zeros();
-                ours &= ours - 1;
-                index
-            }));
-        }
-        let numbered = ((self.routes.len() - rest.len()) as u32..).zip(rest);
-        indices.extend(numbered.filter(|(_, ours)| *ours & !route::SEEN == shard).map(|(index, _)| index));
-    }
-
     /// Starts loading a later packet of these, and returns the key of a nearer one.
     #[inline(always)]
     pub fn look_ahead(&self, indices: &[u32]) -> Option<u64> {

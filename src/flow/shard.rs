@@ -54,13 +54,13 @@ impl Shard {
         self.done = 0;
         self.out.clear();
         if round.question.tracks_flows {
-            round.select(number as u8, &mut self.indices);
+            super::crew::select(round.routes, number as u8, &mut self.indices);
         }
     }
 
     /// Gives a round's answers. Returns whether those were the last for this question.
     pub fn work(&mut self, round: &Round, part: Part) -> bool {
-        if self.out.answers.is_empty() && round.question.is_for_openings {
+        if self.out.answers.is_empty() && round.question.has_own_table {
             self.read_openings(round, part);
         } else if self.out.answers.is_empty() {
             self.answer(round, part);

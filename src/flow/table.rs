@@ -27,7 +27,7 @@ pub struct Bucket {
     flows: [Flow; FLOWS_PER_BUCKET],
 }
 
-/// A flow's key and the sender's side, from the hashes of two addresses. `pks_ask_flow` in `ask.h` does the same.
+/// A flow's key and the sender's side, from the hashes of two addresses. `pks_sight` in `ask.h` does the same.
 pub fn flow_key(hosts: [u64; 2], ports: [u16; 2], protocol: u8) -> (u64, u8) {
     let [from, to] = [0, 1].map(|end| mix(hosts[end], ports[end].into()));
     (mix(from.wrapping_add(to), protocol.into()) | 1, (from > to).into())

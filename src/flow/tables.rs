@@ -14,7 +14,8 @@ use super::stream::Stream;
 use super::table::Bucket;
 use crate::error::Result;
 use crate::filter::FLOWS_PER_BUCKET;
-use crate::kernel::FlowPlan;
+use crate::kernel::{FlowPlan, StagePlan};
+use crate::signatures::Memory;
 
 const SIZE_KEY: &str = "size under [flows]";
 /// Fragments have one part in so many of the memory for held bytes.
@@ -24,7 +25,7 @@ const FRAGMENTS_SHARE: usize = 8;
 type Kept<K, T> = Option<(K, Arc<T>)>;
 type ById<T> = HashMap<u64, Arc<Sharded<T>>>;
 
-/// For one device: the shared table, and by id those of the filters that read openings.
+/// For one device: the shared table, and by id those of the filters that have their own.
 #[derive(Default, Clone)]
 pub struct Tables(HashMap<Option<u64>, Stores>);
 
@@ -39,6 +40,13 @@ pub(super) struct Stores {
     pub pages: Kept<(usize, usize), Vec<Mutex<Pages>>>,
     pub streams: ById<[Stream; 2]>,
     pub counts: ById<Counted>,
+    pub stage: Option<Staged>,
+}
+
+#[derive(Clone)]
+pub struct Staged {
+    pub plan: Arc<StagePlan>,
+    pub memory: Arc<Memory>,
 }
 
 fn keep_or_make<K: PartialEq, T>(earlier: &Kept<K, T>, key: K, make: impl FnOnce() -> Result<T>) -> Result<Kept<K, T>> {
@@ -55,7 +63,7 @@ fn by_slot<T: Pod>(earlier: &ById<T>, ids: impl Iterator<Item = u64>, plan: &Flo
 }
 
 fn id_of(plan: &FlowPlan) -> Option<u64> {
-    plan.openings.map(|rules| rules.id)
+    plan.own().map(|(_, id)| id)
 }
 
 impl Tables {
@@ -63,6 +71,11 @@ impl Tables {
     pub fn new(plans: &[FlowPlan], earlier: &Self) -> Result<Self> {
         let table = |plan| Ok((id_of(plan), Stores::new(plan, &earlier.stores(plan))?));
         plans.iter().map(table).collect::<Result<_>>().map(Self)
+    }
+
+    /// For a filter that has one.
+    pub fn stage(&self, filter: usize) -> Option<&Staged> {
+        self.0.values().flat_map(|stores| &stores.stage).find(|stage| stage.plan.filter == filter)
     }
 
     pub(super) fn stores(&self, plan: &FlowPlan) -> Stores {
@@ -76,7 +89,7 @@ impl Stores {
             Some(_) => ("the argument flows", "the argument total_bytes"),
             None => (SIZE_KEY, "memory under [flows]"),
         };
-        let (holds_bytes, buckets) = (plan.streams.iter().any(Option::is_some), plan.buckets);
+        let (holds_bytes, buckets) = (plan.streams.iter().any(Option::is_some) || plan.stage.is_some(), plan.buckets);
         let memory = if holds_bytes { plan.settings.memory as usize } else { 0 };
         refuse_beyond_machine(memory, memory_key)?;
         let (for_fragments, datagram_buckets) = (memory / FRAGMENTS_SHARE, Datagrams::buckets_for(plan));
@@ -85,13 +98,17 @@ impl Stores {
             Datagrams::new(datagram_buckets, size_key, pages).map(Mutex::new)
         };
         let shards_pages = |_| Pages::new((memory - for_fragments) / plan.shards, memory_key).map(Mutex::new);
-        let pages = || (0..plan.shards).filter(|_| holds_bytes).map(shards_pages).collect();
+        let pages = || (0..plan.shards).filter(|_| holds_bytes && plan.stage.is_none()).map(shards_pages).collect();
         let mut stores = Self {
             datagrams: keep_or_make(&earlier.datagrams, (datagram_buckets, memory), datagrams)?,
             pages: keep_or_make(&earlier.pages, (memory, plan.shards), pages)?,
             ..Self::default()
         };
-        if plan.openings.is_some() {
+        if let Some(stage) = &plan.stage {
+            let kept = earlier.stage.as_ref().map(|kept| &kept.memory).filter(|kept| kept.shards() == plan.shards);
+            let memory = kept.cloned().unwrap_or_else(|| Arc::new(Memory::new(plan.shards)));
+            stores.stage = Some(Staged { plan: Arc::clone(stage), memory });
+        } else if plan.openings.is_some() {
             let connections = || Sharded::new(buckets, plan.buckets_per_shard, size_key);
             stores.connections = keep_or_make(&earlier.connections, buckets, connections)?;
         } else {

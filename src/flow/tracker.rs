@@ -1,11 +1,10 @@
 //! Answers a device's questions about one table's flows.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
-
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::answers::{Answers, Room};
+use super::crew::Crew;
 use super::datagrams::Surroundings;
 use super::pages::PAGE;
 use super::parts::Parts;
@@ -21,11 +20,10 @@ use crate::batch::Batch;
 use crate::config::Fallback;
 use crate::device::{Answered, Questions};
 use crate::error::Result;
-use crate::kernel::records::{Fragment, MOST_SHARDS, NONE, Sighting, flag, question_parts, route};
+use crate::kernel::records::{Fragment, Sighting, flag, question_parts, route};
 use crate::kernel::{FlowPlan, Question};
 use crate::process::lock;
 
-/// Fewer packets than this do not pay for waking another thread.
 const PACKETS_PER_THREAD: usize = 2048;
 
 #[derive(Clone, Copy)]
@@ -40,8 +38,7 @@ pub struct Asked<'a> {
 pub struct Tracker {
     plan: FlowPlan,
     stores: Stores,
-    /// They work beside the thread that asks, from the first large batch on. A twin has its own, as they wait for turns.
-    helpers: OnceLock<Option<ThreadPool>>,
+    crew: Crew,
     shards: Vec<Mutex<Shard>>,
     /// These three are the present batch's.
     routes: Vec<u8>,
@@ -53,7 +50,7 @@ impl Tracker {
     pub fn new(plan: FlowPlan, stores: Stores) -> Self {
         let (shards, (routes, fragments, spill)) =
             ((0..plan.shards).map(|_| Mutex::default()).collect(), Default::default());
-        Self { plan, stores, helpers: OnceLock::new(), shards, routes, fragments, spill }
+        Self { crew: Crew::new(plan.shards, PACKETS_PER_THREAD), plan, stores, shards, routes, fragments, spill }
     }
 
     pub fn twin(&self) -> Self {
@@ -61,7 +58,7 @@ impl Tracker {
     }
 
     pub fn serves(&self, question: &Question) -> bool {
-        self.plan.serves(question.filter, question.is_for_openings)
+        self.plan.serves(question.filter, question.has_own_table)
     }
 
     fn join_fragments(&mut self, batch: &Batch, questions: &mut dyn Questions) -> Result<()> {
@@ -72,14 +69,8 @@ impl Tracker {
         let mut around = Surroundings { plan: &self.plan, batch: bytes, spill: &mut self.spill };
         let [_, start, end] = question_parts(batch.len());
         for index in fragments_among(&self.routes) {
-            let mut fragment: Fragment = bytemuck::cast_slice(&questions.first(end)?[start..])[index];
-            // No device is trusted with the host's memory.
-            let own_end = u64::from(fragment.payload) + u64::from(fragment.payload_len);
-            if own_end > bytes.len() as u64 || fragment.offset > u16::MAX.into() {
-                (fragment.start, fragment.payload, fragment.payload_len) = (NONE, 0, 0);
-            } else if u64::from(fragment.start) > own_end {
-                fragment.start = NONE;
-            }
+            let fragment =
+                bytemuck::cast_slice::<_, Fragment>(&questions.first(end)?[start..])[index].within(bytes.len());
             let joined = datagrams.join(index as u32, batch.descriptors()[index].timestamp, &fragment, &mut around);
             self.fragments.push((joined, 0, 0));
         }
@@ -135,7 +126,7 @@ impl Tracker {
                 shard.begin(&round, number);
             }
             // The next batch may use the table while this one has the shard's streams.
-            if question.tracks_flows && !question.is_for_openings {
+            if question.tracks_flows && !question.has_own_table {
                 if is_first {
                     turn.wait(step);
                     parts.with_table(number, |table| shard.track(&round, table));
@@ -151,36 +142,8 @@ impl Tracker {
                 false => is_last.store(false, Ordering::Relaxed),
             }
         };
-        self.share_out(asked, work);
+        self.crew.share_out(routes, turn, work);
         Ok(lock(&round.room).answered(is_last.into_inner()))
-    }
-
-    /// Calls `work` with each shard's number. The largest come first, unless they would have to wait.
-    fn share_out(&self, Asked { batch, turn, .. }: Asked, work: impl Fn(usize) + Sync) {
-        let (mut waiting, sizes): (Vec<usize>, _) = ((0..self.plan.shards).collect(), sampled_sizes(&self.routes));
-        waiting.sort_unstable_by_key(|&number| sizes[number]);
-        let waiting = Mutex::new(waiting);
-        let next = || {
-            let mut waiting = lock(&waiting);
-            let at = waiting.iter().rposition(|&number| turn.has_come(number)).or(waiting.len().checked_sub(1))?;
-            Some(waiting.remove(at))
-        };
-        let take_all = || std::iter::from_fn(next).for_each(&work);
-        let wanted = (batch.len() / PACKETS_PER_THREAD).min(self.plan.shards).saturating_sub(1);
-        match (wanted > 0).then(|| self.helpers()).flatten() {
-            Some(helpers) => helpers.in_place_scope(|scope| {
-                (0..wanted).for_each(|_| scope.spawn(|_| take_all()));
-                take_all();
-            }),
-            None => take_all(),
-        }
-    }
-
-    fn helpers(&self) -> Option<&ThreadPool> {
-        let start =
-            || ThreadPoolBuilder::new().num_threads(self.plan.shards - 1).thread_name(|_| "flows".into()).build();
-        let warn = |error: &_| log::warn!("cannot start the flows' threads: {error}; one core will follow flows");
-        self.helpers.get_or_init(|| start().inspect_err(warn).ok()).as_ref()
     }
 
     /// As [`crate::device::Host::answer`].
@@ -215,11 +178,4 @@ impl Tracker {
 
 fn fragments_among(routes: &[u8]) -> impl Iterator<Item = usize> {
     memchr::memchr2_iter(route::FRAGMENT, route::FRAGMENT | route::SEEN, routes)
-}
-
-fn sampled_sizes(routes: &[u8]) -> [u32; MOST_SHARDS] {
-    let mut sizes = [0; MOST_SHARDS];
-    let samples = routes.iter().step_by(29).filter(|ours| **ours != route::NOWHERE);
-    samples.for_each(|ours| sizes[usize::from(*ours) % MOST_SHARDS] += 1);
-    sizes
 }

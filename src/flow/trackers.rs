@@ -1,9 +1,10 @@
 //! Hands each of a device's questions to the table that it is about.
 
+use super::stage::Stage;
 use super::tables::Tables;
 use super::tracker::{Asked, Tracker};
 use super::turns::{Turn, Turns};
-use crate::batch::Batch;
+use crate::batch::{Batch, Findings};
 use crate::device::{Answered, Host, Questions};
 use crate::error::{Error, Result};
 use crate::kernel::{FlowPlan, Question};
@@ -11,28 +12,33 @@ use crate::kernel::{FlowPlan, Question};
 /// For one batch at a time. Its twins share its tables.
 pub struct Trackers {
     trackers: Vec<Tracker>,
+    stages: Vec<Stage>,
     turns: Turns,
     turn: Turn,
 }
 
 impl Trackers {
     pub fn new(plans: &[FlowPlan], tables: &Tables) -> Self {
-        let trackers = plans.iter().map(|plan| Tracker::new(plan.clone(), tables.stores(plan)));
-        Self { trackers: trackers.collect(), turns: Turns::default(), turn: Turn::default() }
+        let of_kind = |is_stage: bool| plans.iter().filter(move |plan| plan.stage.is_some() == is_stage);
+        let trackers = of_kind(false).map(|plan| Tracker::new(plan.clone(), tables.stores(plan))).collect();
+        let stages = of_kind(true).map(|plan| Stage::new(plan.clone(), tables.stores(plan))).collect();
+        Self { trackers, stages, turns: Turns::default(), turn: Turn::default() }
     }
 }
 
 impl Host for Trackers {
     fn twin(&self) -> Box<dyn Host> {
         let trackers = self.trackers.iter().map(Tracker::twin).collect();
-        Box::new(Self { trackers, turns: self.turns.clone(), turn: Turn::default() })
+        let stages = self.stages.iter().map(Stage::twin).collect();
+        Box::new(Self { trackers, stages, turns: self.turns.clone(), turn: Turn::default() })
     }
 
     fn begin_batch(&mut self) {
         self.turn = self.turns.next();
     }
 
-    fn end_batch(&mut self) {
+    fn end_batch(&mut self, findings: &mut Findings) {
+        self.stages.iter_mut().for_each(|stage| findings.append(&mut stage.findings));
         self.turn = Turn::default();
     }
 
@@ -44,7 +50,11 @@ impl Host for Trackers {
         questions: &mut dyn Questions,
         buffer: &mut [u8],
     ) -> Result<Answered> {
+        let asked = Asked { question, is_first, batch, turn: &self.turn };
+        if let Some(stage) = self.stages.iter_mut().find(|stage| stage.serves(question.filter)) {
+            return stage.answer(asked, questions, buffer);
+        }
         let tracker = self.trackers.iter_mut().find(|tracker| tracker.serves(question)).ok_or_else(Error::internal)?;
-        tracker.answer(Asked { question, is_first, batch, turn: &self.turn }, questions, buffer)
+        tracker.answer(asked, questions, buffer)
     }
 }

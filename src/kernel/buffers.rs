@@ -56,6 +56,8 @@ pub struct FilterBuffers {
     pub hits: Option<Elements>,
     /// Each of those rules' line in its list.
     pub lines: Arc<[u32]>,
+    /// For signatures, each rule's sid.
+    pub sids: Arc<[u32]>,
 }
 
 /// A chain's buffers so far, each once.
@@ -75,6 +77,11 @@ impl<'a> BufferList<'a> {
                 Bound::Scalar(_) | Bound::Local { .. } => None,
                 Bound::Buffer { initial, elements, element_size } => Some(add(id, initial, *elements, *element_size)?),
                 Bound::Scratch { element_size } => Some(add(id, &[], packets, *element_size)?),
+                Bound::Signatures(bound) => {
+                    ours.lines = bound.set.rules.iter().map(|rule| rule.about.line).collect();
+                    ours.sids = bound.set.rules.iter().map(|rule| rule.id.sid).collect();
+                    Some(add(id, &bound.image, bound.image.len() as u64, 1)?)
+                }
                 Bound::Table(bound) => {
                     let (image, lines) = (&bound.table.image, bound.table.lines.as_slice());
                     if link.definition.rules == Some(index) {

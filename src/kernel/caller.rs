@@ -193,6 +193,10 @@ impl<'a> Caller<'a> {
             None if self.link.definition.opening.is_some() => {
                 (self.sees(), "pks_opening_verdict(pks_questions, pks_count, pks_index)".into())
             }
+            None if self.link.definition.stage.is_some() => {
+                let answer = "pks_packet.pks_arrival.own = ((global const verdict *)pks_answers)[pks_index]";
+                (self.sees(), format!("({answer}, {})", self.call(&self.link.definition.filter, "")))
+            }
             None => (self.sees(), self.call(&self.link.definition.filter, "")),
         }
     }

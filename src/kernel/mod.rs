@@ -16,7 +16,7 @@ mod tasks;
 pub use buffers::{BufferId, Elements, FilterBuffers};
 #[cfg(test)]
 pub use flows::OpeningRules;
-pub use flows::{FlowPlan, StreamRules};
+pub use flows::{FlowPlan, StagePlan, StreamRules};
 pub use launch::{Argument, BatchSize, Group, KernelLimits, Launch, Program};
 pub use plan::{LaunchPlan, size_probe};
 pub use target::{Share, Target};

@@ -136,9 +136,9 @@ impl<'a> LaunchPlan<'a> {
     fn launch(&self, number: usize, step: &Step) -> Result<Launch> {
         let (first, flows) = (step.filters.start, self.flows.as_ref().filter(|_| step.uses_flows));
         let mut arguments = self.common.to_vec();
-        let is_for_openings = matches!(step.task, Task::Flow(FlowTask::Ask(asked)) if asked.is_for_openings)
-            || matches!(step.task, Task::Flow(FlowTask::Take(asked)) if asked.is_for_openings);
-        arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first, is_for_openings)));
+        let has_own_table = matches!(step.task, Task::Flow(FlowTask::Ask(asked)) if asked.has_own_table)
+            || matches!(step.task, Task::Flow(FlowTask::Take(asked)) if asked.has_own_table);
+        arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first, has_own_table)));
         for filter in step.filters.clone() {
             arguments.extend(self.bindings.0[filter].values.iter().map(|value| match &**value {
                 Bound::Scalar(bytes) => Argument::Scalar(bytes.clone()),
@@ -182,11 +182,11 @@ fn items(task: Task, layout: Layout) -> Items {
         (_, Task::JudgeInOneLine) => Items::One,
         (Layout::Runs, Task::JudgeInOrder | Task::TakeTurns) => Items::Cores,
         (Layout::Runs, _) => Items::Runs,
-        (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_))) => Items::PerLane,
+        (Layout::Wide, Task::Scan(_) | Task::Flow(FlowTask::Scan(_) | FlowTask::Mark)) => Items::PerLane,
         (Layout::Wide, Task::JudgeInOrder | Task::TakeTurns | Task::Flow(FlowTask::Evaluate(Order::ByKey))) => {
             Items::Lines
         }
-        (Layout::Wide, Task::Flow(FlowTask::Take(question))) if question.has_texts && !question.is_for_openings => {
+        (Layout::Wide, Task::Flow(FlowTask::Take(question))) if question.has_texts && !question.has_own_table => {
             Items::PerLane
         }
         (Layout::Wide, _) => Items::PerPacket,

@@ -70,6 +70,44 @@ pub struct Fragment {
     unused: u32,
 }
 
+impl Fragment {
+    /// No device is trusted with the host's memory, so one that does not lie within so many bytes becomes unclear.
+    pub fn within(self, len: usize) -> Self {
+        let end = u64::from(self.payload) + u64::from(self.payload_len);
+        if end > len as u64 || self.offset > u16::MAX.into() {
+            Self { start: NONE, payload: 0, payload_len: 0, ..self }
+        } else {
+            Self { start: if u64::from(self.start) > end { NONE } else { self.start }, ..self }
+        }
+    }
+}
+
+/// A packet as a filter's stage on the host sees it. Its route has `SEEN` if it lies in a tunnel.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Header {
+    pub sighting: Sighting,
+    /// A bit for each block of the payload that is worth a search.
+    pub marks: u64,
+    /// Where its headers start in the batch.
+    pub network: u32,
+    pub transport: u32,
+    pub ports: [u16; 2],
+    pub protocol: u8,
+    pub ip_version: u8,
+    pub unused: [u8; 2],
+}
+
+/// A stage answers with one for each packet. `filter.h` has their twins.
+pub mod verdict {
+    pub const MATCH: u64 = 1;
+    pub const DROP: u64 = 3;
+
+    pub fn with_rule(kind: u64, rule: Option<u32>) -> u64 {
+        kind << 61 | u64::from(rule.unwrap_or(crate::batch::Event::NO_RULE)) << 32
+    }
+}
+
 /// The bits of [`Answer::flags`].
 pub mod flag {
     pub const IS_REPLY: u16 = 1 << 0;
@@ -177,6 +215,11 @@ pub fn question_parts(packets: usize) -> [usize; 3] {
     let sightings = packets.next_multiple_of(64);
     let fragments = sightings + packets * size_of::<Sighting>();
     [sightings, fragments, fragments + packets * size_of::<Fragment>()]
+}
+
+/// Likewise for a stage's headers and extras. An extra is a [`Fragment`], or a tunnel's outermost [`Header`].
+pub fn stage_parts(packets: usize) -> [usize; 3] {
+    [0, 1, 2].map(|parts| packets.next_multiple_of(64) + parts * packets * size_of::<Header>())
 }
 
 /// Likewise for the answers' volumes, texts and held bytes.

@@ -104,7 +104,8 @@ fn with_flows(chain: &Chain, index: usize, layout: Layout, mut own: Vec<Task>) -
     let follows_rewriter = chain.links[..index].iter().any(|earlier| earlier.definition.writes_packet);
     let whole = Question {
         filter: index,
-        is_for_openings: false,
+        has_own_table: false,
+        is_for_stage: false,
         joins_fragments: chain.first_with(|uses| uses.fragments) == Some(index),
         tracks_flows: chain.first_with(FlowUse::has_flows) == Some(index),
         is_for_filter: is_stream || link.definition.counts_flows || order == Some(Order::ByFlow),
@@ -118,6 +119,11 @@ fn with_flows(chain: &Chain, index: usize, layout: Layout, mut own: Vec<Task>) -
     let mut tasks: Vec<Task> = Vec::new();
     if link.definition.opening.is_some() {
         tasks.extend(exchange(Question::about_openings(index, follows_rewriter)));
+    }
+    if link.definition.stage.is_some() {
+        let question =
+            Question { is_for_stage: true, has_texts: false, ..Question::about_openings(index, follows_rewriter) };
+        tasks.extend([FlowTask::Ask(question), FlowTask::Mark, FlowTask::Take(question)].map(Task::Flow));
     }
     if is_stream {
         // Texts may come in several rounds, and a pre-pass needs the whole batch before the first.

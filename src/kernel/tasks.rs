@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::records::question_parts;
+use super::records::{question_parts, stage_parts};
 
 /// What one kernel does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct Step {
 pub enum FlowTask {
     /// Describes packets to the host.
     Ask(Question),
+    /// Calls the filter's `PKS_STAGE`, and adds its marks to the questions.
+    Mark,
     /// Takes its answers.
     Take(Question),
     /// A stream filter's `SCAN` with this index.
@@ -54,8 +56,10 @@ pub enum FlowTask {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Question {
     pub filter: usize,
-    /// Whether it is about the filter's own table of openings, and not the table that the chain shares.
-    pub is_for_openings: bool,
+    /// Whether it is about the filter's own table, and not the one that the chain shares.
+    pub has_own_table: bool,
+    /// Whether that is its stage's, and not one of openings.
+    pub is_for_stage: bool,
     /// Each of these two is asked once for a table.
     pub joins_fragments: bool,
     pub tracks_flows: bool,
@@ -68,13 +72,26 @@ pub struct Question {
 
 impl Question {
     pub fn about_openings(filter: usize, needs_bytes: bool) -> Self {
-        let [is_for_openings, joins_fragments, tracks_flows, is_for_filter, has_texts] = [true; 5];
-        Self { filter, is_for_openings, joins_fragments, tracks_flows, is_for_filter, has_texts, needs_bytes }
+        let [has_own_table, joins_fragments, tracks_flows, is_for_filter, has_texts] = [true; 5];
+        Self {
+            filter,
+            has_own_table,
+            is_for_stage: false,
+            joins_fragments,
+            tracks_flows,
+            is_for_filter,
+            has_texts,
+            needs_bytes,
+        }
     }
 
     /// How much the host reads of the questions about so many packets, unless some are fragments.
     pub fn usual_bytes(&self, packets: usize) -> usize {
-        if self.tracks_flows { question_parts(packets)[1] } else { packets }
+        match (self.is_for_stage, self.tracks_flows) {
+            (true, _) => stage_parts(packets)[1],
+            (false, true) => question_parts(packets)[1],
+            (false, false) => packets,
+        }
     }
 }
 

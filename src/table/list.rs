@@ -91,6 +91,14 @@ impl List {
     }
 }
 
+/// Whether a line starts like one of Suricata's or Snort's rules, and has options.
+pub fn is_signature(line: &[u8]) -> bool {
+    let action = line.trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default().to_ascii_lowercase();
+    let is_action =
+        [&b"alert"[..], b"drop", b"pass", b"block", b"sdrop"].contains(&&action[..]) || action.starts_with(b"reject");
+    is_action && line.contains(&b'(') && line.contains(&b';')
+}
+
 /// A compressed download would otherwise read as binary patterns.
 fn is_packed(text: &[u8]) -> bool {
     let magics = [&b"\x1f\x8b\x08"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"\x04\x22\x4d\x18"];
@@ -99,7 +107,7 @@ fn is_packed(text: &[u8]) -> bool {
 }
 
 /// Splits at LF, CRLF or CR.
-pub(super) fn split_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn split_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         if rest.is_empty() {
             return None;

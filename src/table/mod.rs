@@ -11,7 +11,7 @@ mod regexes;
 mod rules;
 
 pub use edits::{Edited, Edits};
-pub use image::{Lengths, Table};
+pub use image::{Image, Lengths, Table};
 pub use kind::Kind;
-pub use list::{Line, List, Options};
+pub use list::{Line, List, Options, is_signature, split_lines};
 pub use patterns::read_patterns;

@@ -1,11 +1,13 @@
-//! `replay --events`: one JSON line for each reported match.
+//! `replay --events` and `--eve`: one JSON line for each reported match, and for each alert.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Findings};
 use crate::engine::events::{Match, logged};
 use crate::error::{Error, Result};
 use crate::port::Sink;
@@ -34,4 +36,24 @@ pub fn create(path: &Path, captures: &[PathBuf]) -> Result<impl Sink + use<>> {
         });
         written.and_then(|()| out.flush()).map_err(&cannot_write)
     })
+}
+
+#[derive(Clone)]
+pub struct Eve(Arc<(File, PathBuf)>);
+
+impl Eve {
+    pub fn create(path: &Path) -> Result<Self> {
+        create_output(path)
+            .map(|file| Self(Arc::new((file, path.to_owned()))))
+            .map_err(|error| Self::failure(path, &error))
+    }
+
+    pub fn write(&self, findings: &Findings) -> Result<()> {
+        let (file, path) = &*self.0;
+        { file }.write_all(&findings.eve).map_err(|error| Self::failure(path, &error))
+    }
+
+    fn failure(path: &Path, error: &io::Error) -> Error {
+        Error::failed(format!("cannot write alerts to {}: {error}", path.display()))
+    }
 }

@@ -171,11 +171,15 @@ impl Rest {
         copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()])
     }
 
-    fn go_on(&self, mut lease: SlotLease, batch: Batch, begun: Result<Begun>, place: Place) -> InFlight {
+    fn go_on(&self, mut lease: SlotLease, mut batch: Batch, begun: Result<Begun>, place: Place) -> InFlight {
         let queue_rest =
             || lease.slot.as_mut().map_or(Err(Error::internal()), |slot| self.queue_rest(&batch, slot, begun?, &place));
         let started = catch_unwind(AssertUnwindSafe(queue_rest)).unwrap_or_else(|_| Err(Error::internal()));
-        lease.slot.iter_mut().flat_map(|slot| &mut slot.mailbox).for_each(|mailbox| mailbox.host.end_batch());
+        lease
+            .slot
+            .iter_mut()
+            .flat_map(|slot| &mut slot.mailbox)
+            .for_each(|mailbox| mailbox.host.end_batch(&mut batch.findings));
         place.wait();
         InFlight { lease, started, batch, tuning: self.tuning }
     }

@@ -11,11 +11,8 @@ PKS_INLINE bool pks_may_be_fragment(global const uchar *bytes, global const pks_
                               : type != ETHER_IPV6 || (frame[20] != PROTO_TCP && frame[20] != PROTO_UDP);
 }
 
-// Returns the packet's route, as does the next.
-PKS_INLINE uint pks_ask_datagram(const pks_flows *flows, const packet *pkt)
+PKS_INLINE pks_fragment pks_fragment_of(const pks_flows *flows, const packet *pkt)
 {
-    if (!pkt->is_fragment)
-        return PKS_NOWHERE;
     ulong ends = hash_address(hash_address(flows->settings.seed, pkt->src), pkt->dst);
     uint frame = (uint)(pkt->data - flows->bytes);
     pks_fragment fragment = {
@@ -31,12 +28,11 @@ PKS_INLINE uint pks_ask_datagram(const pks_flows *flows, const packet *pkt)
         .has_ports = pks_has_ports(pkt),
         .has_more = pkt->more_fragments,
         .is_truncated = pkt->truncated};
-    pks_fragments(flows)[pkt->index] = fragment;
-    return PKS_FRAGMENT;
+    return fragment;
 }
 
 // `flow_key` in src/flow/table.rs finishes a fragment's key in the same way.
-PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt, uint amount, uint hints)
+PKS_INLINE pks_sighting pks_sight(const pks_flows *flows, const packet *pkt, uint amount, uint hints)
 {
     ulong seed = flows->settings.seed + pkt->ip_version;
     bool is_long = pkt->ip_version == 6;
@@ -56,7 +52,26 @@ PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt, uint amo
                                       (pkt->is_fragment ? PKS_IS_FRAGMENT : 0) | (pkt->truncated ? PKS_IS_TRUNCATED : 0),
                              .tcp_flags = pkt->tcp_flags,
                              .side = from > to};
+    return sighting;
+}
+
+PKS_INLINE uint pks_shard_of(const pks_flows *flows, ulong key)
+{
+    return mul_hi((uint)(key >> 32), flows->settings.buckets) / flows->settings.buckets_per_shard;
+}
+
+// Returns the packet's route, as does the next.
+PKS_INLINE uint pks_ask_datagram(const pks_flows *flows, const packet *pkt)
+{
+    if (!pkt->is_fragment)
+        return PKS_NOWHERE;
+    pks_fragments(flows)[pkt->index] = pks_fragment_of(flows, pkt);
+    return PKS_FRAGMENT;
+}
+
+PKS_INLINE uint pks_ask_flow(const pks_flows *flows, const packet *pkt, uint amount, uint hints)
+{
+    const pks_sighting sighting = pks_sight(flows, pkt, amount, hints);
     pks_sightings(flows)[pkt->index] = sighting;
-    uint shard = mul_hi((uint)(key >> 32), flows->settings.buckets) / flows->settings.buckets_per_shard;
-    return pkt->is_fragment ? PKS_FRAGMENT : pkt->ip_version ? shard : 0;
+    return pkt->is_fragment ? PKS_FRAGMENT : pkt->ip_version ? pks_shard_of(flows, sighting.key) : 0;
 }

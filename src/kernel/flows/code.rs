@@ -3,7 +3,7 @@
 use super::layout::TRACKED_SIZE;
 use crate::filter::{Implied, NOTE_SIZE, Parameter};
 use crate::kernel::caller::{Caller, Start};
-use crate::kernel::records::{Answer, Fragment, Sighting, Text};
+use crate::kernel::records::{Answer, Fragment, Header, Sighting, Text};
 use crate::kernel::schedule::has_scan_launches;
 use crate::kernel::target::Layout;
 use crate::kernel::tasks::{FlowTask, Order, Question};
@@ -23,6 +23,7 @@ pub fn headers() -> String {
     let sizes = [
         ("SIGHTING", size_of::<Sighting>()),
         ("FRAGMENT", size_of::<Fragment>()),
+        ("HEADER", size_of::<Header>()),
         ("ANSWER", size_of::<Answer>()),
         ("TEXT", size_of::<Text>()),
         ("TRACKED", TRACKED_SIZE),
@@ -34,6 +35,7 @@ pub fn headers() -> String {
         ("notes", include_str!("notes.h")),
         ("take", include_str!("take.h")),
         ("openings", include_str!("openings.h")),
+        ("stage", include_str!("stage.h")),
     ];
     let files = files.iter().map(|(name, text)| format!("#line 1 \"pktsieve/flows/{name}.h\"\n{text}"));
     sizes.iter().map(|(name, size)| format!("#define PKS_{name}_SIZE {size}u\n")).chain(files).collect()
@@ -42,8 +44,22 @@ pub fn headers() -> String {
 pub fn body(task: FlowTask, only: &Caller, start: &Start, layout: Layout) -> String {
     let lanes = if layout == Layout::Wide { ", (uint)get_global_id(0) & (pks_share - 1), pks_share" } else { ", 0, 1" };
     match task {
-        FlowTask::Ask(question) if question.is_for_openings => only.survey(start),
-        FlowTask::Take(question) if question.is_for_openings => format!(
+        FlowTask::Ask(question) if question.is_for_stage => format!(
+            "PKS_EACH_PACKET(pks_index) {{\n{}uint pks_route = PKS_NOWHERE;\nif ({}) {{\n\
+             PKS_LOAD(&pks_packet, pks_index);\npks_route = pks_ask_stage(&pks_table, &pks_packet);\n}}\n\
+             pks_questions[pks_index] = pks_route;\n}}\n",
+            start.unparsed(),
+            only.sees()
+        ),
+        FlowTask::Mark => format!(
+            "PKS_EACH_PAYLOAD(pks_index) {{\npacket pks_packet;\n\
+             if (pks_show_payload(&pks_table, &pks_packet, pks_index)) pks_add_marks(&pks_table, pks_index, {});\n}}\n",
+            only.link.definition.stage.iter().map(|search| only.call(search, lanes)).collect::<String>()
+        ),
+        // The launch that acts on the verdicts reads them where they are.
+        FlowTask::Take(question) if question.is_for_stage => String::new(),
+        FlowTask::Ask(question) if question.has_own_table => only.survey(start),
+        FlowTask::Take(question) if question.has_own_table => format!(
             "PKS_EACH_ANSWER(pks_place) pks_follow_leader(&pks_table, pks_answer_at(&pks_table, pks_place));\n\
              PKS_EACH_IN_TURN(&pks_table, pks_place) {{\npacket pks_packet;\n\
              pks_show_arrival(&pks_table, &pks_packet, pks_place);\n\

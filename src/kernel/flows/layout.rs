@@ -37,7 +37,7 @@ impl FlowLayout {
         let Some(first) = chain.links.iter().find(|link| link.asks_host()) else { return Ok(None) };
         let capacity = list.target.capacity;
         let plans = FlowPlan::all(chain, bindings, capacity)?;
-        let shared = plans.first().filter(|plan| plan.openings.is_none());
+        let shared = plans.first().filter(|plan| plan.own().is_none());
         let joined = shared.filter(|_| chain.has_streams()).map(|plan| capacity.bytes + plan.held_size + READ_AHEAD);
         let mut add = |elements: Option<usize>, size| {
             let elements = elements.unwrap_or(0) as u64;
@@ -49,13 +49,13 @@ impl FlowLayout {
     }
 
     /// `PKS_FLOW_PARAMETERS`, for one of a filter's kernels.
-    pub fn arguments(&self, filter: usize, is_for_openings: bool) -> impl Iterator<Item = Argument> {
-        let plan = self.plans.iter().find(|plan| plan.serves(filter, is_for_openings));
+    pub fn arguments(&self, filter: usize, has_own_table: bool) -> impl Iterator<Item = Argument> {
+        let plan = self.plans.iter().find(|plan| plan.serves(filter, has_own_table));
         let settings = plan.map_or(Settings::zeroed(), |plan| Settings {
             seed: plan.seed,
             buckets: plan.buckets as u32,
             buckets_per_shard: plan.buckets_per_shard as u32,
-            has_volumes: plan.volumes[filter].is_some().into(),
+            has_volumes: plan.volumes.get(filter).is_some_and(Option::is_some).into(),
             unused: 0,
             drops_midstream: plan.settings.drops_midstream.into(),
             drops_past_cap: (plan.settings.past_cap == Fallback::Drop).into(),

@@ -1,7 +1,7 @@
 //! What the host has to do for a chain's flows.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::batch::{Capacity, READ_AHEAD};
@@ -9,7 +9,8 @@ use crate::config::{Fallback, Flows};
 use crate::error::Result;
 use crate::filter::records::OPENINGS_PER_BUCKET;
 use crate::filter::{Binding, Bindings, Bound, Chain, FLOWS_PER_BUCKET, FlowUse, Implied, Link};
-use crate::kernel::records::{MOST_SHARDS, answer_parts, question_parts};
+use crate::kernel::records::{MOST_SHARDS, answer_parts, question_parts, stage_parts};
+use crate::signatures::RuleSet;
 
 /// With less, a shard would have no room for a fast flow's window, or too few flows to be worth a thread.
 const LEAST_SHARD_MEMORY: u64 = 16 << 20;
@@ -24,12 +25,13 @@ static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
 /// More shards than cores would only scatter each one's reads.
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
-/// For one flow table: the one that a chain's filters share, or that of a filter which reads openings.
+/// For one flow table: the one that a chain's filters share, or that of a filter which reads openings or has a stage.
 #[derive(Clone, Default)]
 pub struct FlowPlan {
     pub settings: Flows,
     pub seed: u64,
     pub openings: Option<OpeningRules>,
+    pub stage: Option<Arc<StagePlan>>,
     /// Of the flow table; 0 for a chain that only joins fragments.
     pub buckets: usize,
     /// Each shard has these and an equal part of the held bytes to itself, so shards are worked on side by side.
@@ -68,6 +70,17 @@ pub struct OpeningRules {
     pub window: u32,
 }
 
+pub struct StagePlan {
+    pub filter: usize,
+    /// A later chain's filter with the same id goes on with its flows.
+    pub id: u64,
+    pub set: Arc<RuleSet>,
+    /// These three are for its alerts. The last is by port.
+    pub is_logged: bool,
+    pub is_dry_run: bool,
+    pub interfaces: Vec<Option<String>>,
+}
+
 impl FlowPlan {
     /// A shard ends its round once it has this many held bytes for the device. Any one packet's fit beyond that.
     pub const HELD_PER_ROUND: usize = 4 << 20;
@@ -77,7 +90,38 @@ impl FlowPlan {
         let shared = chain.first_with(|uses| uses.fragments).map(|_| Self::shared(chain, bindings));
         let readers = (0..chain.links.len()).filter(|&filter| chain.links[filter].definition.opening.is_some());
         let own = readers.map(|filter| Self::for_openings(filter, &chain.links[filter], &bindings.0[filter]));
-        shared.into_iter().chain(own).map(|plan| Ok(plan?.sized(capacity))).collect()
+        let stages = (0..chain.links.len()).filter_map(|filter| Self::for_stage(filter, chain, bindings, capacity));
+        shared.into_iter().chain(own).map(|plan| Ok(plan?.sized(capacity))).chain(stages.map(Ok)).collect()
+    }
+
+    fn for_stage(filter: usize, chain: &Chain, bindings: &Bindings, capacity: Capacity) -> Option<Self> {
+        let (id, bound) = bindings.0[filter].values.iter().find_map(|value| Some((value.id, value.signatures()?)))?;
+        let stage = StagePlan {
+            filter,
+            id: bound.lineage.unwrap_or(id),
+            set: Arc::clone(&bound.set),
+            is_logged: chain.logs_alerts,
+            is_dry_run: chain.dry_run || chain.links[filter].settings.dry_run,
+            interfaces: chain.interfaces.clone(),
+        };
+        // Flows differ so much in cost that each core needs several shards to choose from.
+        let shards = ((chain.flows.memory / LEAST_SHARD_MEMORY) as usize).clamp(1, MOST_SHARDS.min(4 * *CORES));
+        Some(Self {
+            settings: chain.flows,
+            seed: *SEED,
+            stage: Some(Arc::new(stage)),
+            buckets: shards,
+            buckets_per_shard: 1,
+            shards,
+            spill_size: Self::spill_size(capacity),
+            question_size: stage_parts(capacity.packets)[2],
+            answer_size: capacity.packets * size_of::<u64>(),
+            ..Self::default()
+        })
+    }
+
+    fn spill_size(capacity: Capacity) -> usize {
+        (3 * capacity.bytes + (2 << 20)).min(64 << 20)
     }
 
     fn shared(chain: &Chain, bindings: &Bindings) -> Result<Self> {
@@ -144,7 +188,7 @@ impl FlowPlan {
         Self {
             buckets_per_shard,
             shards: self.buckets.div_ceil(buckets_per_shard).max(1),
-            spill_size: (3 * capacity.bytes + (2 << 20)).min(64 << 20),
+            spill_size: Self::spill_size(capacity),
             held_size,
             question_size: question_parts(capacity.packets)[2] + capacity.packets * size_of::<u64>(),
             answer_size: answer_parts(capacity.packets, has_volumes, widest.is_some())[2] + held_size + READ_AHEAD,
@@ -152,8 +196,15 @@ impl FlowPlan {
         }
     }
 
-    /// Whether it is for the table of this filter's openings, or else for the shared one.
-    pub fn serves(&self, filter: usize, is_for_openings: bool) -> bool {
-        self.openings.map(|rules| rules.filter) == is_for_openings.then_some(filter)
+    /// The filter and the id of a table that is not the shared one.
+    pub fn own(&self) -> Option<(usize, u64)> {
+        self.openings
+            .map(|rules| (rules.filter, rules.id))
+            .or(self.stage.as_ref().map(|stage| (stage.filter, stage.id)))
+    }
+
+    /// Whether it is for this filter's own table, or else for the shared one.
+    pub fn serves(&self, filter: usize, has_own_table: bool) -> bool {
+        self.own().map(|(filter, _)| filter) == has_own_table.then_some(filter)
     }
 }

@@ -10,5 +10,5 @@ mod write;
 
 pub use format::MAX_RECORD;
 use names::{Compression, is_standard, shown};
-pub use read::{CaptureSource, Inputs, batches_held, looped};
+pub use read::{CaptureSource, Inputs, batches_held, decoder, looped, recognise};
 pub use write::{CaptureWriter, FilePort, SpooledFilePort, check_writable, refuse_if_in_use, rotated_files};

@@ -13,6 +13,7 @@ mod serial;
 mod source;
 mod stream;
 
+pub use decompress::{decoder, recognise};
 pub use inputs::Inputs;
 pub(super) use inputs::Summary;
 pub use looped::looped;

@@ -1,0 +1,20 @@
+//! What filters' stages on the host have found in a batch, beside their verdicts.
+
+#[derive(Default, Clone)]
+pub struct Findings {
+    /// Each alert's packet, filter and sid. One that a flow's end has brought out has no packet.
+    pub alerts: Vec<(Option<u32>, usize, u32)>,
+    /// Their lines in the log, if there is one.
+    pub eve: Vec<u8>,
+    /// What has become of the rule that is being explained, by packet and filter.
+    pub explanations: Vec<(u32, usize, String)>,
+}
+
+impl Findings {
+    /// Leaves `other` empty.
+    pub fn append(&mut self, other: &mut Self) {
+        self.alerts.append(&mut other.alerts);
+        self.eve.append(&mut other.eve);
+        self.explanations.append(&mut other.explanations);
+    }
+}

@@ -1,0 +1,245 @@
+//! The one way between a device and a filter's stage on the host: headers in, verdicts out.
+
+use std::sync::Mutex;
+
+use super::crew::{Crew, select};
+use super::datagrams::Surroundings;
+use super::round::AHEAD;
+use super::table::flow_key;
+use super::tables::{Staged, Stores};
+use super::tracker::Asked;
+use super::turns::{FRAGMENTS, SECOND};
+use super::ways::bucket_of;
+use crate::batch::{Batch, Findings, Framing, prefetch};
+use crate::config::Fallback;
+use crate::device::{Answered, Questions};
+use crate::error::{Error, Result};
+use crate::kernel::records::{Fault, Fragment, Header, flag, hint, route, stage_parts, verdict};
+use crate::kernel::{FlowPlan, StagePlan};
+use crate::process::lock;
+use crate::signatures::{Count, Decision, Log, Memory, Note, Packet, Verdict};
+
+const PACKETS_PER_THREAD: usize = 256;
+
+/// What a packet brings beside its innermost layer: a tunnel's outer one, or the datagram that it completes.
+struct Extra {
+    index: u32,
+    shard: usize,
+    header: Header,
+    /// For a datagram: where it lies in the spill.
+    joined: Option<std::ops::Range<usize>>,
+}
+
+/// For one batch at a time.
+pub struct Stage {
+    plan: FlowPlan,
+    stores: Stores,
+    crew: Crew,
+    /// These are the present batch's.
+    routes: Vec<u8>,
+    extras: Vec<Extra>,
+    spill: Vec<u8>,
+    refused: Vec<u32>,
+    pub findings: Findings,
+}
+
+/// No device is trusted with the host's memory, so a part that lies outside the batch is empty.
+#[inline(always)]
+fn packet<'a>(header: &Header, index: u32, port: u8, bytes: &'a [u8]) -> Packet<'a> {
+    let (sighting, part) =
+        (&header.sighting, |start: u32, end: u32| bytes.get(start as usize..end as usize).unwrap_or_default());
+    let is_fragment = sighting.hints & hint::IS_FRAGMENT != 0;
+    let (transport, is_segment) =
+        (header.transport.min(sighting.source), sighting.hints & hint::IS_SEGMENT != 0 && !is_fragment);
+    Packet {
+        index,
+        key: sighting.key,
+        end: sighting.side & 1,
+        port,
+        time: sighting.timestamp,
+        wire_len: sighting.amount,
+        is_v6: header.ip_version == 6,
+        protocol: header.protocol,
+        ports: if is_fragment { [0; 2] } else { header.ports },
+        tcp_flags: if is_segment { sighting.tcp_flags } else { 0 },
+        seq: if is_segment { sighting.seq } else { 0 },
+        ack: if is_segment { sighting.ack } else { 0 },
+        network: part(header.network, transport),
+        transport: if is_fragment { &[] } else { part(transport, sighting.source) },
+        payload: if is_fragment { &[] } else { part(sighting.source, sighting.source.saturating_add(sighting.len)) },
+        is_fragment,
+        is_joined: false,
+        marks: header.marks,
+    }
+}
+
+impl Stage {
+    pub fn new(plan: FlowPlan, stores: Stores) -> Self {
+        let (routes, extras, spill, refused, findings) = Default::default();
+        Self {
+            crew: Crew::new(plan.shards, PACKETS_PER_THREAD),
+            plan,
+            stores,
+            routes,
+            extras,
+            spill,
+            refused,
+            findings,
+        }
+    }
+
+    pub fn twin(&self) -> Self {
+        Self::new(self.plan.clone(), self.stores.clone())
+    }
+
+    pub fn serves(&self, filter: usize) -> bool {
+        self.plan.serves(filter, true)
+    }
+
+    /// As [`crate::device::Host::answer`].
+    pub fn answer(
+        &mut self,
+        Asked { batch, turn, .. }: Asked,
+        questions: &mut dyn Questions,
+        buffer: &mut [u8],
+    ) -> Result<Answered> {
+        let Staged { plan: stage, memory } = self.stores.stage.clone().ok_or_else(Error::internal)?;
+        self.routes.clear();
+        self.routes.extend_from_slice(questions.first(batch.len())?);
+        let [start, end, _] = stage_parts(batch.len());
+        let has_extra = |ours: &u8| ours & (route::FRAGMENT | route::SEEN) != 0;
+        let extras = self.routes.iter().rposition(has_extra).map_or(0, |last| last + 1);
+        let records: &[Header] = bytemuck::cast_slice(&questions.first(end + extras * size_of::<Header>())?[start..]);
+        let (headers, extras) = records.split_at(batch.len());
+        turn.wait(FRAGMENTS);
+        self.find_extras(batch, headers, extras, &stage, &memory);
+        turn.end(FRAGMENTS);
+
+        let notes = Mutex::new(self.refused.iter().map(|index| Note::refusal(*index)).collect::<Vec<_>>());
+        self.crew.share_out(&self.routes, turn, |shard| {
+            let mut indices = Vec::with_capacity(2 * batch.len() / self.plan.shards);
+            select(&self.routes, shard as u8, &mut indices);
+            turn.wait(shard);
+            let ours =
+                memory.inspect(shard, self.packets(shard, &indices, headers, batch), &stage.set, stage.is_logged);
+            turn.end(shard);
+            lock(&notes).extend(ours);
+        });
+        let mut notes = std::mem::take(&mut *lock(&notes));
+        notes.sort_by_key(|note| note.packet);
+        turn.wait(SECOND);
+        let decision = memory.decide(notes, &stage.set);
+        turn.end(SECOND);
+
+        let verdicts: &mut [u64] = bytemuck::cast_slice_mut(&mut buffer[..batch.len() * size_of::<u64>()]);
+        verdicts.fill(0);
+        for (index, ours) in &decision.verdicts {
+            verdicts[*index as usize] = match *ours {
+                Verdict::Alert(rule) => verdict::with_rule(verdict::MATCH, Some(rule)),
+                Verdict::Drop(rule) => verdict::with_rule(verdict::DROP, rule),
+            };
+        }
+        let is_from_file = matches!(batch.origin.framing, Framing::Pcap(_) | Framing::Pcapng(_));
+        let interface = stage.interfaces.get(usize::from(batch.origin.port)).and_then(Option::as_deref);
+        let log = Log {
+            packets_before: is_from_file.then_some(batch.origin.packets_before),
+            interface,
+            is_dry_run: stage.is_dry_run,
+        };
+        report(decision, &stage, log, &mut self.findings);
+        Ok(Answered { count: 0, bytes: size_of_val(verdicts), is_last: true })
+    }
+
+    /// Joins fragments, and gives each of them, and each extra, its shard.
+    fn find_extras(
+        &mut self,
+        batch: &Batch,
+        headers: &[Header],
+        extras: &[Header],
+        stage: &StagePlan,
+        memory: &Memory,
+    ) {
+        let Self { plan, stores, routes, spill, refused, .. } = self;
+        let (bytes, shard_of) = (&batch.bytes()[..batch.bytes_used()], |key: u64| bucket_of(key, plan.shards));
+        self.extras.clear();
+        spill.clear();
+        refused.clear();
+        for (index, (ours, extra)) in (0..).zip(routes.iter_mut().zip(extras)) {
+            if *ours & route::SEEN != 0 {
+                let header = Header { marks: u64::MAX, ..*extra };
+                self.extras.push(Extra { index, shard: shard_of(header.sighting.key), header, joined: None });
+            } else if let Some((_, datagrams)) = stores.datagrams.as_ref().filter(|_| *ours == route::FRAGMENT) {
+                let fragment: Fragment =
+                    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(extra)[..size_of::<Fragment>()]);
+                let (mut header, around) = (headers[index as usize], &mut Surroundings { plan, batch: bytes, spill });
+                let joined =
+                    lock(datagrams).join(index, header.sighting.timestamp, &fragment.within(bytes.len()), around);
+                *ours = shard_of(fragment.key) as u8;
+                if joined.answer.flags & flag::EVICTED_DATAGRAM != 0 {
+                    memory.count(Count::DatagramEvictions);
+                }
+                if joined.fault != Fault::None {
+                    let is_conflict = joined.fault == Fault::Conflict;
+                    memory.count(if is_conflict { Count::Conflicts } else { Count::PastCap });
+                    refused.extend(
+                        (stage.set.enforces && (is_conflict || plan.settings.past_cap == Fallback::Drop))
+                            .then_some(index),
+                    );
+                } else if joined.piece.is_whole {
+                    let (sighting, answer, start) = (&mut header.sighting, joined.answer, joined.piece.source as usize);
+                    let hosts = [sighting.key, u64::from(sighting.ack) << 32 | u64::from(sighting.seq)];
+                    (sighting.key, sighting.side) = flow_key(hosts, answer.ports, answer.protocol);
+                    (header.ports, header.protocol) = (answer.ports, answer.protocol);
+                    let joined = Some(start..start + joined.piece.len as usize);
+                    self.extras.push(Extra { index, shard: shard_of(header.sighting.key), header, joined });
+                }
+            }
+        }
+    }
+
+    /// One shard's, in order.
+    fn packets<'a>(
+        &'a self,
+        shard: usize,
+        indices: &'a [u32],
+        headers: &'a [Header],
+        batch: &'a Batch,
+    ) -> impl Iterator<Item = Packet<'a>> {
+        let (bytes, port) = (&batch.bytes()[..batch.bytes_used()], batch.origin.port);
+        let (mut extras, mut place) = (self.extras.iter().filter(move |extra| extra.shard == shard).peekable(), 0);
+        std::iter::from_fn(move || {
+            let next = indices.get(place).copied();
+            if let Some(Extra { index, header, joined, .. }) =
+                extras.next_if(|extra| next.is_none_or(|next| extra.index < next))
+            {
+                let carrier = packet(header, *index, port, bytes);
+                return Some(joined.clone().map_or(carrier, |at| carrier.joined(header.ports, &self.spill[at])));
+            }
+            indices.get(place + 2 * AHEAD).into_iter().for_each(|later| prefetch(&headers[*later as usize]));
+            let soon = indices
+                .get(place + AHEAD / 2)
+                .map(|soon| &headers[*soon as usize].sighting)
+                .filter(|soon| soon.len > 0);
+            soon.and_then(|soon| bytes.get(soon.source as usize)).into_iter().for_each(prefetch);
+            place += 1;
+            next.map(|index| packet(&headers[index as usize], index, port, bytes))
+        })
+    }
+}
+
+fn report(Decision { alerts, explanations, .. }: Decision, stage: &StagePlan, log: Log, findings: &mut Findings) {
+    let rules = &stage.set.rules;
+    findings.explanations.extend(explanations.into_iter().map(|(packet, text)| (packet, stage.filter, text)));
+    for alert in alerts {
+        findings.alerts.push((alert.packet, stage.filter, rules[alert.hit.rule as usize].id.sid));
+        if stage.is_logged {
+            log.write(alert, rules, &mut findings.eve);
+        }
+    }
+}
+
+/// Ends a stage's flows, and adds the alerts that were waiting for more of them.
+pub fn finish(Staged { plan, memory }: &Staged, findings: &mut Findings) {
+    let decision = memory.decide(memory.finish(&plan.set, plan.is_logged), &plan.set);
+    report(decision, plan, Log::default(), findings);
+}

@@ -1,0 +1,120 @@
+//! What TCP's headers say about a connection.
+
+use crate::signatures::model::{ACK, FIN, Packet, RST, SYN, Side, TO_CLIENT, TO_SERVER};
+
+#[derive(Default, Clone, Copy)]
+struct End {
+    /// The sequence number of its first byte.
+    start: Option<u32>,
+    /// The port that its packets come by.
+    port: Option<u8>,
+    /// These three are places in its stream: how far it has sent, how far that is acknowledged, and its FIN's.
+    sent: u64,
+    acked: u64,
+    fin: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Tcp {
+    ends: [End; 2],
+    /// The side and first number of a SYN that would begin the connection anew, if it were answered.
+    rival: Option<(u8, u32)>,
+    pub is_established: bool,
+    is_reset: bool,
+}
+
+pub enum Segment {
+    /// With where its payload starts in its stream.
+    Placed(i64),
+    /// Its direction has had no SYN.
+    Midstream,
+    /// A SYN or SYN-ACK that disagrees with an earlier one.
+    Rival,
+    /// The answer to a rival. The connection is another from here on.
+    Restart(Tcp),
+}
+
+impl End {
+    fn place(&self, number: u32) -> Option<i64> {
+        let ahead = number.wrapping_sub(self.start?).wrapping_sub(self.sent as u32) as i32;
+        Some(self.sent as i64 + i64::from(ahead))
+    }
+}
+
+impl Tcp {
+    pub fn follow(&mut self, side: Side, packet: &Packet, picks_up: bool) -> Segment {
+        let first = packet.seq.wrapping_add(packet.has(SYN).into());
+        // The sender of one side may have forged a packet of the other.
+        let is_genuine = *self.ends[side].port.get_or_insert(packet.port) == packet.port;
+        let answers_rival =
+            self.rival.is_some_and(|(theirs, start)| usize::from(theirs) != side && start == packet.ack);
+        match (packet.tcp_flags & (SYN | ACK | RST), self.ends[side].start) {
+            (flags, _) if flags == SYN | ACK && answers_rival && is_genuine => {
+                let client = End { start: Some(packet.ack), port: self.ends[1 - side].port, ..End::default() };
+                return Segment::Restart(Self { ends: [client, End::default()], ..Self::default() });
+            }
+            (SYN, None) if side == TO_SERVER || self.ends[TO_SERVER].start.is_some() => {
+                self.ends[side].start = Some(first)
+            }
+            (SYN, start) if start != Some(first) => {
+                self.rival = Some((side as u8, first));
+                return Segment::Rival;
+            }
+            (flags, start) if flags == SYN | ACK && start != Some(first) => {
+                // A server may answer each copy of a SYN with another number, until the client takes one.
+                if !is_genuine || self.is_established || self.ends[side].sent > 0 {
+                    return Segment::Rival;
+                } else if picks_up || self.ends[1 - side].start.is_some() {
+                    self.ends[side].start = Some(first);
+                    self.ends[1 - side].start.get_or_insert(packet.ack);
+                }
+            }
+            (ACK, None) if picks_up => {
+                self.ends[side].start = Some(first);
+                self.ends[1 - side].start.get_or_insert(packet.ack);
+            }
+            // The SYN-ACK was missed, or goes another way.
+            (ACK, Some(_)) if side == TO_SERVER => drop(self.ends[TO_CLIENT].start.get_or_insert(packet.ack)),
+            _ => {}
+        }
+        let Some(place) = self.ends[side].place(first) else { return Segment::Midstream };
+        let (ours, end) = (&mut self.ends[side], (place + packet.payload.len() as i64).max(0) as u64);
+        ours.sent = if packet.payload.is_empty() { ours.sent } else { ours.sent.max(end) };
+        ours.fin = if packet.has(FIN) { Some(end) } else { ours.fin };
+        self.is_reset |= packet.has(RST) && is_genuine;
+        if packet.has(ACK) && is_genuine {
+            let theirs = &mut self.ends[1 - side];
+            theirs.acked = theirs.acked.max(theirs.place(packet.ack).unwrap_or(0).clamp(0, theirs.sent as i64) as u64);
+            self.is_established |=
+                !packet.has(SYN | RST) && (picks_up || theirs.port.is_some()) && theirs.start.is_some();
+        }
+        Segment::Placed(place)
+    }
+
+    pub fn acked(&self, side: Side) -> u64 {
+        self.ends[side].acked
+    }
+
+    /// Whether the side has ended within so many bytes.
+    pub fn ends_by(&self, side: Side, place: u64) -> bool {
+        self.ends[side].fin.is_some_and(|fin| fin <= place)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_established && !self.is_closed()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_reset || self.ends.iter().all(|end| end.fin.is_some())
+    }
+
+    /// Sequence numbers used, as `stream_size` counts them.
+    pub fn sizes(&self) -> Option<[u32; 2]> {
+        self.ends[TO_SERVER].start?;
+        Some(
+            self.ends.map(|end| {
+                (end.sent as u32).wrapping_add(u32::from(end.start.is_some()) + u32::from(end.fin.is_some()))
+            }),
+        )
+    }
+}

@@ -1,0 +1,178 @@
+//! SMTP's envelope, and the files that a mail has attached. Each mail is a transaction.
+
+use serde_json::{Map, Value};
+
+use super::mime::parameter;
+use super::transaction::{Next, Output, Part, Reader, Transaction};
+use super::wire::{chomp, find_nocase, halves, line, logged, starts_nocase};
+use crate::signatures::model::{Count, Field, Side, TO_CLIENT, TO_SERVER};
+use crate::signatures::rule::{base64_prefix, hex_pair};
+
+const MOST_HEADER_BYTES: usize = 16 << 10;
+const MOST_BOUNDARIES: usize = 16;
+
+#[derive(Default)]
+pub struct Smtp {
+    helo: Option<Vec<u8>>,
+    /// The transaction of the mail that is being sent.
+    mail: Option<u64>,
+    /// Set between DATA and the lone dot.
+    message: Option<Message>,
+    wants_tls: bool,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum Place {
+    #[default]
+    Headers,
+    Text,
+    File(Encoding),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Plain,
+    Base64,
+    QuotedPrintable,
+}
+
+#[derive(Default)]
+struct Message {
+    place: Place,
+    /// Those of the present part, or the base64 digits that await the rest of their group.
+    pending: Vec<u8>,
+    boundaries: Vec<Vec<u8>>,
+}
+
+impl Message {
+    fn read_line(&mut self, line: &[u8], part: &mut Part, limit: usize) {
+        let text = chomp(line);
+        if text.strip_prefix(b"--").is_some_and(|rest| self.boundaries.iter().any(|ours| rest.starts_with(ours))) {
+            if let (Place::File(encoding), Some((_, file))) = (self.place, part.sections.last_mut()) {
+                // The line end before a boundary belongs to that.
+                let len = if encoding == Encoding::Base64 { part.body.len() } else { chomp(&part.body).len() };
+                file.end = len.max(file.start);
+            }
+            (self.place, self.pending) = (Place::Headers, Vec::new());
+            return;
+        }
+        match self.place {
+            Place::Headers if text.is_empty() => self.end_headers(part),
+            Place::Headers if self.pending.len() < MOST_HEADER_BYTES => self.pending.extend_from_slice(line),
+            Place::File(encoding) if part.body.len() < limit => {
+                self.decode(encoding, line, &mut part.body);
+                part.is_changed = true;
+            }
+            _ => {}
+        }
+    }
+
+    fn end_headers(&mut self, part: &mut Part) {
+        let headers = std::mem::take(&mut self.pending);
+        let boundary = parameter(&headers, b"boundary=").filter(|_| self.boundaries.len() < MOST_BOUNDARIES);
+        self.boundaries.extend(boundary.map(<[u8]>::to_vec));
+        let key = b"content-transfer-encoding:";
+        let encoding = match find_nocase(&headers, key).map(|at| headers[at + key.len()..].trim_ascii_start()) {
+            Some(name) if starts_nocase(name, b"base64") => Encoding::Base64,
+            Some(name) if starts_nocase(name, b"quoted-printable") => Encoding::QuotedPrintable,
+            _ => Encoding::Plain,
+        };
+        self.place = Place::Text;
+        if let Some(name) = parameter(&headers, b"filename=").or_else(|| parameter(&headers, b"name=")) {
+            part.add(Field::FileName, name);
+            part.sections.push((Field::FileData, part.body.len()..usize::MAX));
+            self.place = Place::File(encoding);
+        }
+    }
+
+    fn decode(&mut self, encoding: Encoding, mut line: &[u8], file: &mut Vec<u8>) {
+        match encoding {
+            Encoding::Plain => file.extend_from_slice(line),
+            Encoding::Base64 => {
+                self.pending.extend_from_slice(line.trim_ascii());
+                file.extend(base64_prefix(self.pending.drain(..self.pending.len() / 4 * 4).as_slice()));
+            }
+            Encoding::QuotedPrintable => {
+                line = chomp(line).strip_suffix(b"=").unwrap_or(line);
+                while let Some(&byte) = line.split_off_first() {
+                    let escaped = hex_pair(line).filter(|_| byte == b'=');
+                    line = &line[escaped.map_or(0, |_| 2)..];
+                    file.push(escaped.unwrap_or(byte));
+                }
+            }
+        }
+    }
+}
+
+impl Smtp {
+    fn part<'a>(&mut self, out: &'a mut Output) -> Option<&'a mut Part> {
+        let id = *self.mail.get_or_insert_with(|| {
+            let mail = out.begin();
+            mail.parts[TO_CLIENT].finish();
+            self.helo.iter().for_each(|name| mail.parts[TO_SERVER].add(Field::Helo, name));
+            mail.id
+        });
+        out.found.part(id, TO_SERVER)
+    }
+
+    fn end_mail(&mut self, out: &mut Output) {
+        self.message = None;
+        self.mail.take().and_then(|id| out.found.part(id, TO_SERVER)).into_iter().for_each(Part::finish);
+        out.found.has_ended[TO_SERVER] = true;
+    }
+
+    fn read_command(&mut self, text: &[u8], out: &mut Output) -> Option<()> {
+        let address = || halves(text, b':').and_then(|(_, rest)| rest.trim_ascii().split(|byte| *byte == b' ').next());
+        match &text.first_chunk::<4>()?.map(|byte| byte.to_ascii_uppercase()) {
+            b"EHLO" | b"HELO" if self.helo.is_none() => {
+                self.helo = Some(text[4..].trim_ascii().to_vec());
+                self.part(out)?;
+            }
+            b"MAIL" => self.part(out)?.add(Field::MailFrom, address()?),
+            b"RCPT" => self.part(out)?.add(Field::RcptTo, address()?),
+            b"DATA" => {
+                self.part(out)?.settle(Field::RcptTo.bit());
+                self.message = Some(Message::default());
+            }
+            b"RSET" => self.end_mail(out),
+            b"STAR" => self.wants_tls = true,
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+impl Reader for Smtp {
+    fn read(&mut self, side: Side, bytes: &mut &[u8], out: &mut Output) -> Next {
+        let limit = out.needs.body_limits[TO_SERVER];
+        while let Some(text) = line(bytes) {
+            if side == TO_CLIENT {
+                if self.wants_tls && text.starts_with(b"220") {
+                    return Next::Switch;
+                }
+            } else if self.message.is_some() && chomp(text) == b"." {
+                self.end_mail(out);
+            } else if let Some(message) = &mut self.message {
+                let Some(part) = self.mail.and_then(|id| out.found.part(id, side)) else { continue };
+                let had_room = part.body.len() < limit;
+                message.read_line(text.strip_prefix(b".").unwrap_or(text), part, limit);
+                out.counts.add_if(had_room && part.body.len() >= limit, Count::BodiesPastLimit);
+            } else {
+                self.read_command(chomp(text), out);
+            }
+        }
+        Next::More
+    }
+
+    fn skip(&mut self, _: Side, _: u64, _: &mut Output) -> bool {
+        true
+    }
+
+    fn log(&self, transaction: &Transaction, _: Side) -> Map<String, Value> {
+        let part = &transaction.parts[TO_SERVER];
+        let mut log = part.logged(&[("helo", Field::Helo), ("mail_from", Field::MailFrom)]);
+        let recipients: Vec<Value> = part.all(Field::RcptTo).map(logged).collect();
+        log.extend((!recipients.is_empty()).then(|| ("rcpt_to".into(), recipients.into())));
+        log
+    }
+}

@@ -1,0 +1,30 @@
+//! Rule files to rules.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `load`, `files`, `selection`, `threshold_file` | which rules there are, and what is changed about them |
+//! | `text`, `parse`, `header` | one rule |
+//! | `keywords` | the table of options, whose readers are in `payload`, `bytes`, `numbers` and `state` |
+//! | `draft`, `skip` | a rule so far, and why one cannot run |
+
+mod bytes;
+mod draft;
+mod files;
+mod header;
+mod keywords;
+mod load;
+mod numbers;
+mod parse;
+mod payload;
+mod selection;
+mod skip;
+mod state;
+mod text;
+mod threshold_file;
+
+pub use draft::Syntax;
+pub use files::Source;
+pub use load::{Loaded, Request, load};
+pub use selection::Selection;
+pub use skip::{Cause, Skipped};
+pub use text::options_of;
