@@ -1,5 +1,9 @@
 // Finding the packet inside a tunnel, for `tunnels = true`.
 
+#ifndef PKS_TUNNELS
+#define PKS_TUNNELS 0
+#endif
+
 enum { PKS_MOST_TUNNELS = 4, PKS_PORT_VXLAN = 4789, PKS_PORT_LINUX_VXLAN = 8472, PKS_PORT_GENEVE = 6081, PKS_PORT_GTP_U = 2152 };
 enum { PKS_PORT_TEREDO = 3544 };
 enum { PKS_ETHER_ERSPAN_2 = 0x88be, PKS_ETHER_ERSPAN_3 = 0x22eb };
@@ -69,7 +73,8 @@ PKS_INLINE uint pks_enter_tunnel(const packet *pkt, pks_cursor *cursor)
         pks_skip(cursor, packet_u16(pkt, cursor->at) == 0 ? 8 : 0, 1);
         return pks_type_by_version(pkt, cursor) == ETHER_IPV6 ? ETHER_IPV6 : 0;
     }
-    return pkt->dst_port == PKS_PORT_GTP_U ? pks_enter_gtp(pkt, cursor) : 0;
+    // Without the setting only `signatures` gets here, and it enters the tunnels that Suricata does.
+    return PKS_TUNNELS && pkt->dst_port == PKS_PORT_GTP_U ? pks_enter_gtp(pkt, cursor) : 0;
 }
 
 // Fills in a packet that has only what its source knows.

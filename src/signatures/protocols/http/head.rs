@@ -80,7 +80,8 @@ pub struct Headers<'a>(Vec<(&'a [u8], Cow<'a, [u8]>)>);
 impl<'a> Headers<'a> {
     pub fn read(mut raw: &'a [u8]) -> Self {
         let (mut all, mut latest) = (Vec::<(&[u8], Cow<[u8]>)>::with_capacity(16), 0);
-        while let Some(text) = line(&mut raw).or(raw.split_off(..raw.len())).map(chomp).filter(|text| !text.is_empty())
+        while let Some(text) =
+            line(&mut raw).or_else(|| raw.split_off(..raw.len())).map(chomp).filter(|text| !text.is_empty())
         {
             if let ([b' ' | b'\t', ..], Some((_, value))) = (text, all.get_mut(latest)) {
                 value.to_mut().extend([b" ", text.trim_ascii()].concat());
@@ -148,8 +149,11 @@ impl<'a> Headers<'a> {
     /// One in the target counts for more than the header.
     fn add_host(&self, part: &mut Part) {
         let target = part.get(Field::RawUri).unwrap_or_default();
-        let own =
-            if part.get(Field::Method) == Some(b"CONNECT") { Some(target) } else { uri::split_authority(target).0 };
+        let own = if part.get(Field::Method) == Some(b"CONNECT") && !target.starts_with(b"/") {
+            Some(target)
+        } else {
+            uri::split_authority(target).0
+        };
         let own = own.map(|authority| uri::without_port(authority).to_vec());
         if let Some(host) = own.as_deref().or(self.get(b"host")) {
             part.add(Field::RawHost, host);
