@@ -210,7 +210,14 @@ impl Flow {
     fn examine(&mut self, side: Side, packet: &Packet, placed: Placed, examiner: &mut Examiner) {
         let (set, ends, payload) = (examiner.set, self.ends.on(side), packet.payload);
         match placed {
-            Placed::Inside(before, _) => self.read(side, before, examiner),
+            Placed::Inside(before, _) => {
+                let had_app = self.state.app.is_some();
+                self.read(side, before, examiner);
+                // The other side's bytes have been waiting for a reader.
+                if !had_app && self.state.app.is_some() && self.state.packets[1 - side] > 1 {
+                    self.advance(1 - side, None, u64::MAX, false, false, examiner);
+                }
+            }
             _ if packet.protocol == UDP && !payload.is_empty() && !packet.transport.is_empty() => {
                 self.read_datagram(side, payload, examiner)
             }

@@ -170,6 +170,12 @@ impl Field {
             || (Query..=AdditionalName).contains(&self)
     }
 
+    /// Whether it is written in hex digits, whose case means nothing.
+    pub fn is_hex(self) -> bool {
+        use Field::*;
+        matches!(self, Serial | Fingerprint | Ja3Hash | Ja3sHash | Ja4 | Hassh | HasshServer)
+    }
+
     pub fn is_body(self) -> bool {
         matches!(self, Self::RequestBody | Self::FileData)
     }

@@ -1,6 +1,6 @@
 //! Tells a flow's protocol from how it starts.
 
-use super::wire::starts_nocase;
+use super::wire::{chomp, line, starts_nocase};
 use super::{dns, quic};
 use crate::signatures::model::{App, Side, TCP, TO_CLIENT, TO_SERVER, UDP};
 use crate::signatures::rule::Transport;
@@ -44,6 +44,12 @@ fn after_word<'a>(bytes: &'a [u8], words: &str) -> Option<&'a [u8]> {
     words.split(' ').any(|word| word.as_bytes().eq_ignore_ascii_case(&bytes[..len])).then(|| &bytes[len + 1..])
 }
 
+/// With any method, which must be told before the server answers it.
+fn is_request_line(mut bytes: &[u8]) -> bool {
+    bytes.first().is_some_and(u8::is_ascii_alphabetic)
+        && line(&mut bytes).is_some_and(|text| matches!(chomp(text).last_chunk(), Some(b" HTTP/1.0" | b" HTTP/1.1")))
+}
+
 fn is_sip(bytes: &[u8]) -> bool {
     bytes.starts_with(b"SIP/2.0") || after_word(bytes, SIP_METHODS).is_some_and(|rest| starts_nocase(rest, b"sip"))
 }
@@ -63,7 +69,7 @@ pub fn in_stream(side: Side, bytes: &[u8], ports: [u16; 2]) -> Option<App> {
         [b'2', b'2', b'0', b' ' | b'-', ..] if port == 21 => App::Ftp,
         [b'2', b'2', b'0', b' ' | b'-', ..] if matches!(port, 25 | 465 | 587) => App::Smtp,
         _ if is_sip(bytes) => App::Sip,
-        _ if side == TO_SERVER && after_word(bytes, METHODS).is_some() => App::Http,
+        _ if side == TO_SERVER && (after_word(bytes, METHODS).is_some() || is_request_line(bytes)) => App::Http,
         [_, _, message @ ..] if port == 53 && dns::has_header(message) => App::Dns,
         [high, low, message @ ..]
             if dns::is_plain_query(message) && message.len() == usize::from(*high) << 8 | usize::from(*low) =>

@@ -87,6 +87,8 @@ impl Session {
             unread.drain(..unread.len() - rest.len());
             next
         };
+        // A chunk of the stream can end only where a packet does, and must not cut the next message.
+        out.found.has_ended[side] &= unread.is_empty();
         match next {
             Next::More if unread.is_empty() => *unread = Vec::new(),
             Next::More if unread.len() <= MOST_UNREAD => {}
@@ -122,9 +124,10 @@ impl Session {
     pub fn tidy(&mut self) {
         let is_handshake = matches!(self.app, Some(App::Tls | App::Quic | App::Ssh));
         let is_stopped = if matches!(self.app, Some(App::Http)) { self.is_stopped } else { [false; 2] };
-        self.found
-            .open
-            .retain(|ours| is_handshake || (0..2).any(|side| !ours.parts[side].is_done() && !is_stopped[side]));
+        self.found.open.retain(|ours| {
+            is_handshake
+                || (0..2).any(|side| ours.parts[side].is_changed || !(ours.parts[side].is_done() || is_stopped[side]))
+        });
         if self.found.open.is_empty() {
             self.found.open = Default::default();
         }

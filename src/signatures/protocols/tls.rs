@@ -122,7 +122,7 @@ impl Reader for Tls {
                     return Next::Fail;
                 }
             }
-            (*bytes, out.found.has_ended[side]) = (rest, true);
+            (*bytes, out.found.has_ended[side]) = (rest, self.pending[side].is_empty());
         }
     }
 

@@ -165,7 +165,7 @@ fn finish(Draft { mut rule, mut lists, scope, minds_stream_size, .. }: Draft) ->
     Ok(rule)
 }
 
-fn add_list(rule: &mut Rule, List { subject, side, transforms, steps, absent, option }: List) -> Parsed {
+fn add_list(rule: &mut Rule, List { subject, side, transforms, mut steps, absent, option }: List) -> Parsed {
     match subject {
         Subject::Payload => rule.payload = steps,
         _ if steps.is_empty() && absent.is_none() => {}
@@ -184,6 +184,12 @@ fn add_list(rule: &mut Rule, List { subject, side, transforms, steps, absent, op
                 _ => Some(if sides == 1 << TO_SERVER { TO_SERVER } else { TO_CLIENT }),
             };
             rule.apps &= field.apps();
+            for step in steps.iter_mut().filter(|_| field.is_hex() && transforms.is_empty()) {
+                if let Test::Content(content) = &mut step.test {
+                    content.bytes.make_ascii_lowercase();
+                    content.nocase = true;
+                }
+            }
             rule.is_lasting &= !field.is_body()
                 || (steps.iter().all(Step::is_lasting) && transforms.iter().all(Transform::is_lasting));
             let (passes_absent, passes_present) = (absent.is_some(), absent != Some(false));

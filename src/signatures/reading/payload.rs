@@ -4,7 +4,7 @@ use super::draft::{Draft, Subject, Syntax, small_number};
 use super::skip::{Cause, Parsed};
 use super::text::{name_and_value, negation, unquoted, words};
 use crate::signatures::model::{Field, TO_CLIENT};
-use crate::signatures::rule::{Amount, Content, Regex, Test, Transform, hex_pair};
+use crate::signatures::rule::{Amount, Content, Regex, Step, Test, Transform, hex_pair};
 use crate::text::quote;
 
 /// What `base64_decode` takes where a rule does not say.
@@ -197,7 +197,16 @@ pub fn isdataat(draft: &mut Draft, value: &str) -> Parsed {
             return Err(Cause::Keyword.because("Snort's relative form is supported only with a number"));
         }
     };
-    draft.add(Test::IsDataAt(amount), is_relative, is_negated);
+    let latest = draft.last_content.and_then(|list| draft.lists[list].steps.last_mut());
+    match latest {
+        // Rule writers mean "does not end with" by this, and Suricata takes it so.
+        Some(Step { test: Test::Content(content), is_negated: true, .. })
+            if is_relative && is_negated && amount == Amount::Fixed(1) =>
+        {
+            content.is_at_end = true
+        }
+        _ => draft.add(Test::IsDataAt(amount), is_relative, is_negated),
+    }
     Ok(())
 }
 

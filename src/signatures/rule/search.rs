@@ -140,7 +140,11 @@ impl Search {
         cursor: &mut usize,
     ) -> Option<()> {
         let start = usize::try_from(self.place(if step.is_relative { *cursor } else { 0 }, reading.offset)).ok()?;
-        let bytes = text.get(start..)?.get(..usize::try_from(self.value(reading.len)).ok()?)?;
+        let bytes = match (usize::try_from(self.value(reading.len)).ok()?, purpose) {
+            // A test of no digits takes as many as there are.
+            (0, Use::Test { .. }) if reading.radix.is_some() => text.get(start..).filter(|rest| !rest.is_empty())?,
+            (len, _) => text.get(start..)?.get(..len)?,
+        };
         let (number, used) = match reading.radix {
             _ if bytes.is_empty() => (0, 0),
             Some(radix) => read_digits(bytes, radix)?,

@@ -29,6 +29,13 @@ impl Write for Room {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Gzip,
+    Deflate,
+    Brotli,
+}
+
 enum Decoder {
     Gzip(Box<GzDecoder<Room>>),
     Zlib(ZlibDecoder<Room>),
@@ -37,17 +44,18 @@ enum Decoder {
 }
 
 impl Decoder {
-    /// Servers mix up the names of the first three, so their bytes decide.
-    fn new(is_brotli: bool, start: [u8; 2], left: usize) -> Self {
+    /// Servers mix up the names, so the bytes decide where they can. `None` if they are not compressed.
+    fn new(named: Format, start: [u8; 2], left: usize) -> Option<Self> {
         let room = Room { bytes: Vec::new(), left };
-        match start {
+        Some(match start {
             [0x1f, 0x8b] => Self::Gzip(Box::new(GzDecoder::new(room))),
-            _ if is_brotli => Self::Brotli(Box::new(DecompressorWriter::new(room, 4096))),
+            _ if named == Format::Brotli => Self::Brotli(Box::new(DecompressorWriter::new(room, 4096))),
             _ if start[0] & 15 == 8 && u16::from_be_bytes(start).is_multiple_of(31) => {
                 Self::Zlib(ZlibDecoder::new(room))
             }
-            _ => Self::Deflate(DeflateDecoder::new(room)),
-        }
+            _ if named == Format::Deflate => Self::Deflate(DeflateDecoder::new(room)),
+            _ => return None,
+        })
     }
 
     /// Returns whether it can take more.
@@ -65,7 +73,7 @@ impl Decoder {
 }
 
 pub struct Coding {
-    is_brotli: bool,
+    named: Format,
     /// The compressed bytes, until some have been decoded.
     start: Vec<u8>,
     decoder: Option<Decoder>,
@@ -82,9 +90,12 @@ pub enum Decoded {
 impl Coding {
     /// From a Content-Encoding.
     pub fn named(name: &[u8]) -> Option<Self> {
-        let is_brotli = name.eq_ignore_ascii_case(b"br");
-        let is_known = is_brotli || find_nocase(name, b"gzip").or(find_nocase(name, b"deflate")).is_some();
-        is_known.then_some(Self { is_brotli, start: Vec::new(), decoder: None })
+        let named = match name {
+            _ if name.eq_ignore_ascii_case(b"br") => Format::Brotli,
+            _ if find_nocase(name, b"gzip").is_some() => Format::Gzip,
+            _ => find_nocase(name, b"deflate").map(|_| Format::Deflate)?,
+        };
+        Some(Self { named, start: Vec::new(), decoder: None })
     }
 
     pub fn decode(&mut self, bytes: &[u8], body: &mut Vec<u8>, limit: usize) -> Decoded {
@@ -93,7 +104,9 @@ impl Coding {
         }
         let goes_on = match (&mut self.decoder, self.start.first_chunk()) {
             (Some(decoder), _) => decoder.decode(bytes, body),
-            (none, Some(start)) => none.insert(Decoder::new(self.is_brotli, *start, limit)).decode(&self.start, body),
+            (none, Some(start)) => {
+                Decoder::new(self.named, *start, limit).is_some_and(|ours| none.insert(ours).decode(&self.start, body))
+            }
             (None, None) => true,
         };
         match goes_on {
@@ -108,6 +121,6 @@ impl Coding {
 
     /// Roughly. Brotli's window is touched only as far as it is filled.
     pub fn memory(&self) -> usize {
-        self.start.capacity() + if self.is_brotli { 1 << 20 } else { 96 << 10 }
+        self.start.capacity() + if self.named == Format::Brotli { 1 << 20 } else { 96 << 10 }
     }
 }

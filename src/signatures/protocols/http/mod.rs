@@ -97,8 +97,8 @@ impl Http {
         State::Headers(0, false)
     }
 
-    /// `None` where the rest of the flow is no longer HTTP.
-    fn read_headers(&mut self, side: Side, raw: &[u8], out: &mut Output) -> Option<State> {
+    /// `None` where the rest of the flow is no longer HTTP. `rest` has come with the headers.
+    fn read_headers(&mut self, side: Side, raw: &[u8], rest: &[u8], out: &mut Output) -> Option<State> {
         let (headers, needs) = (Headers::read(raw), out.needs);
         let [request, response] = &mut self.transaction(side, out).parts;
         let mut framing = Framing::of(&headers);
@@ -114,6 +114,14 @@ impl Http {
             };
         } else {
             headers.add_fields(request, side, raw, needs);
+            // Malware sends bodies that it has not announced.
+            let is_junk = rest.trim_ascii_start().iter().take(3).any(|byte| !byte.is_ascii_alphabetic());
+            if is_junk
+                && framing.is_none_or(|framing| framing == Framing::Length(0))
+                && request.get(Field::Method) != Some(b"CONNECT")
+            {
+                framing = Some(Framing::Length(rest.len() as u64));
+            }
         }
         let Some(framing) = framing.filter(|framing| *framing != Framing::Length(0)) else {
             return Some(self.end_message(side, out));
@@ -151,11 +159,7 @@ impl Reader for Http {
                 State::FirstLine
                     if side == TO_CLIENT && bytes.trim_ascii_start().len() >= 4 && !is_first_line(side, bytes) =>
                 {
-                    if self.ids[side] < out.found.made {
-                        self.read_bare_body(out)
-                    } else {
-                        State::Lost
-                    }
+                    self.read_bare_body(out)
                 }
                 State::FirstLine => match line(bytes) {
                     Some(text) => self.read_first_line(side, text, out),
@@ -164,7 +168,8 @@ impl Reader for Http {
                 State::Headers(searched, is_interim) => match headers_len(bytes, *searched) {
                     Ok(len) => {
                         let raw = bytes.split_off(..len).unwrap_or_default();
-                        let next = if *is_interim { Some(State::FirstLine) } else { self.read_headers(side, raw, out) };
+                        let next =
+                            if *is_interim { Some(State::FirstLine) } else { self.read_headers(side, raw, bytes, out) };
                         let Some(next) = next else { return Next::Switch };
                         next
                     }
@@ -202,7 +207,7 @@ impl Reader for Http {
     fn end(&mut self, side: Side, rest: &[u8], out: &mut Output) {
         match std::mem::take(&mut self.states[side]) {
             State::FirstLine => drop(self.read_first_line(side, rest, out)),
-            State::Headers(_, false) => drop(self.read_headers(side, rest, out)),
+            State::Headers(_, false) => drop(self.read_headers(side, rest, &[], out)),
             _ => {}
         }
     }
