@@ -26,13 +26,14 @@ typedef struct {
 
 #define PKS_SIGNATURE_PART(set, type, offset) ((global const type *)((global const uchar *)(set) + (offset)))
 
+PKS_INLINE uint pks_signature_key(uint bytes) { return bytes | (bytes & 0x40404040u) >> 1; }
 PKS_INLINE uint pks_signature_hash(uint key, uint shift) { return key * 0x9e3779b1u >> shift; }
 
 PKS_INLINE bool pks_is_between(uint value, global const ushort *bounds) { return value >= bounds[0] && value <= bounds[1]; }
 
 PKS_INLINE bool pks_has_signature(global const pks_signature_set *set, pks_signature_sieve sieve, const packet *pkt, uint at)
 {
-    uint key = (uint)pks_load8(pkt->payload + at) | 0x20202020u;
+    uint key = pks_signature_key((uint)pks_load8(pkt->payload + at));
     global const uint *starts = PKS_SIGNATURE_PART(set, uint, sieve.starts) + (pks_signature_hash(key, sieve.shift) >> 5);
     for (uint number = starts[0], end = starts[1]; number < end; number++) {
         global const pks_signature_entry *entry = PKS_SIGNATURE_PART(set, pks_signature_entry, sieve.entries) + number;
@@ -59,7 +60,8 @@ PKS_INLINE ulong pks_mark_signatures(global const pks_signature_set *set, const 
         uint passed = 0;
 #pragma unroll
         for (uint skew = 0; skew < 8; skew++) {
-            uint hash = pks_signature_hash((uint)(word >> 8 * skew | next << 1 << (63 - 8 * skew)) | 0x20202020u, sieve.shift);
+            uint key = pks_signature_key((uint)(word >> 8 * skew | next << 1 << (63 - 8 * skew)));
+            uint hash = pks_signature_hash(key, sieve.shift);
             passed |= (screen[hash >> 5] >> (hash & 31) & 1) << skew;
         }
         while (passed && !pks_has_signature(set, sieve, pkt, from + pks_lowest_bit(passed)))

@@ -227,8 +227,7 @@ impl Flow {
         hits.clear();
         let has_app = self.state.app.is_some();
         let situations = [
-            (situation::HAS_BITS, !self.state.bits.is_empty()),
-            (situation::HAS_APP, has_app),
+            (situation::IS_IN_STREAM, placed != Placed::Outside),
             (situation::IS_FIRST, self.state.packets[side] == 1),
             (situation::APP_IS_NEW, has_app && !std::mem::replace(&mut self.has_told_app[side], true)),
             (situation::IS_ENCRYPTED, self.is_encrypted),
@@ -241,10 +240,14 @@ impl Flow {
         }
         // One rule may set a bit for another on the same packet.
         let gated = |now, hits: &mut _| {
-            index.gates.search(&Outline::new(&ends, side, now, if self.is_encrypted { &[] } else { payload }), hits)
+            index.gates.search(
+                &Outline::new(&ends, side, &self.state, now, if self.is_encrypted { &[] } else { payload }),
+                payload,
+                hits,
+            )
         };
         gated(now, hits);
-        if now & situation::HAS_BITS == 0 && hits.iter().any(|rule| !set.rules[*rule as usize].effects.is_empty()) {
+        if self.state.bits.is_empty() && hits.iter().any(|rule| !set.rules[*rule as usize].effects.is_empty()) {
             gated(now | situation::HAS_BITS, hits);
         }
         hits.extend(
@@ -320,7 +323,11 @@ impl Flow {
                 );
             }
             if !is_alone || (1..Outline::REACH as u64).contains(&(before - chunk.start)) {
-                index.gates.search(&Outline::new(&ends, side, 0, stream.from(chunk.start)), &mut desk.hits);
+                index.gates.search(
+                    &Outline::new(&ends, side, &self.state, situation::IS_IN_STREAM, stream.from(chunk.start)),
+                    &[],
+                    &mut desk.hits,
+                );
             }
             let is_for_streams = |number: &&u32| set.rules[**number as usize].searches_streams();
             desk.hits.iter().filter(is_for_streams).for_each(|rule| chunk.add(*rule, end));

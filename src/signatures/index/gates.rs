@@ -1,42 +1,56 @@
-//! Finds the packet rules that have no pattern to be looked for by.
+//! Finds the payload rules that have no pattern to be looked for by.
 //!
 //! A packet is boiled down to a few bytes. For each of those and each value, a bit says whether a rule allows it.
 
-use crate::signatures::model::{Apps, Ends, Side};
-use crate::signatures::rule::{Amount, Condition, Ranges, Rule, Scope};
+use std::cmp::Reverse;
+
+use crate::signatures::model::{Apps, Ends, FlowState, Packet, Side, TO_CLIENT};
+use crate::signatures::rule::{Amount, Comparison, Condition, Ranges, Rule, Scope};
 
 /// The bits of an outline's first byte, beside the side.
 pub mod situation {
     pub const HAS_BITS: u8 = 2;
-    pub const HAS_APP: u8 = 4;
+    pub const IS_ESTABLISHED: u8 = 4;
     /// These two are for rules that are tried once for each side.
     pub const IS_FIRST: u8 = 8;
     pub const APP_IS_NEW: u8 = 16;
     pub const IS_ENCRYPTED: u8 = 32;
+    /// A stream's rule is tried again later, when the flow may be another.
+    pub const IS_IN_STREAM: u8 = 64;
 }
 
-/// Where each thing lies in an outline. Those that rule out the most come first.
+/// Where each thing lies in an outline.
 const SITUATION: usize = 0;
 const SIZE: usize = 1;
-const PAYLOAD: usize = 2;
-const PORTS: [usize; 2] = [12, 10];
-const ADDRESSES: [usize; 2] = [14, 18];
-const LEN: usize = 22;
-const PAYLOAD_BYTES: usize = PORTS[1] - PAYLOAD;
+const APP: usize = 2;
+const SERVER_SIZE: usize = 3;
+const PROTOCOL: usize = 4;
+const PORTS: [usize; 2] = [5, 7];
+const ADDRESSES: [usize; 2] = [9, 13];
+const PAYLOAD: usize = 17;
+const LEN: usize = PAYLOAD + Outline::REACH;
+/// For `APP`: it is unknown, and whether it may become known in time.
+const NO_APP: [u8; 2] = [254, 255];
 
 pub struct Outline([u8; LEN]);
 
 impl Outline {
     /// How many bytes at a text's start it looks at.
-    pub const REACH: usize = PAYLOAD_BYTES;
+    pub const REACH: usize = 32;
 
     #[inline]
-    pub fn new(ends: &Ends, side: Side, situation: u8, payload: &[u8]) -> Self {
+    pub fn new(ends: &Ends, side: Side, flow: &FlowState, situation: u8, payload: &[u8]) -> Self {
         let mut bytes = [0; LEN];
-        (bytes[SITUATION], bytes[SIZE]) = (situation | side as u8, payload.len().min(255) as u8);
-        match payload.first_chunk::<PAYLOAD_BYTES>() {
-            Some(start) => bytes[PAYLOAD..PORTS[1]].copy_from_slice(start),
-            None => bytes[PAYLOAD..].iter_mut().zip(payload).for_each(|(ours, byte)| *ours = *byte),
+        let state = u8::from(!flow.bits.is_empty()) * situation::HAS_BITS
+            | u8::from(flow.is_established) * situation::IS_ESTABLISHED;
+        (bytes[SITUATION], bytes[SIZE]) = (situation | state | side as u8, payload.len().min(255) as u8);
+        bytes[APP] = flow.app.map_or(NO_APP[usize::from(situation & situation::IS_IN_STREAM != 0)], |app| app as u8);
+        (bytes[SERVER_SIZE], bytes[PROTOCOL]) =
+            (flow.stream_sizes.map_or(255, |sizes| sizes[TO_CLIENT].min(255) as u8), ends.protocol);
+        match payload.first_chunk::<{ Self::REACH }>() {
+            Some(start) => bytes[PAYLOAD..].copy_from_slice(start),
+            None if payload.is_empty() => {}
+            None => bytes[PAYLOAD..][..payload.len()].copy_from_slice(payload),
         }
         for end in 0..2 {
             bytes[PORTS[end]..][..2].copy_from_slice(&ends.ports[end].to_le_bytes());
@@ -46,24 +60,46 @@ impl Outline {
     }
 }
 
-type Allowed = [[bool; 256]; LEN];
+type Row = [bool; 256];
+
+fn row(allows: impl Fn(u8) -> bool) -> Row {
+    std::array::from_fn(|value| allows(value as u8))
+}
+
+fn conditions(rule: &Rule) -> impl Iterator<Item = &Condition> {
+    rule.conditions.iter().map(|(condition, _)| condition)
+}
+
+fn reads(condition: &Condition) -> (Option<Comparison>, Option<Comparison>, Option<Comparison>) {
+    let probe = FlowState { stream_sizes: Some([7, 77]), is_established: true, ..FlowState::default() };
+    match condition {
+        Condition::Flow(get, wanted) if get(&probe, 0) == Some(1) => (Some(*wanted), None, None),
+        Condition::Flow(get, wanted) if get(&probe, 0) == Some(77) && get(&probe, 1) == Some(77) => {
+            (None, Some(*wanted), None)
+        }
+        Condition::Packet(get, wanted) if get(&Packet { protocol: 77, ..Packet::default() }) == Some(77) => {
+            (None, None, Some(*wanted))
+        }
+        _ => (None, None, None),
+    }
+}
 
 fn allows_situation(rule: &Rule, situation: u8) -> bool {
     let has = |bit: u8| situation & bit != 0;
-    let any = |test: fn(&Condition) -> bool| rule.conditions.iter().any(|(condition, _)| test(condition));
-    let minds_app = any(|ours| matches!(ours, Condition::App(_)));
-    // A stream's rule is tried again later, when the flow may be another.
-    let is_for_now = rule.scope == Scope::Packets || rule.payload.is_empty();
+    let is_later = has(situation::IS_IN_STREAM) && rule.searches_streams();
+    let holds = |condition: &Condition| match condition {
+        Condition::Bits(_, true) => is_later || has(situation::HAS_BITS),
+        Condition::PayloadSize(_) => !has(situation::IS_ENCRYPTED),
+        _ => is_later || reads(condition).0.is_none_or(|wanted| wanted.holds(has(situation::IS_ESTABLISHED).into())),
+    };
+    let minds_app = conditions(rule).any(|ours| matches!(ours, Condition::App(_)));
     rule.sides & 1 << (situation & 1) != 0
-        && (!is_for_now || has(situation::HAS_BITS) || !any(|ours| matches!(ours, Condition::Bits(_, true))))
-        && (!is_for_now || has(situation::HAS_APP) || (rule.apps == Apps::MAX && !minds_app))
+        && conditions(rule).all(holds)
         && (!rule.is_once || has(if minds_app { situation::APP_IS_NEW } else { situation::IS_FIRST }))
-        && !(has(situation::IS_ENCRYPTED)
-            && (!rule.payload.is_empty() || any(|ours| matches!(ours, Condition::PayloadSize(_)))))
 }
 
 /// `rows` are for a number's bytes, the lowest first.
-fn allow_only(rows: &mut [[bool; 256]], ranges: &Ranges) {
+fn allow_only(rows: &mut [Row], ranges: &Ranges) {
     for (row, shift) in rows.iter_mut().zip((0..).step_by(8)) {
         *row = [false; 256];
         for (first, last) in ranges.all() {
@@ -72,23 +108,35 @@ fn allow_only(rows: &mut [[bool; 256]], ranges: &Ranges) {
     }
 }
 
-fn allowed(rule: &Rule) -> Allowed {
-    let (mut allowed, (least, most)) = ([[true; 256]; LEN], rule.payload_sizes());
-    allowed[SITUATION] = std::array::from_fn(|value| allows_situation(rule, value as u8));
-    let (least, most) = if rule.scope == Scope::Packets { (least, most) } else { (0, u128::MAX) };
-    let least = least.max((!rule.payload.is_empty()).into()).min(255);
-    allowed[SIZE] = std::array::from_fn(|size| (least..=most).contains(&(size as u128)));
-    for (step, content) in rule.payload.iter().filter_map(|step| Some((step, step.content()?))) {
-        let is_fixed =
-            !step.is_negated && !step.is_relative && content.span == Some(Amount::Fixed(content.bytes.len() as i64));
-        let Some(skip) = content.skip.fixed().and_then(|skip| usize::try_from(skip).ok()).filter(|_| is_fixed) else {
-            continue;
-        };
-        for (row, byte) in allowed[PAYLOAD..PORTS[1]].iter_mut().skip(skip).zip(&content.bytes) {
-            *row = std::array::from_fn(|value| {
-                value as u8 == *byte || (content.nocase && byte.eq_ignore_ascii_case(&(value as u8)))
-            });
+/// The bytes that a rule wants at fixed places within an outline's reach, each with whether its case is ignored.
+pub fn fixed_bytes(rule: &Rule) -> impl Iterator<Item = (usize, u8, bool)> {
+    let contents =
+        rule.payload.iter().filter(|step| !step.is_negated && !step.is_relative).filter_map(|step| step.content());
+    let fixed = contents.filter(|content| content.span == Some(Amount::Fixed(content.bytes.len() as i64)));
+    fixed.flat_map(|content| {
+        let start = content.skip.fixed().and_then(|skip| usize::try_from(skip).ok()).unwrap_or(Outline::REACH);
+        (start..Outline::REACH).zip(&content.bytes).map(|(at, byte)| (at, *byte, content.nocase))
+    })
+}
+
+fn allowed(rule: &Rule) -> [Row; LEN] {
+    let mut allowed = [[true; 256]; LEN];
+    allowed[SITUATION] = row(|value| allows_situation(rule, value));
+    let (least, most) = if rule.scope == Scope::Packets { rule.payload_sizes() } else { (0, u128::MAX) };
+    allowed[SIZE] = row(|size| (least.max((!rule.payload.is_empty()).into()).min(255)..=most).contains(&size.into()));
+    if rule.apps != Apps::MAX {
+        let is_ours = |value: u8| rule.apps.checked_shr(value.into()).is_some_and(|rest| rest & 1 != 0);
+        allowed[APP] = row(|value| is_ours(value) || (value == NO_APP[1] && rule.searches_streams()));
+    }
+    for condition in conditions(rule) {
+        match reads(condition) {
+            (_, Some(wanted), _) => allowed[SERVER_SIZE] = row(|size| u64::from(size) <= wanted.bounds().1),
+            (.., Some(wanted)) => allowed[PROTOCOL] = row(|protocol| wanted.holds(protocol.into())),
+            _ => {}
         }
+    }
+    for (at, byte, nocase) in fixed_bytes(rule) {
+        allowed[PAYLOAD + at] = row(|value| value == byte || (nocase && value.eq_ignore_ascii_case(&byte)));
     }
     for end in (0..2).filter(|_| !rule.header.is_either_way) {
         rule.header.ports[end].iter().for_each(|ports| allow_only(&mut allowed[PORTS[end]..][..2], ports));
@@ -99,40 +147,105 @@ fn allowed(rule: &Rule) -> Allowed {
     allowed
 }
 
+/// The hashes of all pairs of neighbouring bytes in a payload. They rule out most rules that have only short contents.
+struct Pairs([u64; 128]);
+
+impl Pairs {
+    /// From so many rules on, it is cheaper than searching for each.
+    const WORTH: u32 = 6;
+
+    fn hash(pair: &[u8; 2]) -> u16 {
+        (u16::from_le_bytes(*pair) | 0x2020).wrapping_mul(0x9e37) >> 3
+    }
+
+    fn of(payload: &[u8]) -> Self {
+        let mut words = [0; _];
+        payload.array_windows().map(Self::hash).for_each(|hash| words[usize::from(hash / 64)] |= 1 << (hash % 64));
+        Self(words)
+    }
+
+    fn has(&self, hash: u16) -> bool {
+        self.0[usize::from(hash / 64)] >> (hash % 64) & 1 != 0
+    }
+
+    /// In a stream, a pair may span two packets.
+    fn needed_by(rule: &Rule) -> Option<u16> {
+        let contents = rule
+            .payload
+            .iter()
+            .filter(|step| !step.is_negated && !rule.searches_streams())
+            .filter_map(|step| step.content());
+        contents
+            .flat_map(|content| content.bytes.array_windows())
+            .min_by_key(|pair: &&[u8; 2]| pair.contains(&0))
+            .map(Self::hash)
+    }
+}
+
+/// For up to 64 rules.
+struct Group {
+    /// Each with a pair that it needs.
+    rules: Vec<(u32, Option<u16>)>,
+    /// The places in an outline that any of them minds, with the rules that allow each value. The strictest come first.
+    gates: Vec<(usize, [u64; 256])>,
+}
+
+impl Group {
+    fn new(numbers: &[u32], rules: &[Rule]) -> Self {
+        let mut gates: Vec<_> = (0..LEN).map(|at| (at, [0; 256])).collect();
+        for (place, number) in numbers.iter().enumerate() {
+            for ((_, words), row) in gates.iter_mut().zip(allowed(&rules[*number as usize])) {
+                words.iter_mut().zip(row).for_each(|(word, is_allowed)| *word |= u64::from(is_allowed) << place);
+            }
+        }
+        let closed =
+            |words: &[u64; 256]| words.iter().map(|word| numbers.len() - word.count_ones() as usize).sum::<usize>();
+        gates.retain(|(at, words)| *at <= SIZE || closed(words) > 0);
+        gates.sort_by_cached_key(|(at, words)| (*at > SIZE, Reverse(closed(words))));
+        Self {
+            rules: numbers.iter().map(|number| (*number, Pairs::needed_by(&rules[*number as usize]))).collect(),
+            gates,
+        }
+    }
+}
+
 pub struct Gates {
-    rules: Vec<u32>,
-    /// For each 64 rules.
-    tables: Vec<[[u64; 256]; LEN]>,
+    groups: Vec<Group>,
+    /// How many of them, from the first on, have a rule for a packet with no payload.
+    for_empty: usize,
 }
 
 impl Gates {
     pub fn new(mut numbers: Vec<u32>, rules: &[Rule]) -> Self {
-        // Like rules share a word, which most packets then pass over at the first look.
-        numbers.sort_by_key(|number| {
+        // Like rules share a group, which most packets then leave at its first gates.
+        numbers.sort_by_cached_key(|number| {
             let rule = &rules[*number as usize];
-            (rule.is_once, rule.payload.is_empty(), rule.sides, rule.payload_sizes().1)
+            let port = rule.header.ports[1].as_ref().map(|ports| ports.hull());
+            (!rule.payload.is_empty(), rule.is_once, fixed_bytes(rule).next().map(|(at, ..)| at), rule.sides, port)
         });
-        let mut tables = vec![[[0; 256]; LEN]; numbers.len().div_ceil(64)];
-        for (place, number) in numbers.iter().enumerate() {
-            let (words, allowed) = (tables[place / 64].as_flattened_mut(), allowed(&rules[*number as usize]));
-            words
-                .iter_mut()
-                .zip(allowed.as_flattened())
-                .for_each(|(word, is_allowed)| *word |= u64::from(*is_allowed) << (place % 64));
-        }
-        Self { rules: numbers, tables }
+        let for_empty = numbers.partition_point(|number| rules[*number as usize].payload.is_empty()).div_ceil(64);
+        Self { groups: numbers.chunks(64).map(|numbers| Group::new(numbers, rules)).collect(), for_empty }
     }
 
     #[inline]
-    pub fn search(&self, Outline(bytes): &Outline, hits: &mut Vec<u32>) {
-        for (table, rules) in self.tables.iter().zip(self.rules.chunks(64)) {
-            let narrow = |open: u64, at: usize| open & table[at][usize::from(bytes[at])];
-            let mut open = (0..PAYLOAD).fold(u64::MAX, narrow);
-            if open != 0 {
-                open = (PAYLOAD..LEN).fold(open, narrow);
+    pub fn search(&self, Outline(bytes): &Outline, payload: &[u8], hits: &mut Vec<u32>) {
+        let mut pairs = None;
+        for group in &self.groups[..if bytes[SIZE] == 0 { self.for_empty } else { self.groups.len() }] {
+            let mut open = u64::MAX;
+            for gates in group.gates.chunks(4) {
+                open = gates.iter().fold(open, |open, (at, words)| open & words[usize::from(bytes[*at])]);
+                if open == 0 {
+                    break;
+                }
+            }
+            if pairs.is_none() && open.count_ones() >= Pairs::WORTH && bytes[SIZE] > 0 {
+                pairs = Some(Box::new(Pairs::of(payload)));
             }
             while open != 0 {
-                hits.push(rules[open.trailing_zeros() as usize]);
+                let (rule, pair) = group.rules[open.trailing_zeros() as usize];
+                if pairs.as_ref().zip(pair).is_none_or(|(all, pair)| all.has(pair)) {
+                    hits.push(rule);
+                }
                 open &= open - 1;
             }
         }

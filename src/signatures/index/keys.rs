@@ -6,11 +6,14 @@ use std::cmp::Reverse;
 
 use bytemuck::Zeroable;
 
+use super::gates::fixed_bytes;
 use super::sieve::{Entry, KEY, WINDOW, key_of};
 use crate::signatures::model::{Field, TO_SERVER};
 use crate::signatures::rule::{Amount, Content, Inspection, Rule, Scope, Step};
 
 const COUNTER_BITS: u32 = 20;
+/// A key that is this dull, such as three zeroes and any byte, is found all over.
+const FILLER: usize = 5;
 
 /// How often each key occurs in the rules, by hash.
 pub struct Keys(Vec<u16>);
@@ -38,6 +41,11 @@ fn slot(key: &[u8; KEY]) -> usize {
     (key_of(*key).wrapping_mul(0x85eb_ca6b) >> (u32::BITS - COUNTER_BITS)) as usize
 }
 
+/// Binary data is full of zeroes and of runs, whatever the rules have.
+fn dullness(key: &[u8; KEY]) -> usize {
+    key.iter().filter(|byte| **byte == 0).count() + key.windows(2).filter(|pair| pair[0] == pair[1]).count()
+}
+
 impl Keys {
     pub fn of(rules: &[Rule]) -> Self {
         let mut counts = vec![0u16; 1 << COUNTER_BITS];
@@ -49,31 +57,28 @@ impl Keys {
 
     /// How common a content's rarest key is, and where that starts.
     fn rarest(&self, content: &Content) -> Option<(u32, usize)> {
-        // Binary data is full of zeroes and of runs, whatever the rules have.
-        let commonness = |key: &[u8; KEY]| {
-            let dull = key.iter().filter(|byte| matches!(byte, 0 | b' ')).count()
-                + key.windows(2).filter(|pair| pair[0] == pair[1]).count();
-            u32::from(self.0[slot(key)]) << dull
-        };
+        let commonness = |key: &[u8; KEY]| u32::from(self.0[slot(key)]) << (2 * dullness(key));
         content.bytes.array_windows().map(commonness).zip(0..).min()
     }
 
-    /// `None` for a rule with no content of four bytes that it needs.
+    /// `None` for a rule that has no content of four bytes, or is better found in another way.
     pub fn choose<'a>(&self, rule: &'a Rule) -> Option<Pattern<'a>> {
-        let cost = |pattern: &Pattern| {
-            let is_dull = pattern
+        let cost = |pattern: Pattern<'a>| {
+            let ((commonness, at), len) = (self.rarest(pattern.content)?, pattern.content.bytes.len());
+            let dullness = dullness(pattern.content.bytes[at..].first_chunk()?);
+            let is_usual = pattern
                 .inspection
                 .is_some_and(|ours| matches!(ours.field, Field::Method | Field::Protocol | Field::HeaderNames));
-            let (commonness, len) =
-                (self.rarest(pattern.content).map_or(0, |rarest| rarest.0), pattern.content.bytes.len());
-            (
-                is_dull,
-                !pattern.content.is_fast_pattern,
-                commonness.max(4).ilog2() as usize + 12 - len.min(12),
-                Reverse(len),
-            )
+            let rank = commonness.max(4).ilog2() as usize + 12 - len.min(12);
+            Some((
+                (dullness >= FILLER, is_usual, !pattern.content.is_fast_pattern, rank, Reverse(len)),
+                dullness,
+                pattern,
+            ))
         };
-        patterns(rule).filter(|pattern| pattern.content.bytes.len() >= KEY).min_by_key(cost)
+        let (_, dullness, pattern) = patterns(rule).filter_map(cost).min_by_key(|(cost, ..)| *cost)?;
+        let is_poor = dullness >= FILLER || (dullness >= 2 && fixed_bytes(rule).count() >= 2);
+        (!is_poor || !rule.inspections.is_empty()).then_some(pattern)
     }
 
     pub fn entry(&self, number: u32, rule: &Rule, Pattern { inspection, step, content }: Pattern) -> Entry {

@@ -14,8 +14,7 @@ use crate::table::Image;
 pub const KEY: usize = 4;
 pub const WINDOW: usize = 16;
 const MULTIPLIER: u32 = 0x9e37_79b1;
-/// Keys ignore letter case, and with it a little more.
-const FOLD: u32 = 0x2020_2020;
+
 /// A bucket has so many of the screen's bits, as a power of two.
 const BUCKET_SHIFT: u32 = 5;
 
@@ -54,8 +53,11 @@ impl Context {
     }
 }
 
+/// Keys ignore letter case, and with it a little more.
+#[inline(always)]
 pub fn key_of(bytes: [u8; KEY]) -> u32 {
-    u32::from_le_bytes(bytes) | FOLD
+    let key = u32::from_le_bytes(bytes);
+    key | (key & 0x4040_4040) >> 1
 }
 
 /// Where a sieve's parts lie in the device's table.

@@ -197,13 +197,18 @@ fn shift_in(value: u64, byte: &u8) -> u64 {
 fn locate(content: &Content, window: &[u8]) -> Option<usize> {
     let bytes = &content.bytes;
     let last_start = window.len().checked_sub(bytes.len())?;
-    if !content.nocase {
-        return if last_start == 0 { (**bytes == *window).then_some(0) } else { memchr::memmem::find(window, bytes) };
+    let is_at = |at: &usize| match content.nocase {
+        true => window[*at..at + bytes.len()].eq_ignore_ascii_case(bytes),
+        false => window[*at..at + bytes.len()] == **bytes,
+    };
+    if last_start < 4 {
+        return (0..=last_start).find(is_at);
+    } else if !content.nocase && window.len() > 512 {
+        return memchr::memmem::find(window, bytes);
     }
     let rare_at = bytes.iter().position(|byte| !b" etaoinsrlc/.\"\0".contains(byte)).unwrap_or(0);
     let (rare, starts) = (bytes[rare_at], &window[rare_at..=rare_at + last_start]);
-    memchr::memchr2_iter(rare, rare.to_ascii_uppercase(), starts)
-        .find(|&at| window[at..at + bytes.len()].eq_ignore_ascii_case(bytes))
+    memchr::memchr2_iter(rare, if content.nocase { rare.to_ascii_uppercase() } else { rare }, starts).find(is_at)
 }
 
 /// As C's `strtoull`: the number, and how many bytes it takes.
