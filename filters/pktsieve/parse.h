@@ -12,6 +12,7 @@ enum {
     PKS_ETHER_PPPOE = 0x8864,
     PKS_ETHER_BRIDGED = 0x6558, // an Ethernet frame follows
     PKS_ETHER_PPP = 0x880b,
+    PKS_ETHER_VN_TAG = 0x8926,
     PKS_ETHER_NSH = 0x894f,
     PKS_ETHER_MAX_LENGTH = 1500, // up to here the field is an 802.3 length
 };
@@ -140,6 +141,8 @@ PKS_INLINE void pks_parse_shims(packet *pkt, pks_cursor *cursor, uint type)
             }
         } else if (type == PKS_ETHER_PPP) {
             inner = pks_parse_ppp(pkt, cursor);
+        } else if (type == PKS_ETHER_VN_TAG) {
+            inner = pks_typed_header(pkt, cursor, 6, 4);
         } else if (type == PKS_ETHER_NSH) {
             uint length = pks_has(pkt, cursor, 8) ? 4 * (header[1] & 63) : 0;
             if (length >= 8 && pks_has(pkt, cursor, length)) {

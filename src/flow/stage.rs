@@ -14,7 +14,7 @@ use crate::batch::{Batch, Findings, Framing, prefetch};
 use crate::config::Fallback;
 use crate::device::{Answered, Questions};
 use crate::error::{Error, Result};
-use crate::kernel::records::{Fault, Fragment, Header, flag, hint, route, stage_parts, verdict};
+use crate::kernel::records::{Fault, Fragment, Header, Sighting, flag, hint, route, stage_parts, verdict};
 use crate::kernel::{FlowPlan, StagePlan};
 use crate::process::lock;
 use crate::signatures::{Count, Decision, Log, Memory, Note, Packet, Verdict};
@@ -166,7 +166,8 @@ impl Stage {
         refused.clear();
         for (index, (ours, extra)) in (0..).zip(routes.iter_mut().zip(extras)) {
             if *ours & route::SEEN != 0 {
-                let header = Header { marks: u64::MAX, ..*extra };
+                // Its payload is the inner packet, which is searched as that.
+                let header = Header { sighting: Sighting { len: 0, ..extra.sighting }, ..*extra };
                 self.extras.push(Extra { index, shard: shard_of(header.sighting.key), header, joined: None });
             } else if let Some((_, datagrams)) = stores.datagrams.as_ref().filter(|_| *ours == route::FRAGMENT) {
                 let fragment: Fragment =

@@ -40,7 +40,7 @@ impl Shard {
         let mut desk = std::mem::take(&mut self.desk);
         for packet in packets {
             self.follow(
-                &packet,
+                &packet.trimmed(),
                 shards,
                 &mut Examiner { set, desk: &mut desk, index: packet.index, is_late: false, is_logged },
             );
@@ -51,7 +51,7 @@ impl Shard {
     fn follow(&mut self, packet: &Packet, shards: usize, examiner: &mut Examiner) {
         let settings = &examiner.set.settings;
         let (limits, fresh) = (&settings.flows, || Flow::new(packet, settings.picks_up));
-        if packet.is_fragment {
+        if !packet.has_flow() {
             return fresh().take(packet, examiner);
         }
         let flow = match self.flows.get_mut(&packet.key) {

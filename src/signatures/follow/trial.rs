@@ -1,6 +1,6 @@
 //! Tries one rule.
 
-use crate::signatures::model::{Apps, BOTH_SIDES, Ends, FlowState, Packet, Side};
+use crate::signatures::model::{Apps, Ends, FlowState, Packet, Side};
 use crate::signatures::protocols::Transaction;
 use crate::signatures::reading::options_of;
 use crate::signatures::rule::{Inspection, Rule, Search, transformed};
@@ -55,9 +55,9 @@ pub struct Trial<'a> {
 
 impl Trial<'_> {
     pub fn run(&self, rule: &Rule, search: &mut Search) -> Result<(), Miss> {
-        // A fragment has no flow and no ports.
+        // A fragment has no ports.
         let is_fragment = self.packet.is_some_and(|packet| packet.is_fragment);
-        if rule.sides & 1 << self.side == 0 || (is_fragment && rule.sides != BOTH_SIDES) {
+        if rule.sides & 1 << self.side == 0 {
             return Err(Miss::Side);
         } else if !rule.header.fits(&self.ends.on(rule.spans_sides.into()))
             || (is_fragment && rule.header.ports != [None, None])

@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use bytemuck::Zeroable;
 
 use super::gates::fixed_bytes;
-use super::sieve::{Entry, KEY, WINDOW, key_of};
+use super::screen::{KEY, key_of};
+use super::sieve::{Entry, WINDOW};
 use crate::signatures::model::{Field, TO_SERVER};
 use crate::signatures::rule::{Amount, Content, Inspection, Rule, Scope, Step};
 

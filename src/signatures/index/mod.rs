@@ -4,12 +4,13 @@
 //! |---|---|
 //! | `set`, `order` | all of a filter's rules, in the order in which they are tried |
 //! | `keys` | the pattern by which each is looked for |
-//! | `sieve` | the search for those, which the device does too |
+//! | `sieve`, `screen` | the search for those, which the device does too |
 //! | `gates` | the rules that have none |
 
 mod gates;
 mod keys;
 mod order;
+mod screen;
 mod set;
 mod sieve;
 

@@ -7,16 +7,12 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::screen::{KEY, Screen, key_of};
 use crate::error::Result;
 use crate::signatures::model::{BOTH_SIDES, Sides};
 use crate::table::Image;
 
-pub const KEY: usize = 4;
 pub const WINDOW: usize = 16;
-const MULTIPLIER: u32 = 0x9e37_79b1;
-
-/// A bucket has so many of the screen's bits, as a power of two.
-const BUCKET_SHIFT: u32 = 5;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,13 +49,6 @@ impl Context {
     }
 }
 
-/// Keys ignore letter case, and with it a little more.
-#[inline(always)]
-pub fn key_of(bytes: [u8; KEY]) -> u32 {
-    let key = u32::from_le_bytes(bytes);
-    key | (key & 0x4040_4040) >> 1
-}
-
 /// Where a sieve's parts lie in the device's table.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -71,56 +60,43 @@ pub struct Header {
 }
 
 pub struct Sieve {
-    /// A word for each bucket.
-    screen: Vec<u32>,
-    /// Each bucket's first entry, and the end.
+    screen: Screen,
+    /// The first entry for each of the screen's words, and the end.
     starts: Vec<u32>,
     entries: Vec<Entry>,
     /// The entries' keys again, as most that pass the screen fail on those.
     keys: Vec<u32>,
-    /// From a key's product to its bit.
-    shift: u32,
 }
 
 impl Sieve {
     pub fn new(mut entries: Vec<Entry>) -> Self {
-        let bits = (128 * entries.len()).next_power_of_two().ilog2().clamp(10, 24);
-        let (shift, buckets) = (u32::BITS - bits, 1 << (bits - BUCKET_SHIFT));
-        let hash = |entry: &Entry| entry.key.wrapping_mul(MULTIPLIER) >> shift;
-        entries.sort_by_key(hash);
-        let (mut screen, mut starts) = (vec![0; buckets], vec![0; buckets + 1]);
-        for hash in entries.iter().map(hash) {
-            screen[(hash >> BUCKET_SHIFT) as usize] |= 1 << (hash % u32::BITS);
-            starts[(hash >> BUCKET_SHIFT) as usize + 1] += 1;
-        }
-        (0..buckets).for_each(|bucket| starts[bucket + 1] += starts[bucket]);
-        Self { screen, starts, keys: entries.iter().map(|entry| entry.key).collect(), entries, shift }
+        let screen = Screen::new(entries.iter().map(|entry| entry.key));
+        entries.sort_by_key(|entry| screen.word_of(entry.key));
+        let first_of = |word| entries.partition_point(|entry| screen.word_of(entry.key) < word) as u32;
+        let starts = (0..=screen.parts().0.len()).map(first_of).collect();
+        Self { screen, starts, keys: entries.iter().map(|entry| entry.key).collect(), entries }
     }
 
     pub fn add_to<H: Pod>(&self, image: &mut Image<H>) -> Result<Header> {
-        let (screen, starts, entries) = (image.add(&self.screen)?, image.add(&self.starts)?, image.add(&self.entries)?);
-        Ok(Header { screen, starts, entries, shift: self.shift })
+        let (words, shift) = self.screen.parts();
+        Ok(Header {
+            screen: image.add(words)?,
+            starts: image.add(&self.starts)?,
+            entries: image.add(&self.entries)?,
+            shift,
+        })
     }
 
     /// Adds the rules whose keys start at these places. A rule may be added more than once.
     pub fn search(&self, text: &[u8], places: Range<usize>, context: &Context, hits: &mut Vec<u32>) {
         let end = places.end.min(text.len().saturating_sub(KEY - 1));
         for start in (places.start..end).step_by(64).filter(|_| !self.keys.is_empty()) {
-            let mut passed = self.screen(&text[start..end.min(start + 64) + KEY - 1]);
+            let mut passed = self.screen.test(&text[start..], (end - start).min(64));
             while passed != 0 {
                 self.confirm(text, start + passed.trailing_zeros() as usize, context, hits);
                 passed &= passed - 1;
             }
         }
-    }
-
-    /// A bit for each of up to 64 keys.
-    #[inline(always)]
-    fn screen(&self, block: &[u8]) -> u64 {
-        block.array_windows().rev().fold(0, |passed, key| {
-            let hash = key_of(*key).wrapping_mul(MULTIPLIER) >> self.shift;
-            passed << 1 | u64::from(self.screen[(hash >> BUCKET_SHIFT) as usize] >> (hash % u32::BITS) & 1)
-        })
     }
 
     /// Searches the blocks that the device has marked.
@@ -138,7 +114,7 @@ impl Sieve {
 
     fn confirm(&self, text: &[u8], at: usize, context: &Context, hits: &mut Vec<u32>) {
         let key = text[at..].first_chunk().map_or(0, |key| key_of(*key));
-        let bucket = (key.wrapping_mul(MULTIPLIER) >> self.shift >> BUCKET_SHIFT) as usize;
+        let bucket = self.screen.word_of(key);
         let numbers = self.starts[bucket] as usize..self.starts[bucket + 1] as usize;
         for entry in numbers.filter(|number| self.keys[*number] == key).map(|number| &self.entries[number]) {
             if entry.matches(text, at, context) && !hits.iter().rev().take(8).any(|rule| *rule == entry.rule) {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+pub const ESP: u8 = 50;
 pub const ICMPV6: u8 = 58;
 pub const SCTP: u8 = 132;
 
@@ -56,6 +57,27 @@ impl<'a> Packet<'a> {
         let [seq, ack, flags] =
             [(4, 4), (8, 4), (13, 1)].map(|(at, len)| whole.transport_field(&[TCP], at, len).unwrap_or(0));
         Self { seq: seq as u32, ack: ack as u32, tcp_flags: flags as u8, ..whole }
+    }
+
+    /// With only the payload that Suricata finds in it.
+    #[inline(always)]
+    pub fn trimmed(self) -> Self {
+        let skipped = match (self.protocol, self.transport.first()) {
+            (TCP | UDP, _) => return self,
+            (ICMP, Some(13 | 14)) => 12,
+            (ICMP | ICMPV6 | SCTP, _) => 0,
+            (ESP, _) => 8,
+            _ => usize::MAX,
+        };
+        Self {
+            payload: self.payload.get(skipped..).unwrap_or_default(),
+            marks: if skipped == 0 { self.marks } else { u64::MAX },
+            ..self
+        }
+    }
+
+    pub fn has_flow(&self) -> bool {
+        !self.is_fragment && matches!(self.protocol, TCP | UDP | ICMP | ICMPV6 | SCTP | ESP)
     }
 
     pub fn is_segment(&self) -> bool {

@@ -104,5 +104,5 @@ pub fn in_datagram(bytes: &[u8], ports: [u16; 2]) -> App {
 
 /// Whether a flow's first datagram comes from its server.
 pub fn is_reply(bytes: &[u8], ports: [u16; 2]) -> bool {
-    ports[0] == 53 && dns::has_header(bytes) && bytes[2] & 0x80 != 0
+    ports.contains(&53) && dns::has_header(bytes) && bytes[2] & 0x80 != 0
 }

@@ -10,8 +10,9 @@ const HEADER: usize = 12;
 const LONGEST_NAME: usize = 1025;
 const MOST_POINTERS: usize = 255;
 const SECTIONS: [Field; 4] = [Field::QuestionName, Field::AnswerName, Field::AuthorityName, Field::AdditionalName];
-/// NS, CNAME and PTR, whose data is a name.
-const NAMING_TYPES: [usize; 3] = [2, 5, 12];
+/// NS, CNAME, SOA, PTR and MX, whose data has a name.
+const NAMING_TYPES: [usize; 5] = [2, 5, 6, 12, 15];
+const MAIL_EXCHANGE: usize = 15;
 #[rustfmt::skip]
 const TYPES: [(usize, &str); 17] = [
     (1, "A"), (2, "NS"), (5, "CNAME"), (6, "SOA"), (10, "NULL"), (12, "PTR"), (15, "MX"), (16, "TXT"), (28, "AAAA"),
@@ -20,7 +21,15 @@ const TYPES: [(usize, &str); 17] = [
 const CODES: [&str; 6] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"];
 
 pub struct Dns {
-    pub is_stream: bool,
+    is_stream: bool,
+    /// By side: after a gap, until a packet starts like a message.
+    is_lost: [bool; 2],
+}
+
+impl Dns {
+    pub fn new(is_stream: bool) -> Self {
+        Self { is_stream, is_lost: [false; 2] }
+    }
 }
 
 struct Record<'a> {
@@ -39,7 +48,10 @@ fn header(message: &[u8]) -> Option<[usize; 6]> {
 }
 
 pub fn has_header(message: &[u8]) -> bool {
-    header(message).is_some_and(|[_, flags, ..]| flags >> 11 & 15 <= 6)
+    // No record is shorter than five bytes.
+    header(message).is_some_and(|[_, flags, counts @ ..]| {
+        flags >> 11 & 15 <= 6 || 5 * counts.iter().sum::<usize>() < message.len()
+    })
 }
 
 /// Strict enough for any port: one question of class IN, and at most an OPT record.
@@ -88,7 +100,10 @@ fn each_record(message: &[u8], mut visit: impl FnMut(Record)) -> Option<()> {
             let (kind, _class) = (number(&mut rest, 2)?, number(&mut rest, 2)?);
             let (ttl, mut data) =
                 if section == 0 { (0, &[][..]) } else { (number(&mut rest, 4)?, vector(&mut rest, 2)?) };
-            if NAMING_TYPES.contains(&kind) && read_name(message, &mut { data }, &mut target).is_some() {
+            if NAMING_TYPES.contains(&kind)
+                && read_name(message, &mut data.get(if kind == MAIL_EXCHANGE { 2 } else { 0 }..)?, &mut target)
+                    .is_some()
+            {
                 data = &target;
             }
             visit(Record { section, name: &name, kind, ttl, data });
@@ -110,10 +125,10 @@ fn read_message(side: Side, message: &[u8], out: &mut Output) -> Option<()> {
     let read = is_wanted.then(|| {
         each_record(message, |Record { section, name, kind, data, .. }| {
             seen += 1;
-            if section == 0 && side == TO_SERVER {
+            if section == 0 && side == TO_SERVER && !name.is_empty() {
                 part.add(Field::Query, name);
             }
-            if needs.has(SECTIONS[section]) {
+            if needs.has(SECTIONS[section]) && !name.is_empty() {
                 part.add(SECTIONS[section], name);
                 if section > 0 && NAMING_TYPES.contains(&kind) {
                     part.add(SECTIONS[section], data);
@@ -133,11 +148,20 @@ impl Reader for Dns {
         if !self.is_stream {
             return read_message(side, bytes, out).map_or(Next::Fail, |()| Next::More);
         }
+        self.is_lost[side] &= !vector(&mut { *bytes }, 2).is_some_and(|message| each_record(message, |_| {}).is_some());
+        if self.is_lost[side] {
+            *bytes = &[];
+        }
         while let Some(message) = vector(bytes, 2) {
             read_message(side, message, out);
             out.found.has_ended[side] = true;
         }
         Next::More
+    }
+
+    fn skip(&mut self, side: Side, _: u64, _: &mut Output) -> bool {
+        self.is_lost[side] = true;
+        true
     }
 
     fn log(&self, transaction: &Transaction, side: Side) -> Map<String, Value> {

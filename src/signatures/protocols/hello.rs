@@ -83,7 +83,9 @@ impl<'a> Hello<'a> {
 
     /// The highest that a client offers, or the one that a server chooses.
     pub fn version(&self) -> u16 {
-        codes(self.list(SUPPORTED_VERSIONS, usize::from(self.side == TO_SERVER))).max().unwrap_or(self.version)
+        codes(self.list(SUPPORTED_VERSIONS, usize::from(self.side == TO_SERVER)))
+            .max_by_key(|code| (*code <= 0x0304, *code))
+            .unwrap_or(self.version)
     }
 
     fn ja3(&self) -> Vec<u8> {

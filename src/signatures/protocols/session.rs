@@ -27,7 +27,7 @@ fn reader_for(app: App, is_stream: bool) -> Option<Box<dyn Reader>> {
     Some(match app {
         App::Http => Box::<http::Http>::default(),
         App::Tls => Box::<tls::Tls>::default(),
-        App::Dns => Box::new(dns::Dns { is_stream }),
+        App::Dns => Box::new(dns::Dns::new(is_stream)),
         App::Quic => Box::<quic::Quic>::default(),
         App::Ssh => Box::<ssh::Ssh>::default(),
         App::Smtp => Box::<smtp::Smtp>::default(),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::certificate::add_certificate;
 use super::hello::{TLS_VERSIONS, add_hello, add_version, log_fingerprints};
 use super::transaction::{Next, Output, Part, Reader, Transaction};
-use super::wire::{number, take, vector};
+use super::wire::{logged, number, take, vector};
 use crate::signatures::model::{Count, Field, Side, TO_CLIENT, TO_SERVER};
 
 /// The field has the bit for a step's place here.
@@ -150,6 +150,10 @@ impl Reader for Tls {
             let date = server.number(field).map(|seconds| UNIX_EPOCH + Duration::from_secs(seconds.min(LATEST_DATE)));
             let date = date.map(|date| humantime::format_rfc3339_seconds(date).to_string().replace('Z', ""));
             log.extend(date.map(|date| (key.into(), date.into())));
+        }
+        for (key, part) in [("client_alpns", client), ("server_alpns", server)] {
+            let values: Vec<Value> = part.all(Alpn).map(logged).collect();
+            log.extend((!values.is_empty()).then(|| (key.into(), values.into())));
         }
         log_fingerprints(parts, 't', &mut log);
         log

@@ -84,7 +84,7 @@ impl<'a> Headers<'a> {
             line(&mut raw).or_else(|| raw.split_off(..raw.len())).map(chomp).filter(|text| !text.is_empty())
         {
             if let ([b' ' | b'\t', ..], Some((_, value))) = (text, all.get_mut(latest)) {
-                value.to_mut().extend([b" ", text.trim_ascii()].concat());
+                value.to_mut().extend(text.trim_ascii_end());
                 continue;
             }
             let (name, value) = halves(text, b':').unwrap_or((&[], text));
@@ -117,17 +117,23 @@ impl<'a> Headers<'a> {
         };
         part.reserve(4 * raw.len() + 256, 16);
         part.add(Field::RawHeader, raw);
-        part.build(Field::Header, |out| self.write(out, cookie));
-        part.build(Field::HeaderNames, |out| {
-            let names = self.0.iter().flat_map(|(name, _)| [&b"\r\n"[..], name]);
-            names.chain([&b"\r\n\r\n"[..]]).for_each(|piece| out.extend_from_slice(piece));
-        });
+        // What would be empty is absent, so that a negated content does not match it.
+        if self.0.iter().any(|(name, _)| !name.eq_ignore_ascii_case(cookie)) {
+            part.build(Field::Header, |out| self.write(out, cookie));
+        }
+        if !self.0.is_empty() {
+            part.build(Field::HeaderNames, |out| {
+                let names = self.0.iter().flat_map(|(name, _)| [&b"\r\n"[..], name]);
+                names.chain([&b"\r\n\r\n"[..]]).for_each(|piece| out.extend_from_slice(piece));
+            });
+        }
         if needs.has(Field::Start) {
-            let first = chomp(part.get(first).unwrap_or_default()).to_vec();
+            // A status line keeps its own line end too, as in Suricata 8.
+            let first = part.get(first).unwrap_or_default().to_vec();
             part.build(Field::Start, |out| {
                 out.extend(first.iter().chain(b"\r\n"));
                 self.write(out, b":");
-                out.extend(b"\r\n");
+                out.extend(if self.0.is_empty() { &b""[..] } else { b"\r\n" });
             });
         }
         for (name, value) in &self.0 {
@@ -154,10 +160,12 @@ impl<'a> Headers<'a> {
         } else {
             uri::split_authority(target).0
         };
-        let own = own.map(|authority| uri::without_port(authority).to_vec());
+        let own = own.map(|authority| uri::without_port(authority).to_ascii_lowercase());
         if let Some(host) = own.as_deref().or(self.get(b"host")) {
             part.add(Field::RawHost, host);
-            part.build(Field::Host, |out| out.extend(uri::without_port(host).iter().map(u8::to_ascii_lowercase)));
+            if !host.is_empty() {
+                part.build(Field::Host, |out| out.extend(uri::without_port(host).iter().map(u8::to_ascii_lowercase)));
+            }
         }
     }
 }
