@@ -42,8 +42,8 @@ impl ChainOptions {
         let mut config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         config.tunnels |= self.tunnels;
         let (flag, file, args) = match (&self.filter, &self.keep, &self.expr) {
-            (Some(file), ..) => ("--filter", file.as_str(), self.arguments()?),
-            (_, Some(file), _) => ("--keep", file.as_str(), self.arguments()?),
+            (Some(file), ..) => ("--filter", file.as_str(), arguments(&self.args)?),
+            (_, Some(file), _) => ("--keep", file.as_str(), arguments(&self.args)?),
             _ if !self.args.is_empty() => {
                 return Err(Error::invalid("--arg needs --filter or --keep; a config gives its filters `args`"));
             }
@@ -79,20 +79,21 @@ impl ChainOptions {
             (None, choosy) => choosy.map_or(Ok(NO_PORT), |filter| Err(filter.place.invalid(remedy))),
         }
     }
+}
 
-    fn arguments(&self) -> Result<Vec<Argument>> {
-        let place = Place::flag("--arg");
-        let mut arguments: Vec<Argument> = Vec::new();
-        for text in &self.args {
-            let (name, value) = text
-                .split_once('=')
-                .ok_or_else(|| place.invalid(format!("{} has no value; write NAME=VALUE", quote(text))))?;
-            let name = name.trim();
-            if arguments.iter().any(|earlier| earlier.name == name) {
-                return Err(place.invalid(format!("{} is given twice; for several values, give one list", quote(name))));
-            }
-            arguments.push(Argument { name: name.to_owned(), value: parse_value(value), place: place.clone() });
+/// Reads each `--arg`.
+pub fn arguments(args: &[String]) -> Result<Vec<Argument>> {
+    let place = Place::flag("--arg");
+    let mut arguments: Vec<Argument> = Vec::new();
+    for text in args {
+        let (name, value) = text
+            .split_once('=')
+            .ok_or_else(|| place.invalid(format!("{} has no value; write NAME=VALUE", quote(text))))?;
+        let name = name.trim();
+        if arguments.iter().any(|earlier| earlier.name == name) {
+            return Err(place.invalid(format!("{} is given twice; for several values, give one list", quote(name))));
         }
-        Ok(arguments)
+        arguments.push(Argument { name: name.to_owned(), value: parse_value(value), place: place.clone() });
     }
+    Ok(arguments)
 }

@@ -3,13 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use super::build_flags::BuildFlags;
+use super::chain_options::arguments;
 use super::device_option::DeviceOption;
+use super::report::rule_counts;
 use super::terminal;
-use crate::config::{Config, Filter};
+use crate::config::{Argument, Config, Filter};
 use crate::engine::ports::{Claims, expected_ports};
+use crate::engine::summary::SignatureSummary;
 use crate::engine::{Engine, Plan, Purpose};
 use crate::error::{Error, Place, Result};
-use crate::filter::{Chain, Link, Parameter, Role};
+use crate::filter::{Chain, Link, Parameter, Role, bundled, is_rule_file};
+use crate::signatures::RuleSet;
 use crate::text::printable;
 use crate::tools::test::ENDING;
 
@@ -19,9 +23,12 @@ pub struct Options {
     /// A config: its filters are compiled, and their arguments and lists loaded
     #[arg(short, long, group = "subject")]
     config: Option<PathBuf>,
-    /// A filter to compile
-    #[arg(value_name = "FILE.cl", group = "subject")]
+    /// A filter to compile; or a file, folder or archive of Suricata's or Snort's rules to load
+    #[arg(value_name = "FILE.cl|RULES", group = "subject")]
     filter: Option<String>,
+    /// An argument of the filter signatures for those rules, such as vars; the value is TOML or a bare string
+    #[arg(long = "arg", value_name = "NAME=VALUE", conflicts_with = "config")]
+    args: Vec<String>,
     #[command(flatten)]
     build: BuildFlags,
     #[command(flatten)]
@@ -30,16 +37,24 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     options.refuse_mix_ups()?;
+    if let Some(rules) = options.filter.as_deref().filter(|name| names_rules(name)) {
+        return check_rules(rules, options);
+    } else if !options.args.is_empty() {
+        return Err(Error::invalid(
+            "--arg is for rules; to check a filter's arguments, give them in a config, with -c",
+        ));
+    }
     let mut config = options.device.apply(options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default());
     let (verdict, filters): (_, String) = if let Some(path) = &options.config {
-        let plan = Plan::for_daemon(config)?;
+        let mut plan = Plan::for_daemon(config)?;
+        plan.chain.links.iter_mut().for_each(|link| link.is_checked = true);
         let (Plan { config, chain, .. }, ports) = (&plan, expected_ports(&plan.config));
         // The daemon may run as another user, or on another machine.
-        Claims::new(Some(path), chain).add_file_ports(config).unwrap_or_else(|error| log::warn!("{error}"));
+        Claims::new(Some(path), chain).add_outputs(config).unwrap_or_else(|error| log::warn!("{error}"));
         let verdict = format!("{}: ok (ports: {}, filters: {})", path.display(), config.ports.len(), chain.links.len());
-        let filters = chain.links.iter().map(describe).collect();
-        Engine::default().start(plan, Purpose::Check, ports)?;
-        (verdict, filters)
+        let plan = Engine::default().start(plan, Purpose::Check, ports)?.plan();
+        let rules = |index| plan.signatures(index).map(describe_rules).unwrap_or_default();
+        (verdict, plan.chain.links.iter().enumerate().map(|(index, link)| describe(link) + &rules(index)).collect())
     } else {
         let (file, build) = (options.filter.as_deref().unwrap_or_default(), options.build.resolve()?);
         config.filters.push(Filter { build, ..Filter::new(file, Path::new(""), Place::flag("check")) });
@@ -52,6 +67,32 @@ pub fn run(options: &Options) -> Result<()> {
     terminal::to_stdout(&format!("{}\n{filters}", printable(&verdict)))
 }
 
+fn names_rules(name: &str) -> bool {
+    let path = Path::new(name);
+    is_rule_file(path) || (path.is_dir() && !bundled::names().any(|ours| ours.eq_ignore_ascii_case(name)))
+}
+
+/// Rules compile no kernel, so this needs no device.
+fn check_rules(path: &str, options: &Options) -> Result<()> {
+    let (args, place) = (arguments(&options.args)?, Place::flag("check"));
+    if options.build.are_given() || args.iter().any(|arg| arg.name == "rules") {
+        return Err(place.invalid("rules take no build settings and no --arg rules; remove those"));
+    }
+    let mut filter = Filter { args, ..Filter::new("signatures", Path::new(""), place.clone()) };
+    filter.set_argument(Argument { name: "rules".into(), value: path.into(), place });
+    let mut plan = Plan::new(Config { filters: vec![filter], ..Config::default() })?;
+    plan.chain.links[0].is_checked = true;
+    plan.bindings = Some(plan.chain.bind(&[], &|_, _| Err(Error::internal()), None)?);
+    let rules = plan.signatures(0).map(describe_rules).unwrap_or_default();
+    terminal::to_stdout(&format!("{}: ok\n{rules}", printable(path)))
+}
+
+/// The counts come last, where a long list leaves them in sight.
+fn describe_rules(set: &RuleSet) -> String {
+    let skipped: String = set.skipped.iter().map(|rule| format!("skipped ({}) {rule}\n", rule.skip.cause)).collect();
+    format!("{skipped}{}\n", rule_counts(&SignatureSummary::of(set)))
+}
+
 impl Options {
     /// `new` writes three files of one name, and each has its own command.
     fn refuse_mix_ups(&self) -> Result<()> {
@@ -62,6 +103,7 @@ impl Options {
             _ if ends_in(ENDING) => ("a test file", "test"),
             None if ends_in(".toml") => ("a config", "check -c"),
             Some(_) if ends_in(".cl") => ("a filter", "check"),
+            Some(_) if is_rule_file(Path::new(file)) => ("rules", "check"),
             _ => return Ok(()),
         };
         Err(Error::invalid(format!("{file} looks like {kind}; run `pktsieve {command} {file}`")))

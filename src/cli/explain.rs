@@ -16,6 +16,9 @@ pub struct Options {
     /// The packets to show, counted from 1 as in Wireshark: 7, 10-12, or 100- for the rest [default: 1-10]
     #[arg(short, long = "packet", value_name = "NUMBERS", value_delimiter = ',', value_parser = parse_numbers)]
     packets: Vec<RangeInclusive<u64>>,
+    /// Say for each packet why the signature with this sid did or did not match
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    sid: Option<u32>,
     #[command(flatten)]
     chain: ChainOptions,
     #[command(flatten)]
@@ -29,7 +32,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let config = options.device.apply(options.chain.load()?);
     let port = options.chain.ingress(&config)?;
-    explain(config, &options.capture, port, &options.packets, |explanation| match options.json {
+    explain(config, &options.capture, port, &options.packets, options.sid, |explanation| match options.json {
         true => terminal::print_json(&serde_json::json!(explanation)),
         false => terminal::to_stdout(&explanation.text()),
     })

@@ -48,7 +48,7 @@ enum Command {
     Run(run::Options),
     /// Filter capture files
     Replay(replay::Options),
-    /// Compile and validate a config or a filter, without opening any port
+    /// Compile and validate a config, a filter or rules, without opening any port
     Check(check::Options),
     /// Ask a running daemon for its counters, reload it, or change its filters
     Ctl(ctl::Options),

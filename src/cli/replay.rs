@@ -85,6 +85,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     // The config's log is the daemon's.
     config.log.eve = options.eve.clone().map(|path| (path, Place::flag("--eve")));
     let mut plan = Plan::new(config)?;
+    plan.warn_of_idle_log();
     let inputs = Inputs::open(&options.captures, options.keep_going)?;
     let dumps: Vec<Dump> =
         options.dumps.iter().map(|request| Dump::plan(request, &mut plan.chain)).collect::<Result<_>>()?;

@@ -6,12 +6,15 @@ use indexmap::IndexMap;
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::terminal::{self, table};
-use crate::engine::summary::{DaemonSummary, State, Summary};
+use crate::engine::summary::{DaemonSummary, EveSummary, RuleHits, SignatureSummary, State, Summary};
 use crate::error::Result;
+use crate::signatures::RuleCost;
 use crate::text::{per_second, printable};
 
 const BUSIEST_RULES: usize = 5;
 const TALKERS: usize = 10;
+/// In characters. One long message would widen a whole table.
+const LONGEST_MESSAGE: usize = 80;
 
 pub struct Report(pub Summary);
 
@@ -45,13 +48,29 @@ impl Report {
         }
         let busiest = filters.iter().flat_map(|(name, filter)| {
             let rules = filter.rules.iter().take(BUSIEST_RULES);
-            rules.map(move |rule| row(&format!("{name}, line {}", rule.line), &[rule.hits]))
+            rules.map(move |rule| row(&format!("{name}, {}", rule_name(rule)), &[rule.hits]))
         });
         if filters.values().any(|filter| !filter.rules.is_empty()) {
             text += "\n";
             text += &table(&["busiest rules", "hits"], 1, busiest);
         }
-        text + &self.state()
+        text + &self.signatures() + &self.state()
+    }
+
+    fn signatures(&self) -> String {
+        let mut text = String::new();
+        for (name, filter) in &self.0.filters {
+            let Some(rules) = &filter.signatures else { continue };
+            text += &format!("\n{}: {}\n", printable(name), rule_counts(rules));
+            if !rules.profile.is_empty() {
+                let cost = |rule: &RuleCost| {
+                    let counts = row(&signature_name(rule.sid, &rule.message), &[rule.tries, rule.matches]);
+                    [counts, vec![format!("{:.3}", rule.seconds * 1e3)]].concat()
+                };
+                text += &table(&["dearest rules", "tries", "matches", "ms"], 1, rules.profile.iter().map(cost));
+            }
+        }
+        text
     }
 
     fn totals(&self) -> String {
@@ -86,6 +105,8 @@ impl Report {
             for (name, state) in &summary.state {
                 let name = format!("{filter}.{name}");
                 match state {
+                    // It has many, most of them for what is rare.
+                    State::Statistic(0) if summary.signatures.is_some() => {}
                     State::Statistic(sum) => statistics.push(row(&name, &[*sum])),
                     State::Talkers(talkers) if talkers.is_empty() => {}
                     State::Talkers(talkers) => {
@@ -102,14 +123,41 @@ impl Report {
     }
 }
 
+/// How many rules run, and why the others do not.
+pub fn rule_counts(SignatureSummary { loaded, disabled, skipped, .. }: &SignatureSummary) -> String {
+    let causes: IndexMap<String, u64> = skipped.iter().map(|(cause, count)| (cause.clone(), *count as u64)).collect();
+    let (mut text, skipped) = (format!("rules loaded {}", HumanCount(*loaded as u64)), causes.values().sum());
+    if *disabled > 0 {
+        text += &format!(", disabled {}", HumanCount(*disabled as u64));
+    }
+    if skipped > 0 {
+        text += &format!(", skipped {}", with_causes(skipped, &causes));
+    }
+    text
+}
+
+fn rule_name(rule: &RuleHits) -> String {
+    let message = rule.message.as_deref().unwrap_or_default();
+    rule.sid.map_or_else(|| format!("line {}", rule.line), |sid| signature_name(sid, message))
+}
+
+fn signature_name(sid: u32, message: &str) -> String {
+    format!("sid {sid} {}", console::truncate_str(&printable(message), LONGEST_MESSAGE, "..."))
+}
+
 fn daemon_lines(daemon: &DaemonSummary) -> String {
     let latency = |share| match daemon.measures.latency_seconds.quantile(share)? {
         f64::INFINITY => Some("over 1s".to_owned()),
         bound => Some(format!("within {:?}", Duration::try_from_secs_f64(bound).ok()?)),
     };
     let latency = latency(0.5).zip(latency(0.99)).map(|(half, most)| format!("latency    50% {half}, 99% {most}\n"));
+    let EveSummary { written, lost, lost_by_cause } = &daemon.eve;
+    let eve = (written + lost > 0).then(|| {
+        format!("eve log    {} records, and lost {}\n", HumanCount(*written), with_causes(*lost, lost_by_cause))
+    });
     format!(
-        "{}device     {} (failures: {})\nreloads    {} (failed: {})\n",
+        "{}{}device     {} (failures: {})\nreloads    {} (failed: {})\n",
+        eve.unwrap_or_default(),
         latency.unwrap_or_default(),
         printable(&daemon.problem.iter().fold(daemon.state.clone(), |state, problem| format!("{state}: {problem}"))),
         daemon.device_failures,

@@ -33,9 +33,16 @@ fn find<'a>(
     is_wanted: fn(&ChainParameter) -> bool,
 ) -> Result<ChainParameter<'a>> {
     let names = |all: &[ChainParameter]| all.iter().map(ChainParameter::full_name).collect::<Vec<_>>();
-    let is_named = |ours: &ChainParameter| ours.link.name == name || ours.parameter.name == name;
-    let (mut found, others): (Vec<_>, Vec<_>) =
-        chain.parameters().filter(is_wanted).partition(|ours| is_named(ours) || ours.full_name() == name);
+    let is_named =
+        |ours: &ChainParameter| ours.link.name == name || ours.parameter.name == name || ours.full_name() == name;
+    let (fixed, free): (Vec<_>, Vec<_>) = chain.parameters().partition(|ours| ours.link.runs_signatures());
+    let (mut found, others): (Vec<_>, Vec<_>) = free.into_iter().filter(is_wanted).partition(is_named);
+    if let Some(ours) = fixed.into_iter().find(is_named).filter(|_| found.is_empty()) {
+        return Err(Error::invalid(format!(
+            "the filter {} runs signatures, which ctl cannot read or change; edit its rules or its arguments, and reload",
+            quote(&ours.link.name)
+        )));
+    }
     if found.len() > 1 {
         let (name, all) = (quote(name), names(&found).join(", "));
         return Err(Error::invalid(format!("{name} fits more than one {kind}; use one of: {all}")));

@@ -26,7 +26,7 @@ impl ConfigFile {
             config.processor.devices.clone_from(&self.devices);
         }
         let plan = Plan::for_daemon(config)?;
-        Claims::new(Some(&self.path), &plan.chain).add_file_ports(&plan.config).map(|()| plan)
+        Claims::new(Some(&self.path), &plan.chain).add_outputs(&plan.config).map(|()| plan)
     }
 }
 
@@ -64,6 +64,8 @@ impl Loader {
     pub fn reload(&mut self) -> Result<String> {
         systemd::reloading();
         let reloaded = self.try_reload();
+        // After a failure too, since logrotate has moved the file either way.
+        self.status.eve.reopen(&self.status.pipeline.plan().config);
         systemd::notify(&[NotifyState::Ready]);
         let mut loads = lock(&self.status.loads);
         loads.last_reload_failed = reloaded.is_err();
@@ -81,6 +83,9 @@ impl Loader {
         self.ports.check_reload(&self.file.path, &plan)?;
         if self.status.pipeline.health() != Health::Judging {
             self.unload()?;
+        }
+        if old.config.log.eve.is_none() {
+            self.status.eve.expect(&plan.config);
         }
         self.install(plan)?;
         let new = self.status.pipeline.plan();

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use crate::engine::Histogram;
 use crate::engine::summary::{DaemonSummary, FilterSummary, PortSummary, State, Summary};
+use crate::signatures::RuleCost;
 
 /// A metric's name, its help, and how to get it.
 type Count<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
@@ -28,6 +29,12 @@ const FILTER_COUNTS: [Count<FilterSummary>; 4] = [
     ("filter_matched_packets", "Packets that it matched.", |filter| filter.counts.matched),
     ("filter_dropped_packets", "Packets that it dropped.", |filter| filter.counts.dropped),
     ("filter_would_drop_packets", "Packets that only a dry run spared.", |filter| filter.counts.would_drop),
+];
+
+const RULE_COSTS: [Count<RuleCost, f64>; 3] = [
+    ("signature_tries", "Times that one of the dearest rules was tried.", |rule| rule.tries as f64),
+    ("signature_matches", "Times that it matched.", |rule| rule.matches as f64),
+    ("signature_seconds", "Time that its tries took.", |rule| rule.seconds),
 ];
 
 pub fn render(summary: &Summary) -> String {
@@ -56,12 +63,33 @@ pub fn render(summary: &Summary) -> String {
             }
         }
     }
+    render_signatures(&mut page, summary);
     page.counter("cpu_seconds", "Processor time that the daemon has used.");
     page.sample("", &[], summary.cpu_seconds);
     page.family("uptime_seconds", "gauge", "Time since the ports opened.");
     page.sample("", &[], summary.seconds);
     summary.daemon.iter().for_each(|daemon| render_daemon(&mut page, daemon));
     page.text
+}
+
+fn render_signatures(page: &mut Page, summary: &Summary) {
+    let filters = || summary.filters.iter().filter_map(|(name, filter)| Some((name, filter.signatures.as_ref()?)));
+    page.family("signatures_loaded", "gauge", "Rules that run.");
+    filters().for_each(|(name, rules)| page.sample("", &[("filter", name)], rules.loaded));
+    page.family("signatures_disabled", "gauge", "Rules that the argument disable leaves out.");
+    filters().for_each(|(name, rules)| page.sample("", &[("filter", name)], rules.disabled));
+    page.family("signatures_skipped", "gauge", "Rules that cannot run.");
+    for (name, rules) in filters() {
+        rules.skipped.iter().for_each(|(cause, count)| page.sample("", &[("filter", name), ("cause", cause)], count));
+    }
+    for (metric, help, cost) in RULE_COSTS {
+        page.counter(metric, help);
+        for (name, rules) in filters() {
+            for rule in &rules.profile {
+                page.sample("", &[("filter", name), ("sid", &rule.sid.to_string())], cost(rule));
+            }
+        }
+    }
 }
 
 fn render_daemon(page: &mut Page, daemon: &DaemonSummary) {
@@ -79,6 +107,10 @@ fn render_daemon(page: &mut Page, daemon: &DaemonSummary) {
     page.sample("", &[("result", "failed")], daemon.failed_reloads);
     page.family("last_reload_failed", "gauge", "1 if the last reload failed, and the config before it is running.");
     page.sample("", &[], u8::from(daemon.last_reload_failed));
+    page.counter("eve_written_records", "Alerts that were written to the log.");
+    page.sample("", &[], daemon.eve.written);
+    page.counter("eve_lost_records", "Alerts that could not be written.");
+    daemon.eve.lost_by_cause.iter().for_each(|(cause, lost)| page.sample("", &[("cause", cause)], lost));
     let measures = &daemon.measures;
     page.histogram("latency_seconds", "From a packet's arrival to acting on its verdict.", &measures.latency_seconds);
     page.histogram("batch_fill_ratio", "How full each batch was.", &measures.batch_fill);

@@ -6,6 +6,7 @@ mod arguments;
 pub mod client;
 mod clients;
 mod control_socket;
+mod eve;
 mod events;
 mod fault_note;
 mod http;

@@ -8,6 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::clients::Server;
 use super::control_socket::ControlSocket;
+use super::eve::EveLog;
 use super::events::Broadcast;
 use super::fault_note::FaultNote;
 use super::http::Http;
@@ -65,6 +66,10 @@ pub fn run(file: ConfigFile, show: impl FnOnce(Summary) -> Result<()> + Send + '
     let stop = main_loop.interrupt.stop.clone();
     let pipeline = main_loop.spawn("pipeline", move || {
         let ran = with_stdout_diverted(|| status.pipeline.run(sources, output, &stop).1);
+        if ran.is_ok() && status.pipeline.health() == Health::Judging {
+            status.eve.add(&status.pipeline.finish_stages().eve);
+        }
+        status.eve.finish();
         ran.and(show(status.summary(usize::MAX)))
     })?;
     log::info!("ready: {}", service.routes);
@@ -106,11 +111,15 @@ fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
     ports.check_files()?;
     let control = socket.as_deref().map(ControlSocket::open).transpose()?;
     let metrics = settings.metrics.map(|(address, place)| Http::bind(address, &place)).transpose()?;
-    let mut output = pipeline.output();
+    let (mut output, eve) = (pipeline.output(), EveLog::start()?);
     let sources = ports.open(pipeline.sizing(), &mut output)?;
     interrupt.begin_work();
     ports.open_files(&mut output)?;
-    let loader = Loader { status: Arc::new(Status::new(pipeline, started)), engine, file, ports };
+    eve.reopen(&pipeline.plan().config);
+    // Even without the key, which a reload may add.
+    let log = eve.clone();
+    output.gather(Tap::Batches, move |(), batch, _| log.add(&batch.findings.eve));
+    let loader = Loader { status: Arc::new(Status::new(pipeline, eve, started)), engine, file, ports };
     Ok(Started { loader, note, control, metrics, sources, output })
 }
 

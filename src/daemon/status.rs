@@ -3,6 +3,7 @@
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use super::eve::EveLog;
 use crate::engine::summary::{DaemonSummary, Summary};
 use crate::engine::{Pipeline, Watchdog};
 use crate::error::{Error, Result};
@@ -20,13 +21,14 @@ pub struct Loads {
 pub struct Status {
     pub pipeline: Pipeline,
     pub loads: Mutex<Loads>,
+    pub eve: EveLog,
     started: Instant,
     startup: OnceLock<Duration>,
 }
 
 impl Status {
-    pub fn new(pipeline: Pipeline, started: Instant) -> Self {
-        Self { pipeline, loads: Mutex::default(), started, startup: OnceLock::new() }
+    pub fn new(pipeline: Pipeline, eve: EveLog, started: Instant) -> Self {
+        Self { pipeline, loads: Mutex::default(), eve, started, startup: OnceLock::new() }
     }
 
     /// Refuses what needs a working device, with the reason if one is known.
@@ -52,6 +54,7 @@ impl Status {
             reloads,
             failed_reloads,
             last_reload_failed,
+            eve: self.eve.summary(),
             measures: self.pipeline.counters().measures,
         };
         let startup = self.startup();

@@ -5,6 +5,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::filter::{Bindings, BoundValue, Chain, Slot};
 use crate::port::file::Inputs;
+use crate::signatures::RuleSet;
 
 /// The ingress port of packets that come from no port of the config.
 pub const NO_PORT: u8 = u8::MAX;
@@ -32,7 +33,20 @@ impl Plan {
     /// With the events and the times that the daemon reports.
     pub fn for_daemon(mut config: Config) -> Result<Self> {
         config.choose_events(config.filters.iter().any(|filter| filter.action.event), true);
-        Ok(Self { is_timed: config.control.metrics.is_some(), ..Self::new(config)? })
+        Ok(Self { is_timed: config.control.metrics.is_some(), ..Self::new(config)? }).inspect(Self::warn_of_idle_log)
+    }
+
+    pub fn warn_of_idle_log(&self) {
+        if let Some((_, place)) = self.config.log.eve.as_ref().filter(|_| !self.chain.has_signatures()) {
+            log::warn!(
+                "{place}: no filter is `signatures`, so no alert will be written; other filters' matches are events"
+            );
+        }
+    }
+
+    /// A filter's rules, if it runs signatures and they have been read.
+    pub fn signatures(&self, filter: usize) -> Option<&RuleSet> {
+        self.bindings.as_ref()?.0[filter].values.iter().find_map(|value| Some(&*value.signatures()?.set))
     }
 
     /// The first parameter that is bound to this value.

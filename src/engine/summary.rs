@@ -17,7 +17,7 @@ use crate::filter::{Chain, Role, Slot};
 use crate::flow::Staged;
 use crate::port::Losses;
 use crate::process::cpu_seconds;
-use crate::signatures::{Cause, RuleCost};
+use crate::signatures::{Cause, RuleCost, RuleSet};
 
 const MOST_TALKERS: usize = 100;
 
@@ -113,8 +113,27 @@ pub struct DaemonSummary {
     pub reloads: u64,
     pub failed_reloads: u64,
     pub last_reload_failed: bool,
+    #[serde(default)]
+    pub eve: EveSummary,
     #[serde(flatten)]
     pub measures: Measures,
+}
+
+/// What has become of the records for `[log] eve`.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct EveSummary {
+    pub written: u64,
+    pub lost: u64,
+    pub lost_by_cause: IndexMap<String, u64>,
+}
+
+impl SignatureSummary {
+    /// With no profile.
+    pub fn of(set: &RuleSet) -> Self {
+        let count = |cause| set.skipped.iter().filter(|ours| ours.skip.cause == cause).count();
+        let skipped = Cause::iter().map(|cause| (cause.to_string(), count(cause))).collect();
+        Self { loaded: set.rules.len(), disabled: set.disabled.len(), skipped, profile: Vec::new() }
+    }
 }
 
 impl Summary {
@@ -204,19 +223,11 @@ fn summarise_stage(Staged { plan, memory }: &Staged, counts: FilterCounters, mos
         let (id, about) = (set.rules[rule].id, &set.rules[rule].about);
         RuleHits { rule, line: about.line, hits, sid: Some(id.sid), message: Some(about.message.clone()) }
     });
-    let skipped = Cause::iter()
-        .map(|cause| (cause.to_string(), set.skipped.iter().filter(|ours| ours.skip.cause == cause).count()));
-    let (loaded, disabled) = (set.rules.len(), set.disabled.len());
     FilterSummary {
         counts,
         rules: rules.collect(),
         state: statistics.counts.into_iter().map(|(name, count)| (name.to_owned(), State::Statistic(count))).collect(),
-        signatures: Some(SignatureSummary {
-            loaded,
-            disabled,
-            skipped: skipped.collect(),
-            profile: statistics.profile,
-        }),
+        signatures: Some(SignatureSummary { profile: statistics.profile, ..SignatureSummary::of(set) }),
     }
 }
 

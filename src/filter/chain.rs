@@ -8,7 +8,8 @@ use toml::Value;
 
 use super::definition::Definition;
 use super::flows::FlowUse;
-use super::{ChainParameter, Link, Written, sharing};
+use super::types::Role;
+use super::{ChainParameter, Link, Written, rule_files, sharing};
 use crate::config::{self, BalanceBy, Config, Fallback, PortKind};
 use crate::error::Result;
 use crate::expression::Expressions;
@@ -100,6 +101,10 @@ impl Chain {
         self.first_with(|uses| uses.stream.is_some()).is_some()
     }
 
+    pub fn has_signatures(&self) -> bool {
+        self.links.iter().any(Link::runs_signatures)
+    }
+
     /// Whether the host takes part in judging. Then a datagram's fragments must all go to one device.
     pub fn asks_host(&self) -> bool {
         self.links.iter().any(Link::asks_host)
@@ -135,6 +140,11 @@ impl Chain {
             });
             files.extend(values.filter_map(Value::as_str).map(|path| settings.folder.join(path)));
             files.extend(definition.source.files.iter().cloned());
+        }
+        for ChainParameter { link, parameter, .. } in self.parameters() {
+            let rules = link.given(parameter).0.filter(|_| matches!(parameter.role, Role::Signatures));
+            let paths = rules.into_iter().flat_map(config::one_or_many).filter_map(Value::as_str);
+            files.extend(paths.flat_map(|path| rule_files::read_with(&link.settings.folder.join(path))));
         }
         files
     }

@@ -18,6 +18,8 @@ pub struct Link {
     pub settings: config::Filter,
     pub definition: Definition,
     pub flows: FlowUse,
+    /// Whether `check` loads it, which names every signature that is skipped.
+    pub is_checked: bool,
     pub(super) flow_limits: Flows,
 }
 
@@ -60,7 +62,8 @@ pub struct Written<'a> {
 
 impl Link {
     pub(super) fn new(name: String, settings: config::Filter, definition: Definition, flows: &Flows) -> Result<Self> {
-        let mut link = Self { name, settings, definition, flows: FlowUse::default(), flow_limits: *flows };
+        let mut link =
+            Self { name, settings, definition, flows: FlowUse::default(), is_checked: false, flow_limits: *flows };
         link.take_stand_in()?;
         link.leave_drops_to_rules()?;
         link.name_shared_buffers()?;
@@ -172,6 +175,10 @@ impl Link {
         self.settings.place.invalid(format!(
             "{filter} needs the argument {name} ({what}); add args = {{ {name} = ... }} in a config, or --arg {name}=..."
         ))
+    }
+
+    pub fn runs_signatures(&self) -> bool {
+        self.definition.stage.is_some()
     }
 
     pub fn asks_host(&self) -> bool {

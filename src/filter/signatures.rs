@@ -15,6 +15,7 @@ use crate::text::quote;
 
 const LARGEST_BODY: u64 = 1 << 30;
 const DEEPEST_STREAM: u64 = 1 << 62;
+const SKIPS_NAMED: usize = 20;
 
 fn text(value: &Value) -> String {
     match value {
@@ -22,6 +23,15 @@ fn text(value: &Value) -> String {
         Value::Array(items) => format!("[{}]", items.iter().map(text).collect::<Vec<_>>().join(",")),
         other => other.to_string(),
     }
+}
+
+/// The rules in a text, less its comments. A rule may span lines. Empty for a text that is a path.
+fn rules_in(text: &str) -> Vec<String> {
+    let lines: Vec<&str> =
+        text.lines().filter(|line| !line.trim().is_empty() && !line.trim().starts_with('#')).collect();
+    let rules = lines.split_inclusive(|line| line.trim_end().ends_with(')')).map(|lines| lines.join("\n"));
+    let rules: Vec<String> = rules.collect();
+    if rules.iter().any(|rule| is_signature(rule.as_bytes())) { rules } else { Vec::new() }
 }
 
 impl Link {
@@ -63,11 +73,14 @@ impl Link {
     }
 
     fn request(&self, rules: &Value, place: &Place) -> Result<Request> {
-        let source = |entry: &Value| match entry.as_str() {
-            Some(rule) if is_signature(rule.as_bytes()) => Ok(Source::Text(rule.into(), place.to_string().into())),
-            Some(path) => Ok(Source::Path(self.settings.folder.join(path))),
-            None => Err(place.invalid("give a file, a folder or a rule in quotes, or a list of those")),
-        };
+        let mut sources = Vec::new();
+        for entry in one_or_many(rules) {
+            let refusal = || place.invalid("give a file, a folder or a rule in quotes, or a list of those");
+            let entry = entry.as_str().ok_or_else(refusal)?;
+            let written = rules_in(entry);
+            sources.extend(written.is_empty().then(|| Source::Path(self.settings.folder.join(entry))));
+            sources.extend(written.into_iter().map(|rule| Source::Text(rule, place.to_string().into())));
+        }
         let (variables, variables_place) = self.setting("vars")?;
         let variables = variables
             .as_table()
@@ -76,7 +89,7 @@ impl Link {
         let syntax = text(self.setting("syntax")?.0);
         Ok(Request {
             place: place.clone(),
-            sources: one_or_many(rules).iter().map(source).collect::<Result<_>>()?,
+            sources,
             variables: variables.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
             disable: self.selection("disable")?,
             drop: self.selection("drop")?,
@@ -115,11 +128,14 @@ impl Link {
             let (count, all) = (set.skipped.len(), set.skipped.len() + set.rules.len());
             if self.flag("strict")? || set.rules.is_empty() {
                 let refusal = place.invalid(format!("{count} of {all} rules cannot run; mend or disable them"));
-                return Err(refusal.with_details(set.skipped.iter().take(20).map(ToString::to_string).collect()));
+                let named = set.skipped.iter().take(if self.is_checked { count } else { SKIPS_NAMED });
+                return Err(refusal.with_details(named.map(ToString::to_string).collect()));
             }
-            log::warn!(
-                "{place}: {count} of {all} rules are skipped, which `pktsieve check` lists; the first is {first}"
-            );
+            let advice = match self.is_checked {
+                true => "; mend or disable them".to_owned(),
+                false => format!(", which `pktsieve check` lists; the first is {first}"),
+            };
+            log::warn!("{place}: {count} of {all} rules are skipped{advice}");
         } else if set.rules.is_empty() {
             log::warn!("{place}: there are no rules, so nothing will match");
         }

@@ -2,6 +2,7 @@
 
 use super::image::Table;
 use super::list::{Line, List, Options};
+use super::pasted::point_out_rules;
 use super::{domains, patterns, prefixes, regexes, rules};
 use crate::error::Result;
 
@@ -18,7 +19,12 @@ pub struct Kind {
 }
 
 const KINDS: &[Kind] = &[
-    Kind { type_name: "pattern_set", entries: "patterns", compile: patterns::compile, plain_entries: verbatim },
+    Kind {
+        type_name: "pattern_set",
+        entries: "patterns",
+        compile: |list, options| point_out_rules(list, "pattern", patterns::compile(list, options)),
+        plain_entries: verbatim,
+    },
     Kind {
         type_name: "prefix_set",
         entries: "addresses",
@@ -26,7 +32,12 @@ const KINDS: &[Kind] = &[
         plain_entries: prefixes::plain_entries,
     },
     Kind { type_name: "rule_set", entries: "rules", compile: rules::compile, plain_entries: rules::plain_entries },
-    Kind { type_name: "regex_set", entries: "regexes", compile: regexes::compile, plain_entries: verbatim },
+    Kind {
+        type_name: "regex_set",
+        entries: "regexes",
+        compile: |list, options| point_out_rules(list, "regex", regexes::compile(list, options)),
+        plain_entries: verbatim,
+    },
     Kind {
         type_name: "domain_set",
         entries: "domains",

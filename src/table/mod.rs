@@ -5,6 +5,7 @@ mod edits;
 mod image;
 mod kind;
 mod list;
+mod pasted;
 mod patterns;
 mod prefixes;
 mod regexes;

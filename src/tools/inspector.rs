@@ -32,6 +32,10 @@ pub struct Step {
     pub rule: Option<u32>,
     /// That rule's, in its list.
     pub line: Option<u32>,
+    /// The sids of the signatures that alerted on it.
+    pub alerts: Vec<u32>,
+    /// What became of the signature that is being explained.
+    pub explanations: Vec<String>,
 }
 
 impl Judged {
@@ -40,7 +44,15 @@ impl Judged {
         let step = |(filter, (label, &tally)): (usize, (&FilterLabel, _))| {
             let rule =
                 batch.events.iter().find(|event| usize::from(event.filter) == filter).and_then(|event| event.rule());
-            Step { tally, rule, line: rule.and_then(|rule| label.lines.get(rule as usize).copied()) }
+            let alerts = batch.findings.alerts.iter().filter(|(packet, ours, _)| packet.is_some() && *ours == filter);
+            let explanations = batch.findings.explanations.iter().filter(|(_, ours, _)| *ours == filter);
+            Step {
+                tally,
+                rule,
+                line: rule.and_then(|rule| label.lines.get(rule as usize).copied()),
+                alerts: alerts.map(|(.., sid)| *sid).collect(),
+                explanations: explanations.map(|(.., text)| text.clone()).collect(),
+            }
         };
         let output = |(label, bytes): (&OutputLabel, &[u8])| {
             (Slot { filter: label.filter, parameter: label.parameter }, bytes.to_vec())

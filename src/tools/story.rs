@@ -9,6 +9,7 @@ use crate::batch::Outcome;
 use crate::config::Fallback;
 use crate::engine::Plan;
 use crate::filter::{Bound, Link, Slot};
+use crate::signatures::RuleSet;
 use crate::table::{Line, List};
 use crate::text::{printable, quote};
 
@@ -35,6 +36,51 @@ pub struct Part {
     pub text: Option<String>,
     #[serde(skip)]
     place: Option<String>,
+    /// Only for a filter that runs them.
+    #[serde(flatten)]
+    signatures: Option<Signatures>,
+}
+
+/// What a filter's signatures made of the packet.
+#[derive(Serialize)]
+struct Signatures {
+    /// These two are those of the part's rule.
+    sid: Option<u32>,
+    file: Option<String>,
+    alerts: Vec<Alert>,
+    explanations: Vec<String>,
+    #[serde(skip)]
+    explained: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Alert {
+    sid: u32,
+    message: String,
+    file: String,
+    line: u32,
+}
+
+impl Signatures {
+    fn of(set: &RuleSet, step: &Step) -> Self {
+        let alert = |&sid: &u32| {
+            let about = &set.rules.iter().find(|rule| rule.id.sid == sid)?.about;
+            Some(Alert {
+                sid,
+                message: about.message.clone(),
+                file: about.file.display().to_string(),
+                line: about.line,
+            })
+        };
+        let rule = step.rule.and_then(|rule| set.rules.get(rule as usize));
+        Self {
+            sid: rule.map(|rule| rule.id.sid),
+            file: rule.map(|rule| rule.about.file.display().to_string()),
+            alerts: step.alerts.iter().filter_map(alert).collect(),
+            explanations: step.explanations.clone(),
+            explained: set.settings.explained,
+        }
+    }
 }
 
 pub struct Teller<'a> {
@@ -88,7 +134,11 @@ impl<'a> Teller<'a> {
             let text = lines[lines.binary_search_by_key(&line, |ours| ours.number).ok()?].text;
             Some((list.place(line).to_string(), String::from_utf8_lossy(text).into_owned()))
         });
-        let (place, text) = written.unzip();
+        let set = self.plan.signatures(index);
+        let signature = set.zip(step.rule).and_then(|(set, rule)| Some(&set.rules.get(rule as usize)?.about));
+        let signature =
+            signature.map(|about| (format!("{}:{}", about.file.display(), about.line), about.text.to_string()));
+        let (place, text) = written.or(signature).unzip();
         let result = match (step.tally.matched, step.tally.seen) {
             (1.., _) => "match",
             (_, 1..) => "next",
@@ -96,7 +146,8 @@ impl<'a> Teller<'a> {
             _ => "skipped",
         };
         let would_drop = step.tally.would_drop > 0;
-        Part { name: link.name.clone(), result, would_drop, rule: step.rule, line, text, place }
+        let signatures = set.map(|set| Signatures::of(set, step));
+        Part { name: link.name.clone(), result, would_drop, rule: step.rule, line, text, place, signatures }
     }
 }
 
@@ -107,7 +158,7 @@ fn has_conditions(link: &Link) -> bool {
 impl Story {
     /// Rows of a label and a text.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let mut rows: Vec<_> = self.filters.iter().map(|part| ("filter", part.sentence())).collect();
+        let mut rows: Vec<_> = self.filters.iter().flat_map(Part::rows).collect();
         rows.extend(self.printf.iter().map(|line| ("printf", line.clone())));
         let by = self.decided_by.as_deref().unwrap_or("default");
         let copies =
@@ -118,10 +169,23 @@ impl Story {
 }
 
 impl Part {
+    fn rows(&self) -> Vec<(&'static str, String)> {
+        let mut rows = vec![("filter", self.sentence())];
+        if let Some(Signatures { alerts, explanations, explained, .. }) = &self.signatures {
+            rows.extend(self.text.clone().map(|text| ("rule", text)));
+            let alert = |Alert { sid, message, file, line }: &Alert| format!("sid {sid} at {file}:{line}: {message}");
+            rows.extend(alerts.iter().map(|ours| ("alert", alert(ours))));
+            rows.extend(explanations.iter().map(|text| ("why", format!("sid {}: {text}", explained.unwrap_or(0)))));
+        }
+        rows
+    }
+
     fn sentence(&self) -> String {
-        let rule = self.rule.map(|rule| format!(", rule {rule}"));
-        let written =
-            self.place.as_ref().zip(self.text.as_ref()).map(|(place, text)| format!(" at {place}: {}", quote(text)));
+        let sid = self.signatures.as_ref().and_then(|ours| ours.sid);
+        let rule = sid.map(|sid| format!(", sid {sid}")).or(self.rule.map(|rule| format!(", rule {rule}")));
+        // A signature is too long to quote, and has a row of its own.
+        let text = self.text.as_ref().filter(|_| sid.is_none()).map(|text| format!(": {}", quote(text)));
+        let written = self.place.as_ref().map(|place| format!(" at {place}{}", text.unwrap_or_default()));
         let note = match self.result {
             "skipped" => " by its on, when or if_mark",
             _ if self.would_drop => " (would drop: a dry run)",

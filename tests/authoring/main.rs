@@ -9,6 +9,7 @@ mod extcap;
 mod header;
 mod sanitize;
 mod scaffold;
+mod signatures;
 
 use support::Ran;
 

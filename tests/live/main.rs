@@ -27,6 +27,7 @@ mod overload;
 mod ports;
 mod reload;
 mod sending;
+mod signatures;
 mod streams;
 mod threads;
 mod vlans;

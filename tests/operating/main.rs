@@ -6,6 +6,7 @@ mod support;
 mod doctor;
 mod monitoring;
 mod package;
+mod signatures;
 mod top;
 
 use std::path::{Path, PathBuf};

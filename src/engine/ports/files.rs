@@ -54,8 +54,10 @@ impl Claims {
         Self(existing.filter_map(|path| Some((Identity::of(&path)?, "an input".into()))).collect())
     }
 
-    pub fn add_file_ports(&mut self, config: &Config) -> Result<()> {
-        file_ports(config).try_for_each(|(port, path, _)| self.add(&config.ports[port].place.to_string(), path))
+    /// What the daemon writes: the file ports and the log.
+    pub fn add_outputs(&mut self, config: &Config) -> Result<()> {
+        file_ports(config).try_for_each(|(port, path, _)| self.add(&config.ports[port].place.to_string(), path))?;
+        config.log.eve.iter().try_for_each(|(path, place)| self.add(&place.to_string(), path))
     }
 
     /// Refuses a path that cannot be written, or that is taken. Touches nothing.

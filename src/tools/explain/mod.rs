@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::captures::read_packets;
 use super::inspector::Inspector;
 use super::story::{Story, Teller, differences, indented};
-use crate::config::Config;
+use crate::config::{Argument, Config};
 use crate::engine::{Engine, Plan};
-use crate::error::{Error, Result};
+use crate::error::{Error, Place, Result};
 use crate::port::file::Inputs;
 use crate::port::memory::Packets;
 use fields::{Fields, Parser, ROWS};
@@ -39,16 +39,39 @@ pub struct Explanation<'a> {
     frames: [&'a [u8]; 2],
 }
 
-/// `wanted` has the packets' numbers, from 1.
+/// Has the filters that know this sid tell what becomes of it.
+fn ask_about(sid: u32, plan: &mut Plan, engine: &mut Engine) -> Result<()> {
+    let (place, links) = (Place::flag("--sid"), &plan.chain.links);
+    let mut filters: Vec<usize> = (0..links.len()).filter(|&index| links[index].runs_signatures()).collect();
+    let remedy = "no filter is `signatures`; give --filter signatures --arg rules=FILE, or a config that has it";
+    let first = *filters.first().ok_or_else(|| place.invalid(remedy))?;
+    if filters.len() > 1 {
+        // A filter refuses a sid that it does not run. Where none does, that refusal should give the reason.
+        let read = Plan { bindings: Some(engine.bind(plan, None)?), ..plan.clone() };
+        let sets = || filters.iter().filter_map(|&index| Some((index, read.signatures(index)?)));
+        let running = sets().filter(|(_, set)| set.rules.iter().any(|rule| rule.id.sid == sid));
+        let running: Vec<usize> = running.map(|(index, _)| index).collect();
+        let leaving_out = sets()
+            .find(|(_, set)| set.disabled.contains(&Some(sid)) || set.skipped.iter().any(|rule| rule.sid == Some(sid)));
+        filters = if running.is_empty() { vec![leaving_out.map_or(first, |(index, _)| index)] } else { running };
+    }
+    let argument = Argument { name: "explain".into(), value: i64::from(sid).into(), place };
+    filters.into_iter().for_each(|index| plan.chain.links[index].settings.set_argument(argument.clone()));
+    Ok(())
+}
+
+/// `wanted` has the packets' numbers, from 1. `sid` is the signature to tell of.
 pub fn explain(
     config: Config,
     capture: &Path,
     port: u8,
     wanted: &[RangeInclusive<u64>],
+    sid: Option<u32>,
     mut show: impl FnMut(&Explanation) -> Result<()>,
 ) -> Result<()> {
-    let (plan, inputs, mut engine) =
+    let (mut plan, inputs, mut engine) =
         (Plan::with_all_matches(config)?, Inputs::open(&[capture.to_owned()], false)?, Engine::default());
+    sid.map(|sid| ask_about(sid, &mut plan, &mut engine)).transpose()?;
     let inspector = Inspector::start(&mut engine, plan, inputs.link_types())?;
     let plan = inspector.0.plan();
     let (parser, teller) = (Parser::start(&mut engine, &plan.config)?, Teller::new(&plan));
@@ -78,6 +101,12 @@ pub fn explain(
             frames: [bytes, &judged.bytes],
         })
     })?;
+    // Only then has the capture surely ended.
+    if read < last {
+        for (.., sid) in inspector.0.finish_stages().alerts {
+            log::info!("sid {sid} alerts at the capture's end, on bytes that were waiting for more of their flow");
+        }
+    }
     match wanted.iter().map(|numbers| *numbers.start()).find(|&first| first > read) {
         Some(first) => {
             Err(Error::invalid(format!("--packet: {} has no packet {first}; it has {read}", capture.display())))

@@ -1,5 +1,7 @@
 //! What a case expects of a packet.
 
+use std::collections::BTreeSet;
+
 use toml::Value;
 
 use super::keys::{Keys, Read, number, position, text};
@@ -11,7 +13,7 @@ use crate::text::{quote, suggest};
 use crate::tools::inspector::Judged;
 use crate::tools::story::differences;
 
-pub const KEYS: [&str; 4] = ["verdict", "matched", "rule", "copies"];
+pub const KEYS: [&str; 5] = ["verdict", "matched", "rule", "alerts", "copies"];
 
 #[derive(Default, PartialEq)]
 pub struct Expected {
@@ -19,6 +21,8 @@ pub struct Expected {
     matched: Option<Matched>,
     /// Of the last filter that matched.
     rule: Option<u32>,
+    /// The sids, of all filters together.
+    alerts: Option<BTreeSet<u32>>,
     copies: Option<Vec<String>>,
     pub bytes: Option<Vec<u8>>,
 }
@@ -42,6 +46,10 @@ impl Expected {
                 None => some_of(value, "filter", &filters).map(Matched::Exactly),
             })?,
             rule: keys.take("rule", |value| number(value, Event::NO_RULE - 1))?,
+            alerts: keys.take("alerts", |value| match chain.has_signatures() {
+                true => one_or_many(value).iter().map(|sid| number(sid, u32::MAX)).collect(),
+                false => Err("no filter is `signatures`; for another filter, write matched or rule".into()),
+            })?,
             copies: keys.take("copies", |value| some_of(value, "port", &ports))?,
             bytes: None,
         })
@@ -62,10 +70,13 @@ impl Expected {
             Matched::Any if matched.is_empty() => "a match".to_owned(),
             Matched::Any => list(&matched),
         });
+        let alerts = judged.steps.iter().flat_map(|step| &step.alerts).copied().collect();
+        let sids = |sids: &BTreeSet<u32>| list(&sids.iter().map(u32::to_string).collect::<Vec<_>>());
         let pairs = [
             ("verdict", self.verdict.clone(), judged.verdict(&config.ports)),
             ("matched", wanted_matches, list(&matched)),
             ("rule", self.rule.map(|rule| rule.to_string()), rule.map_or("none".into(), |rule| rule.to_string())),
+            ("alerts", self.alerts.as_ref().map(sids), sids(&alerts)),
             ("copies", self.copies.as_deref().map(list), list(&judged.copies(&config.ports))),
         ];
         let miss = |(key, wanted, got): (&str, Option<String>, String)| {

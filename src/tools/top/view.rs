@@ -7,7 +7,7 @@ use console::style;
 
 use super::layout::{Row, Table, alarm};
 use crate::engine::Histogram;
-use crate::engine::summary::{DaemonSummary, FilterSummary, PortSummary, Summary};
+use crate::engine::summary::{DaemonSummary, FilterSummary, PortSummary, RuleHits, Summary};
 use crate::text::{per_second, printable};
 
 /// Stands for a rate that is not known yet.
@@ -74,6 +74,7 @@ impl<'a> View<'a> {
         }
         if let Some(daemon) = daemon {
             notices.extend(daemon.last_reload_failed.then(|| "the last reload failed".into()));
+            notices.extend((daemon.eve.lost > 0).then(|| format!("alerts not logged: {}", daemon.eve.lost)));
             notices
                 .extend((daemon.device_failures > 0).then(|| format!("device failures: {}", daemon.device_failures)));
         }
@@ -152,12 +153,16 @@ impl<'a> View<'a> {
         let mut counted = Vec::new();
         for (name, now) in &self.now.filters {
             let before = self.before.and_then(|before| before.filters.get(name)).map(|before| &before.rules);
-            let hits: HashMap<usize, u64> = before.into_iter().flatten().map(|rule| (rule.rule, rule.hits)).collect();
+            // A signature's count outlasts a reload that moves it.
+            let key = |rule: &RuleHits| rule.sid.map_or(rule.rule, |sid| sid as usize);
+            let hits: HashMap<usize, u64> = before.into_iter().flatten().map(|rule| (key(rule), rule.hits)).collect();
             // The daemon cuts long lists short. Only one that has since grown was surely whole.
             let unlisted = before.filter(|rules| rules.len() < now.rules.len()).map(|_| 0);
             counted.extend(now.rules.iter().map(|rule| {
-                let rate = self.rate(rule.hits, hits.get(&rule.rule).copied().or(unlisted));
-                (rate, rule.hits, format!("{name}:{}", rule.line))
+                let rate = self.rate(rule.hits, hits.get(&key(rule)).copied().or(unlisted));
+                // The column is too narrow for a filter's name beside a message.
+                let signature = rule.sid.zip(rule.message.as_ref()).map(|(sid, message)| format!("{sid} {message}"));
+                (rate, rule.hits, signature.unwrap_or_else(|| format!("{name}:{}", rule.line)))
             }));
         }
         Table { headings: &["rule", "hits/s", "total"], rows: busiest_first(counted, false) }
