@@ -126,10 +126,11 @@ fn a_match_spans_a_reload_that_changes_the_rules() {
 #[test]
 fn a_stop_logs_the_alerts_that_were_waiting_for_more_of_their_flow() {
     let Some(net) = Mode::Packet.net(1) else { return };
-    let rule = r#"alert http any any -> any any (http.request_body; content:"evil"; sid:3;)"#;
+    let rule = r#"alert tcp any any -> any any (flow:only_stream; content:"evil"; content:!"good"; sid:3;)"#;
     let mut daemon = Daemon::start(&net, &config(Mode::Packet, LOG, &[rule]));
     let mut connection = Connection::open(&net);
-    connection.crosses("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\nso evil");
+    connection.crosses("so evil");
+    assert_eq!(daemon.stats_after(5)["filters"]["signatures"]["state"]["alerts"], 0);
     daemon.stop();
     assert_eq!(logged(&daemon, "eve.json"), json!([[3, "allowed"]]));
 }
