@@ -246,7 +246,8 @@ mod tests {
         let _reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path).unwrap();
         let (log, line) = (log_to(&path), [vec![b'x'; (2 << 20) - 1], vec![b'\n']].concat());
         (0..20).for_each(|_| log.add(&line));
-        assert_eq!((lock(&log.counts).queued_bytes, log.summary().lost), (QUEUE_BYTES, 4));
+        assert_eq!(log.summary().lost, 4);
+        assert_eq!(lock(&log.counts).queued_bytes, QUEUE_BYTES);
         assert_eq!(fates(&log), [0, 20, 0]);
     }
 }

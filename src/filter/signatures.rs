@@ -29,7 +29,9 @@ fn text(value: &Value) -> String {
 fn rules_in(text: &str) -> Vec<String> {
     let lines: Vec<&str> =
         text.lines().filter(|line| !line.trim().is_empty() && !line.trim().starts_with('#')).collect();
-    let rules = lines.split_inclusive(|line| line.trim_end().ends_with(')')).map(|lines| lines.join("\n"));
+    let rules = lines
+        .split_inclusive(|line| line.trim_end().trim_end_matches(';').ends_with(')'))
+        .map(|lines| lines.join("\n"));
     let rules: Vec<String> = rules.collect();
     if rules.iter().any(|rule| is_signature(rule.as_bytes())) { rules } else { Vec::new() }
 }
