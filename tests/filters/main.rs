@@ -13,4 +13,5 @@ mod literals;
 mod rate_limit;
 mod regex;
 mod sample;
+mod signatures;
 mod top_talkers;

@@ -1,6 +1,12 @@
 //! What TCP's headers say about a connection.
 
 use crate::signatures::model::{ACK, FIN, Packet, RST, SYN, Side, TO_CLIENT, TO_SERVER};
+use crate::signatures::rule::tcp_option;
+
+/// A FIN further than this from what its sender has sent is taken for forged.
+const FIN_REACH: i64 = 1 << 16;
+/// The option's kinds: the standard one, and that for experiments.
+const FAST_OPEN: [u8; 2] = [34, 254];
 
 #[derive(Default, Clone, Copy)]
 struct End {
@@ -12,6 +18,8 @@ struct End {
     sent: u64,
     acked: u64,
     fin: Option<u64>,
+    /// Whether it has sent a SYN-ACK.
+    has_answered: bool,
 }
 
 #[derive(Default)]
@@ -19,6 +27,10 @@ pub struct Tcp {
     ends: [End; 2],
     /// The side and first number of a SYN that would begin the connection anew, if it were answered.
     rival: Option<(u8, u32)>,
+    /// The start that the first SYN-ACK gave, if a later one gave another.
+    earlier_start: Option<u32>,
+    has_shaken_hands: bool,
+    /// As `flow` sees the latest segment. To Suricata, the bare ACK that ends the handshake comes before.
     pub is_established: bool,
     is_reset: bool,
 }
@@ -58,13 +70,15 @@ impl Tcp {
             }
             (SYN, start) if start != Some(first) => {
                 self.rival = Some((side as u8, first));
+                self.is_established = self.is_open();
                 return Segment::Rival;
             }
             (flags, start) if flags == SYN | ACK && start != Some(first) => {
                 // A server may answer each copy of a SYN with another number, until the client takes one.
-                if !is_genuine || self.is_established || self.ends[side].sent > 0 {
+                if !is_genuine || self.has_shaken_hands || self.ends[side].sent > 0 {
                     return Segment::Rival;
                 } else if picks_up || self.ends[1 - side].start.is_some() {
+                    self.earlier_start = self.earlier_start.or(start);
                     self.ends[side].start = Some(first);
                     self.ends[1 - side].start.get_or_insert(packet.ack);
                 }
@@ -73,20 +87,39 @@ impl Tcp {
                 self.ends[side].start = Some(first);
                 self.ends[1 - side].start.get_or_insert(packet.ack);
             }
+            (ACK, Some(_))
+                if side == TO_SERVER
+                    && !self.has_shaken_hands
+                    && self.ends[TO_CLIENT].sent == 0
+                    && self.earlier_start == Some(packet.ack)
+                    && is_genuine =>
+            {
+                self.ends[TO_CLIENT].start = self.earlier_start;
+            }
             // The SYN-ACK was missed, or goes another way.
             (ACK, Some(_)) if side == TO_SERVER => drop(self.ends[TO_CLIENT].start.get_or_insert(packet.ack)),
             _ => {}
         }
         let Some(place) = self.ends[side].place(first) else { return Segment::Midstream };
         let (ours, end) = (&mut self.ends[side], (place + packet.payload.len() as i64).max(0) as u64);
+        // A receiver ignores an end that is out of place, so it must not end the search.
+        let expected = ours.acked as i64..=ours.sent as i64 + 1;
+        self.is_reset |= packet.has(RST) && is_genuine && expected.contains(&place);
+        ours.fin = if packet.has(FIN) && (place - ours.sent as i64).abs() <= FIN_REACH { Some(end) } else { ours.fin };
+        ours.has_answered |= packet.has(SYN) && packet.has(ACK);
         ours.sent = if packet.payload.is_empty() { ours.sent } else { ours.sent.max(end) };
-        ours.fin = if packet.has(FIN) { Some(end) } else { ours.fin };
-        self.is_reset |= packet.has(RST) && is_genuine;
+        // A server takes a fast open's data at once, so rules for established flows must see it.
+        let opens_fast =
+            || !packet.payload.is_empty() && FAST_OPEN.iter().any(|kind| tcp_option(packet, *kind).is_some());
+        self.is_established = self.has_shaken_hands || (packet.has(SYN) && opens_fast());
         if packet.has(ACK) && is_genuine {
+            // A server's data shows that it has had the last ACK, even if the capture has not.
+            let goes_on = self.ends[side].has_answered && !packet.payload.is_empty();
             let theirs = &mut self.ends[1 - side];
             theirs.acked = theirs.acked.max(theirs.place(packet.ack).unwrap_or(0).clamp(0, theirs.sent as i64) as u64);
-            self.is_established |=
-                !packet.has(SYN | RST) && (picks_up || theirs.port.is_some()) && theirs.start.is_some();
+            self.has_shaken_hands |=
+                !packet.has(SYN | RST) && (picks_up || theirs.has_answered || goes_on) && theirs.start.is_some();
+            self.is_established |= self.has_shaken_hands && !packet.payload.is_empty();
         }
         Segment::Placed(place)
     }
@@ -101,7 +134,7 @@ impl Tcp {
     }
 
     pub fn is_open(&self) -> bool {
-        self.is_established && !self.is_closed()
+        self.has_shaken_hands && !self.is_closed()
     }
 
     pub fn is_closed(&self) -> bool {

@@ -10,9 +10,18 @@ use crate::signatures::model::Field;
 pub fn parameter<'a>(header: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     let value = &header[find_nocase(header, name)? + name.len()..];
     match value.strip_prefix(b"\"") {
-        Some(quoted) => quoted.split(|byte| *byte == b'"').next(),
+        Some(quoted) => {
+            let end = memchr::memchr_iter(b'"', quoted).find(|at| !quoted[..*at].ends_with(b"\\"));
+            Some(&quoted[..end.unwrap_or(quoted.len())])
+        }
         None => value.split(|byte| b";\r\n".contains(byte)).next().map(<[u8]>::trim_ascii),
     }
+}
+
+/// A form whose file was not chosen has an empty name, and no file.
+fn file_name(headers: &[u8]) -> Option<Vec<u8>> {
+    let name = parameter(headers, b"filename=").filter(|name| !name.is_empty())?;
+    Some((0..name.len()).filter(|at| !name[*at..].starts_with(b"\\\"")).map(|at| name[at]).collect())
 }
 
 /// Finds the files in a body as it grows.
@@ -40,11 +49,11 @@ impl Multipart {
             };
             self.searched = at + wanted.len();
             if let Some(start) = self.headers.take() {
-                if let Some(name) = parameter(&part.body[start..at], b"filename=").map(<[u8]>::to_vec) {
+                if let Some(name) = file_name(&part.body[start..at]) {
                     part.add(Field::FileName, &name);
                     part.sections.push((Field::FileData, self.searched..usize::MAX));
                 }
-            } else {
+            } else if at == 0 || part.body[at - 1] == b'\n' {
                 if let Some((Field::FileData, file)) =
                     part.sections.last_mut().filter(|(_, file)| file.end == usize::MAX)
                 {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::mime::parameter;
 use super::transaction::{Next, Output, Part, Reader, Transaction};
-use super::wire::{chomp, find_nocase, halves, line, logged, starts_nocase};
+use super::wire::{chomp, halves, line, logged, starts_nocase};
 use crate::signatures::model::{Count, Field, Side, TO_CLIENT, TO_SERVER};
 use crate::signatures::rule::{base64_prefix, hex_pair};
 
@@ -18,6 +18,8 @@ pub struct Smtp {
     mail: Option<u64>,
     /// Set between DATA and the lone dot.
     message: Option<Message>,
+    /// Of a BDAT, whose bytes are no commands.
+    chunk_left: usize,
     wants_tls: bool,
 }
 
@@ -38,21 +40,30 @@ enum Encoding {
 
 #[derive(Default)]
 struct Message {
+    has_begun: bool,
+    /// Then commands follow instead.
+    is_refused: bool,
     place: Place,
     /// Those of the present part, or the base64 digits that await the rest of their group.
     pending: Vec<u8>,
     boundaries: Vec<Vec<u8>>,
 }
 
+/// The value, with the lines that continue it. `name` ends with its colon.
+fn header<'a>(mut headers: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    while !starts_nocase(headers, name) {
+        line(&mut headers)?;
+    }
+    let end = headers.windows(2).position(|pair| pair[0] == b'\n' && !b" \t".contains(&pair[1]));
+    Some(headers.get(name.len()..end.unwrap_or(headers.len()))?.trim_ascii())
+}
+
 impl Message {
     fn read_line(&mut self, line: &[u8], part: &mut Part, limit: usize) {
         let text = chomp(line);
+        self.has_begun = true;
         if text.strip_prefix(b"--").is_some_and(|rest| self.boundaries.iter().any(|ours| rest.starts_with(ours))) {
-            if let (Place::File(encoding), Some((_, file))) = (self.place, part.sections.last_mut()) {
-                // The line end before a boundary belongs to that.
-                let len = if encoding == Encoding::Base64 { part.body.len() } else { chomp(&part.body).len() };
-                file.end = len.max(file.start);
-            }
+            self.end_part(part);
             (self.place, self.pending) = (Place::Headers, Vec::new());
             return;
         }
@@ -67,18 +78,32 @@ impl Message {
         }
     }
 
+    fn end_part(&mut self, part: &mut Part) {
+        let (Place::File(encoding), Some((_, file))) = (self.place, part.sections.last_mut()) else { return };
+        // The line end before a boundary belongs to that.
+        let len = if encoding == Encoding::Base64 {
+            part.body.extend(base64_prefix(&self.pending));
+            part.body.len()
+        } else {
+            chomp(&part.body).len()
+        };
+        file.end = len.max(file.start);
+    }
+
     fn end_headers(&mut self, part: &mut Part) {
         let headers = std::mem::take(&mut self.pending);
         let boundary = parameter(&headers, b"boundary=").filter(|_| self.boundaries.len() < MOST_BOUNDARIES);
         self.boundaries.extend(boundary.map(<[u8]>::to_vec));
-        let key = b"content-transfer-encoding:";
-        let encoding = match find_nocase(&headers, key).map(|at| headers[at + key.len()..].trim_ascii_start()) {
+        let encoding = match header(&headers, b"content-transfer-encoding:") {
             Some(name) if starts_nocase(name, b"base64") => Encoding::Base64,
             Some(name) if starts_nocase(name, b"quoted-printable") => Encoding::QuotedPrintable,
             _ => Encoding::Plain,
         };
-        self.place = Place::Text;
-        if let Some(name) = parameter(&headers, b"filename=").or_else(|| parameter(&headers, b"name=")) {
+        let kind = header(&headers, b"content-type:").unwrap_or_default();
+        let stated = header(&headers, b"content-disposition:").and_then(|value| parameter(value, b"filename="));
+        // A forwarded mail starts with headers of its own.
+        self.place = if starts_nocase(kind, b"message/") { Place::Headers } else { Place::Text };
+        if let Some(name) = stated.or_else(|| parameter(kind, b"name=")) {
             part.add(Field::FileName, name);
             part.sections.push((Field::FileData, part.body.len()..usize::MAX));
             self.place = Place::File(encoding);
@@ -89,7 +114,7 @@ impl Message {
         match encoding {
             Encoding::Plain => file.extend_from_slice(line),
             Encoding::Base64 => {
-                self.pending.extend_from_slice(line.trim_ascii());
+                self.pending.extend(line.iter().filter(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte)));
                 file.extend(base64_prefix(self.pending.drain(..self.pending.len() / 4 * 4).as_slice()));
             }
             Encoding::QuotedPrintable => {
@@ -116,8 +141,11 @@ impl Smtp {
     }
 
     fn end_mail(&mut self, out: &mut Output) {
-        self.message = None;
-        self.mail.take().and_then(|id| out.found.part(id, TO_SERVER)).into_iter().for_each(Part::finish);
+        let message = self.message.take();
+        if let Some(part) = self.mail.take().and_then(|id| out.found.part(id, TO_SERVER)) {
+            message.into_iter().for_each(|mut message| message.end_part(part));
+            part.finish();
+        }
         out.found.has_ended[TO_SERVER] = true;
     }
 
@@ -130,7 +158,8 @@ impl Smtp {
             }
             b"MAIL" => self.part(out)?.add(Field::MailFrom, address()?),
             b"RCPT" => self.part(out)?.add(Field::RcptTo, address()?),
-            b"DATA" => {
+            b"BDAT" => self.chunk_left = str::from_utf8(text).ok()?.split_whitespace().nth(1)?.parse().ok()?,
+            b"DATA" if text.trim_ascii().len() == 4 => {
                 self.part(out)?.settle(Field::RcptTo.bit());
                 self.message = Some(Message::default());
             }
@@ -145,23 +174,31 @@ impl Smtp {
 impl Reader for Smtp {
     fn read(&mut self, side: Side, bytes: &mut &[u8], out: &mut Output) -> Next {
         let limit = out.needs.body_limits[TO_SERVER];
-        while let Some(text) = line(bytes) {
+        loop {
+            if side == TO_SERVER {
+                self.chunk_left -= bytes.split_off(..self.chunk_left.min(bytes.len())).unwrap_or_default().len();
+            }
+            let Some(text) = line(bytes) else { return Next::More };
             if side == TO_CLIENT {
+                // A refusal may be that of an earlier command, if a 354 follows.
+                if let (Some(message), [digit @ b'3'..=b'5', ..]) = (&mut self.message, text) {
+                    message.is_refused = *digit != b'3' && !message.has_begun;
+                }
                 if self.wants_tls && text.starts_with(b"220") {
                     return Next::Switch;
                 }
             } else if self.message.is_some() && chomp(text) == b"." {
                 self.end_mail(out);
-            } else if let Some(message) = &mut self.message {
+            } else if let Some(message) = self.message.as_mut().filter(|message| !message.is_refused) {
                 let Some(part) = self.mail.and_then(|id| out.found.part(id, side)) else { continue };
                 let had_room = part.body.len() < limit;
                 message.read_line(text.strip_prefix(b".").unwrap_or(text), part, limit);
                 out.counts.add_if(had_room && part.body.len() >= limit, Count::BodiesPastLimit);
             } else {
+                self.message = None;
                 self.read_command(chomp(text), out);
             }
         }
-        Next::More
     }
 
     fn skip(&mut self, _: Side, _: u64, _: &mut Output) -> bool {

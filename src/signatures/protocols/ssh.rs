@@ -36,7 +36,8 @@ impl Reader for Ssh {
             let Some(text) = line(bytes) else { return Next::More };
             if let Some((protocol, software)) = chomp(text).strip_prefix(b"SSH-").and_then(|rest| halves(rest, b'-')) {
                 part.add(Field::SshProto, protocol);
-                part.add(Field::SshSoftware, software);
+                // What follows a space is a comment.
+                part.add(Field::SshSoftware, halves(software, b' ').map_or(software, |(name, _)| name));
                 self.has_banner[side] = true;
             }
         }

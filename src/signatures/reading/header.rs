@@ -12,6 +12,8 @@ use crate::signatures::rule::Ranges;
 use crate::text::quote;
 
 const DEEPEST: usize = 32;
+/// Where its addresses are mapped to.
+const IPV4: (u128, u128) = (0xffff_0000_0000, 0xffff_ffff_ffff);
 
 /// Suricata's, and the two more that Snort's rules use.
 const DEFAULTS: [(&str, &str); 15] = [
@@ -110,7 +112,7 @@ impl Sets {
                 let value = self.variables.get(&name.to_ascii_uppercase()).ok_or_else(unknown)?.clone();
                 return self.nested(kind, &value, depth);
             }
-            return Ok(Arc::new(Ranges::new(vec![single(kind, only)?])));
+            return Ok(Arc::new(Ranges::new(single(kind, only)?)));
         }
         let (mut wanted, mut unwanted, mut has_wanted) = (Vec::new(), Vec::new(), false);
         for (is_negated, item) in items.into_iter().map(negation) {
@@ -118,7 +120,7 @@ impl Sets {
             let list = if is_negated { &mut unwanted } else { &mut wanted };
             match item.starts_with(['[', '$', '!']) {
                 true => *list = Ranges::new([list, self.nested(kind, item, depth)?.all()].concat()).all().to_vec(),
-                false => list.push(single(kind, item)?),
+                false => list.extend(single(kind, item)?),
             }
         }
         if has_wanted {
@@ -140,13 +142,20 @@ pub fn split(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
     parts.map(str::trim).filter(|part| !part.is_empty()).collect()
 }
 
-fn single(kind: Kind, text: &str) -> Parsed<(u128, u128)> {
+fn single(kind: Kind, text: &str) -> Parsed<Vec<(u128, u128)>> {
     let (range, what) = match kind {
-        _ if text.eq_ignore_ascii_case("any") => return Ok((0, kind.most())),
+        _ if text.eq_ignore_ascii_case("any") => return Ok(vec![(0, kind.most())]),
         Kind::Addresses => (addresses(text), "address, prefix or range"),
         Kind::Ports => (ports(text), "port or range of ports"),
     };
-    Ok(range.filter(|(first, last)| first <= last).ok_or_else(|| format!("{} is no {what}", quote(text)))?)
+    let (first, last) =
+        range.filter(|(first, last)| first <= last).ok_or_else(|| format!("{} is no {what}", quote(text)))?;
+    // A range of IPv6 addresses, such as ::/0, has none of IPv4.
+    Ok(if first < IPV4.0 && last > IPV4.1 {
+        vec![(first, IPV4.0 - 1), (IPV4.1 + 1, last)]
+    } else {
+        vec![(first, last)]
+    })
 }
 
 fn ports(text: &str) -> Option<(u128, u128)> {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::draft::{Draft, Subject, small_number};
 use super::skip::{Cause, Parsed};
 use super::text::unquoted;
-use super::{bytes, numbers, payload, state};
+use super::{bytes, numbers, payload, requires, state};
 use crate::signatures::model::{Field, ICMP, ICMPV6, Packet, TCP, TO_CLIENT, TO_SERVER, UDP, big_endian};
 use crate::signatures::rule::{Comparison, Condition, Content, FlowNumber, Pace, PacketBytes, PacketNumber, Transform};
 use Keyword::*;
@@ -34,11 +34,18 @@ static KEYWORDS: &[(&str, Keyword)] = &[
     ("sid", Other(|draft, value| small_number(value).map(|sid| draft.rule.id.sid = sid))),
     ("gid", Other(|draft, value| small_number(value).map(|gid| draft.rule.id.gid = gid))),
     ("rev", Other(|draft, value| small_number(value).map(|rev| draft.rule.about.rev = rev))),
-    ("priority", Other(|draft, value| small_number(value).map(|number| draft.rule.about.priority = Some(number)))),
+    (
+        "priority",
+        Other(|draft, value| {
+            small_number::<u32>(value).map(|number| draft.rule.about.priority = Some(number.min(255) as u8))
+        }),
+    ),
     ("msg", Other(message)),
     ("classtype", Other(classtype)),
     ("target", Other(target)),
-    ("metadata reference rem service tag prefilter rawbytes alert", Remark),
+    ("metadata reference rem service tag prefilter rawbytes", Remark),
+    ("requires", Other(requires::requires)),
+    ("alert", Other(state::alert)),
     ("noalert", Other(state::noalert)),
     // Payloads
     ("content", Other(payload::content)),
@@ -78,23 +85,27 @@ static KEYWORDS: &[(&str, Keyword)] = &[
     ("xor", Other(payload::xor)),
     // Headers
     ("ttl", OfPacket(|packet| Some(big_endian(packet.network, if packet.is_v6 { 7 } else { 8 }, 1)? as u64))),
-    ("tos", OfPacket(|packet| packet.ipv4_field(1, 1))),
+    ("tos", Other(numbers::tos)),
     ("id", OfPacket(|packet| packet.ipv4_field(4, 2))),
-    ("fragoffset", OfPacket(numbers::fragment_offset)),
+    ("fragoffset", Other(numbers::fragoffset)),
     ("fragbits", Other(numbers::fragbits)),
     ("ipopts", Other(numbers::ipopts)),
     ("ip_proto", Other(numbers::ip_proto)),
+    ("l3_proto", Other(numbers::l3_proto)),
     ("sameip", Other(|draft, _| draft.require(Condition::Packet(has_one_address, Comparison::between(1, 1))))),
     ("flags tcp.flags", Other(numbers::tcp_flags)),
     ("seq tcp.seq", OfPacket(|packet| packet.transport_field(&[TCP], 4, 4))),
     ("ack tcp.ack", OfPacket(|packet| packet.transport_field(&[TCP], 8, 4))),
     ("window tcp.window", OfPacket(|packet| packet.transport_field(&[TCP], 14, 2))),
-    ("tcp.mss", OfPacket(|packet| numbers::tcp_option(packet, 2))),
-    ("tcp.wscale", OfPacket(|packet| numbers::tcp_option(packet, 3))),
+    ("tcp.mss", OfPacket(|packet| numbers::option_number(packet, 2))),
+    ("tcp.wscale", OfPacket(|packet| numbers::option_number(packet, 3))),
     ("itype", OfPacket(|packet| packet.transport_field(&[ICMP, ICMPV6], 0, 1))),
     ("icode", OfPacket(|packet| packet.transport_field(&[ICMP, ICMPV6], 1, 1))),
     ("icmp_id", OfPacket(|packet| numbers::icmp_query_field(packet, 4))),
     ("icmp_seq", OfPacket(|packet| numbers::icmp_query_field(packet, 6))),
+    ("icmpv6.mtu", OfPacket(numbers::path_mtu)),
+    ("ip.src", StickyHeader(|packet| packet.network.get(if packet.is_v6 { 8..24 } else { 12..16 }))),
+    ("ip.dst", StickyHeader(|packet| packet.network.get(if packet.is_v6 { 24..40 } else { 16..20 }))),
     ("ipv4.hdr", StickyHeader(|packet| (!packet.is_v6).then_some(packet.network))),
     ("ipv6.hdr", StickyHeader(|packet| packet.is_v6.then_some(packet.network))),
     ("tcp.hdr", StickyHeader(|packet| transport_header(packet, TCP))),
@@ -111,10 +122,12 @@ static KEYWORDS: &[(&str, Keyword)] = &[
     ("app-layer-protocol", Other(state::app_layer_protocol)),
     ("stream_size", Other(numbers::stream_size)),
     ("flow.age", OfFlow(|flow, _| Some((flow.latest / state::SECOND).saturating_sub(flow.started / state::SECOND)))),
-    ("flow.pkts_toserver", OfFlow(|flow, _| Some(flow.packets[TO_SERVER]))),
-    ("flow.pkts_toclient", OfFlow(|flow, _| Some(flow.packets[TO_CLIENT]))),
-    ("flow.bytes_toserver", OfFlow(|flow, _| Some(flow.bytes[TO_SERVER]))),
-    ("flow.bytes_toclient", OfFlow(|flow, _| Some(flow.bytes[TO_CLIENT]))),
+    ("flow.pkts", Other(|draft, value| numbers::by_side(draft, numbers::PACKETS, value))),
+    ("flow.pkts_toserver", OfFlow(numbers::PACKETS[TO_SERVER])),
+    ("flow.pkts_toclient", OfFlow(numbers::PACKETS[TO_CLIENT])),
+    ("flow.bytes", Other(|draft, value| numbers::by_side(draft, numbers::BYTES, value))),
+    ("flow.bytes_toserver", OfFlow(numbers::BYTES[TO_SERVER])),
+    ("flow.bytes_toclient", OfFlow(numbers::BYTES[TO_CLIENT])),
     // HTTP
     ("http.method", Sticky(Field::Method)),
     ("http.uri", Sticky(Field::Uri)),
@@ -189,6 +202,8 @@ static KEYWORDS: &[(&str, Keyword)] = &[
     ("tls.cert_fingerprint tls_cert_fingerprint", Sticky(Field::Fingerprint)),
     ("tls.subjectaltname", Sticky(Field::AltName)),
     ("tls.cert_chain_len", OfField(Field::ChainLen)),
+    ("tls_cert_notbefore", Other(|draft, value| numbers::date(draft, Field::NotBefore, value))),
+    ("tls_cert_notafter", Other(|draft, value| numbers::date(draft, Field::NotAfter, value))),
     ("tls.subject", Pattern(Field::Subject, |content| content)),
     ("tls.issuerdn", Pattern(Field::Issuer, |content| content)),
     ("tls.fingerprint", Pattern(Field::Fingerprint, |content| content)),
@@ -214,6 +229,10 @@ static KEYWORDS: &[(&str, Keyword)] = &[
 static BY_NAME: LazyLock<HashMap<&str, &Keyword>> = LazyLock::new(|| {
     KEYWORDS.iter().flat_map(|(names, keyword)| names.split(' ').map(move |name| (name, keyword))).collect()
 });
+
+pub fn is_known(name: &str) -> bool {
+    BY_NAME.contains_key(name)
+}
 
 pub fn apply(draft: &mut Draft, name: &str, value: &str) -> Parsed {
     let keyword = BY_NAME.get(name).or_else(|| BY_NAME.get(name.to_ascii_lowercase().as_str()));

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `load`, `files`, `selection`, `threshold_file` | which rules there are, and what is changed about them |
 //! | `text`, `parse`, `header` | one rule |
-//! | `keywords` | the table of options, whose readers are in `payload`, `bytes`, `numbers` and `state` |
+//! | `keywords` | the table of options, whose readers are in `payload`, `bytes`, `numbers`, `state` and `requires` |
 //! | `draft`, `skip` | a rule so far, and why one cannot run |
 
 mod bytes;
@@ -16,6 +16,7 @@ mod load;
 mod numbers;
 mod parse;
 mod payload;
+mod requires;
 mod selection;
 mod skip;
 mod state;

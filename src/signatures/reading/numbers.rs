@@ -1,12 +1,20 @@
 //! Reads the options that compare a size, a header's field or a protocol's number.
 
+use std::time::UNIX_EPOCH;
+
 use super::draft::{Draft, Syntax, number};
 use super::skip::{Cause, Parsed};
 use super::text::{negation, unquoted, words};
-use crate::signatures::model::{Field, ICMP, ICMPV6, Packet, TCP, TO_CLIENT, TO_SERVER, big_endian};
+use crate::signatures::model::{Field, ICMP, ICMPV6, Packet, TO_CLIENT, TO_SERVER, big_endian};
 use crate::signatures::protocols::{HANDSHAKE_STEPS, TLS_VERSIONS};
-use crate::signatures::rule::{Comparison, Condition, FlowNumber, PacketNumber, Test};
+use crate::signatures::rule::{Comparison, Condition, FlowNumber, PacketNumber, Test, header_options, tcp_option};
 use crate::text::quote;
+
+/// These three are by side.
+pub const PACKETS: [FlowNumber; 2] = [|flow, _| Some(flow.packets[TO_SERVER]), |flow, _| Some(flow.packets[TO_CLIENT])];
+pub const BYTES: [FlowNumber; 2] = [|flow, _| Some(flow.bytes[TO_SERVER]), |flow, _| Some(flow.bytes[TO_CLIENT])];
+const STREAM_SIZES: [FlowNumber; 2] =
+    [|flow, _| Some(flow.stream_sizes?[TO_SERVER].into()), |flow, _| Some(flow.stream_sizes?[TO_CLIENT].into())];
 
 /// A number with an optional unit.
 fn size(text: &str) -> Parsed<u64> {
@@ -80,16 +88,41 @@ pub fn stream_size(draft: &mut Draft, value: &str) -> Parsed {
         [wanted] if draft.syntax == Syntax::Snort3 => ("either", comparison(wanted, false)?),
         _ => return Err("write server, client, both or either, then an operator and a number".into()),
     };
-    let client: FlowNumber = |flow, _| Some(flow.stream_sizes?[TO_SERVER].into());
-    let server: FlowNumber = |flow, _| Some(flow.stream_sizes?[TO_CLIENT].into());
     draft.minds_stream_size = true;
+    require_of_sides(draft, STREAM_SIZES, whose, wanted)
+}
+
+/// `flow.pkts` and `flow.bytes`.
+pub fn by_side(draft: &mut Draft, gets: [FlowNumber; 2], value: &str) -> Parsed {
+    let (whose, wanted) = value.split_once(',').ok_or("write toserver, toclient, both or either, then a number")?;
+    require_of_sides(draft, gets, whose.trim(), comparison(wanted, false)?)
+}
+
+fn require_of_sides(draft: &mut Draft, gets: [FlowNumber; 2], whose: &str, wanted: Comparison) -> Parsed {
     match whose {
-        "client" | "to_server" => draft.require(Condition::Flow(client, wanted)),
-        "server" | "to_client" => draft.require(Condition::Flow(server, wanted)),
-        "both" => [client, server].into_iter().try_for_each(|get| draft.require(Condition::Flow(get, wanted))),
-        "either" => draft.require(Condition::EitherStreamSize(wanted)),
-        _ => Err("start with server, client, both or either".into()),
+        "client" | "to_server" | "toserver" => draft.require(Condition::Flow(gets[TO_SERVER], wanted)),
+        "server" | "to_client" | "toclient" => draft.require(Condition::Flow(gets[TO_CLIENT], wanted)),
+        "both" => gets.into_iter().try_for_each(|get| draft.require(Condition::Flow(get, wanted))),
+        "either" => draft.require(Condition::EitherSide(gets, wanted)),
+        _ => Err(format!("{} is no side; write one, both or either", quote(whose)).into()),
     }
+}
+
+/// A comparison of dates such as `2017-02-03T04:05:06`, whose later parts may be left out, or of seconds since 1970.
+pub fn date(draft: &mut Draft, field: Field, value: &str) -> Parsed {
+    const EARLIEST: &str = "1970-01-01T00:00:00";
+    let seconds = |text: &str| -> Parsed<String> {
+        let (operator, date) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
+        let date = date.trim();
+        if date.len() > 4 && !date.contains('-') {
+            return Ok(text.to_owned());
+        }
+        let time = humantime::parse_rfc3339_weak(&format!("{date}{}", EARLIEST.get(date.len()..).unwrap_or_default()));
+        let since = time.ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Ok(format!("{operator}{}", since.ok_or_else(|| format!("{} is no date", quote(date)))?.as_secs()))
+    };
+    let bounds: Vec<String> = value.split("<>").map(seconds).collect::<Parsed<_>>()?;
+    field_number(draft, field, &bounds.join("<>"))
 }
 
 /// Letters for bits, perhaps with one of `+*!`. Only the bits of `minded` count.
@@ -135,7 +168,16 @@ pub fn fragbits(draft: &mut Draft, value: &str) -> Parsed {
     ))
 }
 
-pub fn fragment_offset(packet: &Packet) -> Option<u64> {
+/// Of IPv4, Suricata compares the field as it stands, and Snort the bytes that it means.
+pub fn fragoffset(draft: &mut Draft, value: &str) -> Parsed {
+    let get: PacketNumber = match draft.syntax {
+        Syntax::Suricata => |packet| fragment_offset(packet).map(|bytes| if packet.is_v6 { bytes } else { bytes / 8 }),
+        _ => fragment_offset,
+    };
+    packet_number(draft, get, value)
+}
+
+fn fragment_offset(packet: &Packet) -> Option<u64> {
     match packet.is_v6 {
         _ if packet.is_joined => Some(0).filter(|_| !packet.is_v6),
         false => Some((packet.ipv4_field(6, 2)? & 0x1fff) * 8),
@@ -146,6 +188,28 @@ pub fn fragment_offset(packet: &Packet) -> Option<u64> {
     }
 }
 
+pub fn tos(draft: &mut Draft, value: &str) -> Parsed {
+    let value = if value.contains("0x") { value.to_owned() } else { value.replace(['x', 'X'], "0x") };
+    packet_number(draft, |packet| packet.ipv4_field(1, 1), &value)
+}
+
+pub fn l3_proto(draft: &mut Draft, value: &str) -> Parsed {
+    let is_v6 = match value.to_ascii_lowercase().as_str() {
+        "ip4" | "ipv4" => false,
+        "ip6" | "ipv6" => true,
+        _ => return Err("write ipv4 or ipv6".into()),
+    };
+    match draft.rule.header.is_v6.replace(is_v6) {
+        Some(earlier) if earlier != is_v6 => Err("the rule is for the other version of IP".into()),
+        _ => Ok(()),
+    }
+}
+
+/// That of ICMPv6's "packet too big".
+pub fn path_mtu(packet: &Packet) -> Option<u64> {
+    packet.transport_field(&[ICMPV6], 4, 4).filter(|_| packet.transport.starts_with(&[2, 0]))
+}
+
 /// A field of an ICMP message that is a query or its reply.
 pub fn icmp_query_field(packet: &Packet, at: usize) -> Option<u64> {
     let kind = packet.transport_field(&[ICMP, ICMPV6], 0, 1)?;
@@ -154,22 +218,8 @@ pub fn icmp_query_field(packet: &Packet, at: usize) -> Option<u64> {
 }
 
 /// The number in a TCP option of this kind.
-pub fn tcp_option(packet: &Packet, kind: u8) -> Option<u64> {
-    let options = packet.transport.get(20..).filter(|_| packet.protocol == TCP)?;
-    header_options(options)
-        .find(|(ours, _)| *ours == kind)
-        .and_then(|(_, value)| Some(big_endian(value, 0, value.len())? as u64))
-}
-
-/// Those of IPv4 and of TCP have the same form.
-fn header_options(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    std::iter::from_fn(move || {
-        let kind = *rest.first()?;
-        let len = if kind <= 1 { 1 } else { usize::from(*rest.get(1)?).max(2) };
-        let option = rest.split_off(..len)?;
-        rest = if kind == 0 { &[] } else { rest };
-        Some((kind, option.get(2..).unwrap_or_default()))
-    })
+pub fn option_number(packet: &Packet, kind: u8) -> Option<u64> {
+    tcp_option(packet, kind).and_then(|value| Some(big_endian(value, 0, value.len())? as u64))
 }
 
 const IP_OPTIONS: [(&str, u8); 9] = [

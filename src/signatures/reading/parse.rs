@@ -53,7 +53,7 @@ fn begin(text: &str, words: &[&str], origin: &Origin, sets: &mut Sets) -> Parsed
     if !["->", "<>", "=>"].contains(&arrow) {
         return Err(format!("{} is no direction; write ->, <> or =>", quote(arrow)).into());
     }
-    let is_silent = action.eq_ignore_ascii_case("sdrop");
+    let is_silent = ["sdrop", "pass"].iter().any(|name| action.eq_ignore_ascii_case(name));
     let action: Action =
         action.parse().map_err(|_| Cause::Action.because(format!("the action {} is not supported", quote(action))))?;
     let (protocol, mut apps) = (protocol.to_ascii_lowercase(), Apps::MAX);

@@ -25,7 +25,11 @@ fn quoted(value: &str) -> Parsed<(bool, Vec<u8>, &str)> {
                 (None, 1)
             }
             ([b' ' | b'\t' | b',', ..], true) => (None, 1),
-            (_, true) => (Some(hex_pair(rest).ok_or("between bars, write pairs of hex digits")?), 2),
+            ([high, after @ ..], true) => {
+                let gap = after.iter().take_while(|byte| **byte == b' ').count();
+                let pair = after.get(gap).and_then(|low| hex_pair(&[*high, *low]));
+                (Some(pair.ok_or("between bars, write pairs of hex digits")?), 2 + gap)
+            }
             ([b'\\', escaped @ (b'"' | b';' | b':' | b'\\' | b'|'), ..], _) => (Some(*escaped), 2),
             ([b'\\', ..], _) => return Err("a backslash escapes only \" ; : | and itself; write it as |5c|".into()),
             ([byte, ..], _) => (Some(*byte), 1),
@@ -73,7 +77,8 @@ pub fn modifier(draft: &mut Draft, field: Field, value: &str) -> Parsed {
     } else if draft.syntax == Syntax::Snort3 {
         draft.select(field);
         return Ok(());
-    } else if draft.current != 0 {
+    } else if !matches!(draft.lists[draft.current].subject, Subject::Payload | Subject::Field(Field::FileData)) {
+        // Snort 2 lets one follow file_data.
         return Err("a modifier cannot follow a sticky buffer; put pkt_data before its content".into());
     }
     move_content(draft, field)
@@ -148,6 +153,8 @@ pub fn pcre(draft: &mut Draft, value: &str) -> Parsed {
     let (is_negated, value) = negation(value);
     let delimited = unquoted(value).strip_prefix('/').and_then(|rest| rest.rsplit_once('/'));
     let (pattern, letters) = delimited.ok_or("write \"/pattern/flags\"")?;
+    // Captures follow a comma. No supported keyword reads them.
+    let letters = letters.split(',').next().unwrap_or_default();
     let (mut flags, mut list) = (String::new(), draft.current);
     for letter in letters.trim().chars() {
         let field = match letter {

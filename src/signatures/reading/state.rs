@@ -65,6 +65,11 @@ pub fn noalert(draft: &mut Draft, _: &str) -> Parsed {
     Ok(())
 }
 
+pub fn alert(draft: &mut Draft, _: &str) -> Parsed {
+    draft.rule.is_silent = false;
+    Ok(())
+}
+
 pub fn flowbits(draft: &mut Draft, value: &str) -> Parsed {
     let mut words = words(value);
     // Snort's third word is a group, which matters only to verbs that are not supported.
@@ -97,8 +102,8 @@ pub fn flowint(draft: &mut Draft, value: &str) -> Parsed {
     let operand = small_number(operand).map_or(Operand::Named(hashed("integer", operand)), Operand::Fixed);
     let operate: fn(u32, u32) -> u32 = match operator {
         "=" => |_, value| value,
-        "+" => u32::wrapping_add,
-        "-" => u32::wrapping_sub,
+        "+" => u32::saturating_add,
+        "-" => u32::saturating_sub,
         _ => {
             let known = ["==", "!=", "<", "<=", ">", ">="].into_iter().find(|known| *known == operator);
             return draft.require(Condition::Integer(name, known.ok_or("the operator is unknown")?, operand));

@@ -91,8 +91,9 @@ impl Arbiter {
         }
         let holds_for_flow = action.drops() || (action == Action::Pass && hit.is_about_flow);
         case.fates.extend(hit.fate.clone().filter(|_| holds_for_flow).map(|fate| (fate, action)));
-        let (alerts, drops) =
-            (allowed == Allowed::Alert && !rule.is_silent && action != Action::Pass, action.drops() && !hit.is_late);
+        // A pass rule is silent unless it says `alert`, and so is one that a rate filter makes pass.
+        let is_silent = rule.is_silent || (action == Action::Pass && action != rule.action);
+        let (alerts, drops) = (allowed == Allowed::Alert && !is_silent, action.drops() && !hit.is_late);
         case.is_passed |= action == Action::Pass && !hit.is_late;
         case.verdict = match case.verdict {
             None | Some(Verdict::Alert(_)) if drops => Some(Verdict::Drop(Some(hit.rule))),

@@ -152,6 +152,7 @@ impl Log<'_> {
                 ("ip_v", if ends.is_v6 { 6 } else { 4 }.into()),
                 ("icmp_type", hit.icmp.map(|icmp| icmp[0]).into()),
                 ("icmp_code", hit.icmp.map(|icmp| icmp[1]).into()),
+                ("pkt_src", if packet.is_some() { "wire/pcap" } else { "stream (flow timeout)" }.into()),
                 ("community_id", community_id.into()),
                 ("tx_id", transaction.into()),
                 ("alert", about(&rules[hit.rule as usize], ends, drops && !self.is_dry_run)),

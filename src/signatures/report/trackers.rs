@@ -114,7 +114,7 @@ impl Trackers {
         }
         tracker.count += 1;
         match threshold.kind {
-            Pace::Limit => either(tracker.count <= limit, Allowed::Silent),
+            Pace::Limit => either(tracker.count <= limit.max(1), Allowed::Silent),
             Pace::Every => either(tracker.count.is_multiple_of(limit.max(1)), Allowed::Nothing),
             Pace::Both => {
                 either(tracker.count == limit, if tracker.count > limit { Allowed::Silent } else { Allowed::Nothing })

@@ -15,7 +15,8 @@ pub enum Condition {
     PacketBytes(PacketBytes, Vec<Step>),
     PayloadSize(Comparison),
     Flow(FlowNumber, Comparison),
-    EitherStreamSize(Comparison),
+    /// One of the two must pass.
+    EitherSide([FlowNumber; 2], Comparison),
     /// Its protocol is known, and among these.
     App(Apps),
     /// Whether any of the bits is set, or else any is not.
@@ -57,8 +58,8 @@ impl Condition {
                 packet.is_some_and(|packet| !packet.is_fragment && wanted.holds(packet.payload.len() as u64))
             }
             Self::Flow(get, wanted) => get(flow, side).is_some_and(|value| wanted.holds(value)),
-            Self::EitherStreamSize(wanted) => {
-                flow.stream_sizes.iter().flatten().any(|size| wanted.holds((*size).into()))
+            Self::EitherSide(gets, wanted) => {
+                gets.iter().filter_map(|get| get(flow, side)).any(|value| wanted.holds(value))
             }
             Self::App(apps) => flow.app.is_some_and(|app| app.bit() & apps != 0),
             Self::Bits(names, is_set) => names.iter().any(|name| flow.bits.contains(name) == *is_set),

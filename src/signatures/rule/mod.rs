@@ -3,6 +3,7 @@
 mod conditions;
 mod header;
 mod numbers;
+mod options;
 mod ranges;
 mod regex;
 mod search;
@@ -14,6 +15,7 @@ mod whole;
 pub use conditions::*;
 pub use header::{Header, Transport};
 pub use numbers::Comparison;
+pub use options::{header_options, tcp_option};
 pub use ranges::Ranges;
 pub use regex::Regex;
 pub use search::Search;

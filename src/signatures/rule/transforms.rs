@@ -88,8 +88,8 @@ fn url_decode(mut text: &[u8]) -> Vec<u8> {
     decoded
 }
 
-/// Decodes up to the first byte that is no digit of base64.
+/// Decodes up to the first byte that is no digit of base64. As in Suricata, one digit left over spoils it all.
 pub fn base64_prefix(text: &[u8]) -> Vec<u8> {
     let len = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte)).count();
-    BASE64.decode(&text[..len - usize::from(len % 4 == 1)]).unwrap_or_default()
+    BASE64.decode(&text[..len]).unwrap_or_default()
 }

@@ -1,10 +1,10 @@
 mod corpus;
 mod fragments;
-mod hellos;
+pub mod hellos;
 mod limits;
 mod lists;
 mod messages;
-mod quic;
+pub mod quic;
 mod streams;
 
 use std::cmp::Reverse;

@@ -9,6 +9,7 @@ use crate::signatures::protocols::wire::{chomp, find_nocase, line};
 
 /// A stated length is believed only so far in advance.
 const MOST_RESERVED: u64 = 16 << 10;
+const MOST_TRAILER_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
@@ -39,6 +40,11 @@ fn leading_number<'a>(text: impl Iterator<Item = &'a u8>, radix: u32) -> Option<
 pub struct Body {
     framing: Framing,
     coding: Option<Coding>,
+    /// For a body that is compressed twice: the coding to undo first, and what that has given.
+    outer: Option<Box<(Coding, Vec<u8>)>>,
+    /// Whether its sender waits for a status of 100, and has sent none of it.
+    pub is_held_back: bool,
+    pub trailers: Vec<u8>,
     multipart: Option<Multipart>,
     /// 0 once nothing more is kept.
     limit: usize,
@@ -56,13 +62,31 @@ impl Body {
         if let Framing::Length(len) = framing {
             part.body.reserve_exact(limit.min(len.min(MOST_RESERVED) as usize));
         }
-        Self { framing, coding: headers.get(b"content-encoding").and_then(Coding::named), multipart, limit }
+        let names = headers.get(b"content-encoding").into_iter().flat_map(|names| names.split(|byte| *byte == b','));
+        let mut codings = names.filter_map(|name| Coding::named(name.trim_ascii()));
+        let (coding, outer) = (codings.next(), codings.next().map(|outer| Box::new((outer, Vec::new()))));
+        let is_held_back = side == TO_SERVER && headers.get(b"expect").is_some();
+        Self { framing, coding, outer, is_held_back, trailers: Vec::new(), multipart, limit }
     }
 
-    fn keep(&mut self, bytes: &[u8], part: &mut Part, counts: &mut Counts) {
+    pub fn keep(&mut self, bytes: &[u8], part: &mut Part, counts: &mut Counts) {
         if self.limit == 0 || bytes.is_empty() {
             return;
         }
+        let Some(mut outer) = self.outer.take() else { return self.keep_inner(bytes, part, counts) };
+        let (coding, between) = &mut *outer;
+        let known = between.len();
+        let decoded = coding.decode(bytes, between, self.limit);
+        self.keep_inner(&between[known..], part, counts);
+        counts.add_if(self.limit > 0 && between.len() >= self.limit, Count::DecompressionCapped);
+        match decoded {
+            Decoded::Fine if between.len() < self.limit => self.outer = Some(outer),
+            Decoded::Plain => {}
+            _ => self.limit = 0,
+        }
+    }
+
+    fn keep_inner(&mut self, bytes: &[u8], part: &mut Part, counts: &mut Counts) {
         let mut has_ended = false;
         match self.coding.as_mut().map(|coding| coding.decode(bytes, &mut part.body, self.limit)) {
             None => part.body.extend_from_slice(&bytes[..bytes.len().min(self.limit - part.body.len())]),
@@ -83,6 +107,7 @@ impl Body {
 
     /// Returns whether the body has ended.
     pub fn read(&mut self, bytes: &mut &[u8], part: &mut Part, counts: &mut Counts) -> bool {
+        self.is_held_back = false;
         loop {
             let mut take = |this: &mut Self, left: u64| {
                 let piece = bytes.split_off(..left.min(bytes.len() as u64) as usize).unwrap_or_default();
@@ -99,6 +124,10 @@ impl Body {
                     let Some(text) = line(bytes) else { return false };
                     match (self.framing, chomp(text).trim_ascii_start()) {
                         (Framing::Trailers, []) => return true,
+                        (Framing::Trailers, _) if self.trailers.len() < MOST_TRAILER_BYTES => {
+                            self.trailers.extend_from_slice(text);
+                            self.framing
+                        }
                         (Framing::Trailers, _) | (_, []) => self.framing,
                         (_, size) => match leading_number(size.iter(), 16) {
                             Some(0) => Framing::Trailers,
@@ -130,6 +159,7 @@ impl Body {
     }
 
     pub fn memory(&self) -> usize {
-        self.coding.as_ref().map_or(0, Coding::memory)
+        let outer = self.outer.as_deref().map_or(0, |(coding, between)| coding.memory() + between.capacity());
+        self.coding.as_ref().map_or(0, Coding::memory) + outer + self.trailers.capacity()
     }
 }

@@ -8,7 +8,7 @@ mod uri;
 use serde_json::{Map, Value};
 
 use super::mime::parameter;
-use super::transaction::{Next, Output, Part, Reader, Transaction};
+use super::transaction::{Needs, Next, Output, Part, Reader, Transaction};
 use super::wire::{chomp, halves, line, logged, starts_nocase};
 use crate::signatures::model::{Field, Side, TO_CLIENT, TO_SERVER};
 use body::{Body, Framing};
@@ -41,6 +41,30 @@ fn is_first_line(side: Side, text: &[u8]) -> bool {
             .is_some_and(|(method, _)| (3..=16).contains(&method.len()) && method.iter().all(u8::is_ascii_uppercase)),
         _ => starts_nocase(text.trim_ascii_start(), b"http"),
     }
+}
+
+/// Whether a line, which may be cut short, could be a message's first.
+fn may_be_first_line(side: Side, text: &[u8]) -> bool {
+    let text = text.trim_ascii_start();
+    if side == TO_CLIENT {
+        return !text.is_empty() && text.iter().zip(b"HTTP").all(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs));
+    }
+    let method = text.iter().take_while(|byte| byte.is_ascii_uppercase() || b"-_".contains(byte)).count();
+    let names_protocol = chomp(text).last_chunk::<9>().is_some_and(|end| starts_nocase(end, b" HTTP/"));
+    names_protocol || text.get(method).map_or(method > 0, |next| method >= 3 && b" \t".contains(next))
+}
+
+/// What follows a message and is none itself. Malware sends bodies that it has not announced.
+fn surplus(side: Side, rest: &[u8]) -> &[u8] {
+    let lines = rest.split_inclusive(|byte| *byte == b'\n').take_while(|text| !may_be_first_line(side, text));
+    Some(&rest[..lines.map(<[u8]>::len).sum()]).filter(|bytes| !bytes.trim_ascii().is_empty()).unwrap_or_default()
+}
+
+/// Gives the fields of the headers second values, which have the trailers too.
+fn add_trailers(part: &mut Part, side: Side, trailers: &[u8], needs: &Needs) {
+    let raw = part.get(Field::RawHeader).unwrap_or_default();
+    let (joined, raw) = ([chomp(raw), trailers].concat(), [raw, trailers, b"\r\n"].concat());
+    Headers::read(&joined).add_fields(part, side, &raw, needs);
 }
 
 /// How long the headers are with their empty line, or else how far they have been searched for it.
@@ -85,6 +109,10 @@ impl Http {
         if text.trim_ascii().is_empty() {
             return State::FirstLine;
         } else if side == TO_CLIENT && matches!(head::status_of(text), Some(100 | 102 | 103)) {
+            // It has a transaction to itself, as the request still awaits its answer.
+            let parts = &mut out.begin().parts;
+            head::add_status_line(&mut parts[TO_CLIENT], text);
+            parts.iter_mut().for_each(Part::finish);
             return State::Headers(0, true);
         }
         let part = &mut self.transaction(side, out).parts[side];
@@ -100,6 +128,9 @@ impl Http {
     /// `None` where the rest of the flow is no longer HTTP. `rest` has come with the headers.
     fn read_headers(&mut self, side: Side, raw: &[u8], rest: &[u8], out: &mut Output) -> Option<State> {
         let (headers, needs) = (Headers::read(raw), out.needs);
+        if side == TO_CLIENT {
+            self.forgo_refused_body(out);
+        }
         let [request, response] = &mut self.transaction(side, out).parts;
         let mut framing = Framing::of(&headers);
         if side == TO_CLIENT {
@@ -114,20 +145,18 @@ impl Http {
             };
         } else {
             headers.add_fields(request, side, raw, needs);
-            // Malware sends bodies that it has not announced.
-            let is_junk = rest.trim_ascii_start().iter().take(3).any(|byte| !byte.is_ascii_alphabetic());
-            if is_junk
-                && framing.is_none_or(|framing| framing == Framing::Length(0))
+            if framing.is_none_or(|framing| framing == Framing::Length(0))
                 && request.get(Field::Method) != Some(b"CONNECT")
             {
-                framing = Some(Framing::Length(rest.len() as u64));
+                framing = Some(Framing::Length(surplus(side, rest).len() as u64));
             }
         }
         let Some(framing) = framing.filter(|framing| *framing != Framing::Length(0)) else {
             return Some(self.end_message(side, out));
         };
-        let stated = headers.get(b"content-disposition").and_then(|value| parameter(value, b"filename="));
-        let path = || request.get(Field::Uri)?.split(|byte| *byte == b'?').next();
+        let stated = headers.get(b"content-disposition").filter(|_| side == TO_CLIENT);
+        let stated = stated.and_then(|value| parameter(value, b"filename="));
+        let path = || request.get(Field::Uri)?.split(|byte| b"?#".contains(byte)).next();
         let name = needs.has(Field::FileName).then(|| stated.or_else(path).map(<[u8]>::to_vec)).flatten();
         let part = if side == TO_SERVER { request } else { response };
         let body = Body::new(side, framing, &headers, part, needs);
@@ -136,6 +165,18 @@ impl Http {
             .for_each(|name| part.add(Field::FileName, &name));
         part.settle(!OF_BODY);
         Some(State::Body(Box::new(body)))
+    }
+
+    /// A client that has asked before sending a body, and is refused, goes on with its next request.
+    fn forgo_refused_body(&mut self, out: &mut Output) {
+        if matches!(&self.states[TO_SERVER], State::Body(body) if body.is_held_back)
+            && self.ids[TO_SERVER] == self.ids[TO_CLIENT]
+        {
+            let response = &self.transaction(TO_CLIENT, out).parts[TO_CLIENT];
+            if matches!(response.get(Field::ResponseLine).and_then(head::status_of), Some(400..=499)) {
+                self.states[TO_SERVER] = self.end_message(TO_SERVER, out);
+            }
+        }
     }
 
     /// A response that starts with no status line is all body.
@@ -159,7 +200,15 @@ impl Reader for Http {
                 State::FirstLine
                     if side == TO_CLIENT && bytes.trim_ascii_start().len() >= 4 && !is_first_line(side, bytes) =>
                 {
-                    self.read_bare_body(out)
+                    let mut rest = *bytes;
+                    match line(&mut rest) {
+                        // Clients pass over a stray line.
+                        Some(_) if starts_nocase(rest, b"http/") => {
+                            *bytes = rest;
+                            State::FirstLine
+                        }
+                        _ => self.read_bare_body(out),
+                    }
                 }
                 State::FirstLine => match line(bytes) {
                     Some(text) => self.read_first_line(side, text, out),
@@ -170,7 +219,10 @@ impl Reader for Http {
                         let raw = bytes.split_off(..len).unwrap_or_default();
                         let next =
                             if *is_interim { Some(State::FirstLine) } else { self.read_headers(side, raw, bytes, out) };
-                        let Some(next) = next else { return Next::Switch };
+                        let Some(next) = next else {
+                            self.states = [State::Lost, State::Lost];
+                            return Next::Switch;
+                        };
                         next
                     }
                     Err(len) => {
@@ -180,8 +232,13 @@ impl Reader for Http {
                 },
                 State::Body(body) => {
                     let mut forgotten = Part::default();
-                    if !body.read(bytes, out.found.part(self.ids[side], side).unwrap_or(&mut forgotten), out.counts) {
+                    let part = out.found.part(self.ids[side], side).unwrap_or(&mut forgotten);
+                    if !body.read(bytes, part, out.counts) {
                         break;
+                    }
+                    body.keep(bytes.split_off(..surplus(side, bytes).len()).unwrap_or_default(), part, out.counts);
+                    if !body.trailers.is_empty() {
+                        add_trailers(part, side, &body.trailers, out.needs);
                     }
                     self.end_message(side, out)
                 }
@@ -208,6 +265,11 @@ impl Reader for Http {
         match std::mem::take(&mut self.states[side]) {
             State::FirstLine => drop(self.read_first_line(side, rest, out)),
             State::Headers(_, false) => drop(self.read_headers(side, rest, &[], out)),
+            // A body that never began is absent, not empty.
+            State::Body(_) => {
+                let unbegun = out.found.part(self.ids[side], side).filter(|part| part.body.is_empty());
+                unbegun.into_iter().for_each(|part| part.sections.clear());
+            }
             _ => {}
         }
     }
@@ -220,6 +282,9 @@ impl Reader for Http {
         use Field::*;
         let keys = [("hostname", Host), ("url", RawUri), ("http_user_agent", UserAgent), ("http_refer", Referer)];
         let mut log = request.logged(&keys);
+        let port = request.get(RawHost).and_then(|host| host.get(uri::without_port(host).len()..)?.strip_prefix(b":"));
+        let port = port.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u16>().ok());
+        log.extend(port.map(|port| ("http_port".into(), port.into())));
         log.extend(request.logged(&[("http_method", Method), ("protocol", Protocol)]));
         let kind = response.get(ContentType).and_then(|value| value.split(|byte| *byte == b';').next());
         log.extend(kind.map(|kind| ("http_content_type".into(), logged(kind))));
