@@ -100,10 +100,8 @@ fn each_record(message: &[u8], mut visit: impl FnMut(Record)) -> Option<()> {
             let (kind, _class) = (number(&mut rest, 2)?, number(&mut rest, 2)?);
             let (ttl, mut data) =
                 if section == 0 { (0, &[][..]) } else { (number(&mut rest, 4)?, vector(&mut rest, 2)?) };
-            if NAMING_TYPES.contains(&kind)
-                && read_name(message, &mut data.get(if kind == MAIL_EXCHANGE { 2 } else { 0 }..)?, &mut target)
-                    .is_some()
-            {
+            let mut named = data.get(if kind == MAIL_EXCHANGE { 2 } else { 0 }..).unwrap_or_default();
+            if NAMING_TYPES.contains(&kind) && read_name(message, &mut named, &mut target).is_some() {
                 data = &target;
             }
             visit(Record { section, name: &name, kind, ttl, data });
