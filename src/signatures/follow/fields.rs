@@ -35,7 +35,8 @@ fn search(set: &RuleSet, field: Field, text: &[u8], searched: usize, context: &C
 pub fn due(set: &RuleSet, part: &mut Part, context: &Context, hits: &mut Vec<u32>) {
     let mut progress = std::mem::take(&mut part.progress);
     if !std::mem::replace(&mut progress.is_begun, true) {
-        hits.extend(set.fieldless.iter().chain(&set.explained));
+        hits.extend(&set.fieldless);
+        hits.extend(set.explained.filter(|rule| !set.rules[*rule as usize].inspections.is_empty()));
     }
     let values = part.values_from(progress.values_searched);
     let has_values = values.len() > 0;

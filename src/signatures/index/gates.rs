@@ -4,8 +4,8 @@
 
 use std::cmp::Reverse;
 
-use crate::signatures::model::{Apps, Ends, FlowState, Packet, Side, TO_CLIENT};
-use crate::signatures::rule::{Amount, Comparison, Condition, Ranges, Rule, Scope};
+use crate::signatures::model::{Apps, Ends, FlowState, Side, TO_CLIENT};
+use crate::signatures::rule::{Amount, Condition, Ranges, Rule, Scope};
 
 /// The bits of an outline's first byte, beside the side.
 pub mod situation {
@@ -70,27 +70,14 @@ fn conditions(rule: &Rule) -> impl Iterator<Item = &Condition> {
     rule.conditions.iter().map(|(condition, _)| condition)
 }
 
-fn reads(condition: &Condition) -> (Option<Comparison>, Option<Comparison>, Option<Comparison>) {
-    let probe = FlowState { stream_sizes: Some([7, 77]), is_established: true, ..FlowState::default() };
-    match condition {
-        Condition::Flow(get, wanted) if get(&probe, 0) == Some(1) => (Some(*wanted), None, None),
-        Condition::Flow(get, wanted) if get(&probe, 0) == Some(77) && get(&probe, 1) == Some(77) => {
-            (None, Some(*wanted), None)
-        }
-        Condition::Packet(get, wanted) if get(&Packet { protocol: 77, ..Packet::default() }) == Some(77) => {
-            (None, None, Some(*wanted))
-        }
-        _ => (None, None, None),
-    }
-}
-
 fn allows_situation(rule: &Rule, situation: u8) -> bool {
     let has = |bit: u8| situation & bit != 0;
     let is_later = has(situation::IS_IN_STREAM) && rule.searches_streams();
     let holds = |condition: &Condition| match condition {
         Condition::Bits(_, true) => is_later || has(situation::HAS_BITS),
         Condition::PayloadSize(_) => !has(situation::IS_ENCRYPTED),
-        _ => is_later || reads(condition).0.is_none_or(|wanted| wanted.holds(has(situation::IS_ESTABLISHED).into())),
+        Condition::Established(wanted) => is_later || has(situation::IS_ESTABLISHED) == *wanted,
+        _ => true,
     };
     let minds_app = conditions(rule).any(|ours| matches!(ours, Condition::App(_)));
     rule.sides & 1 << (situation & 1) != 0
@@ -129,9 +116,11 @@ fn allowed(rule: &Rule) -> [Row; LEN] {
         allowed[APP] = row(|value| is_ours(value) || (value == NO_APP[1] && rule.searches_streams()));
     }
     for condition in conditions(rule) {
-        match reads(condition) {
-            (_, Some(wanted), _) => allowed[SERVER_SIZE] = row(|size| u64::from(size) <= wanted.bounds().1),
-            (.., Some(wanted)) => allowed[PROTOCOL] = row(|protocol| wanted.holds(protocol.into())),
+        match condition {
+            Condition::StreamSize(TO_CLIENT, wanted) => {
+                allowed[SERVER_SIZE] = row(|size| u64::from(size) <= wanted.bounds().1)
+            }
+            Condition::Protocol(wanted) => allowed[PROTOCOL] = row(|protocol| wanted.holds(protocol.into())),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use super::draft::{Draft, Syntax, number};
 use super::skip::{Cause, Parsed};
 use super::text::{negation, unquoted, words};
-use crate::signatures::model::{Field, ICMP, ICMPV6, Packet, TO_CLIENT, TO_SERVER, big_endian};
+use crate::signatures::model::{Field, ICMP, ICMPV6, Packet, Side, TO_CLIENT, TO_SERVER, big_endian};
 use crate::signatures::protocols::{HANDSHAKE_STEPS, TLS_VERSIONS};
 use crate::signatures::rule::{Comparison, Condition, FlowNumber, PacketNumber, Test, header_options, tcp_option};
 use crate::text::quote;
@@ -89,21 +89,32 @@ pub fn stream_size(draft: &mut Draft, value: &str) -> Parsed {
         _ => return Err("write server, client, both or either, then an operator and a number".into()),
     };
     draft.minds_stream_size = true;
-    require_of_sides(draft, STREAM_SIZES, whose, wanted)
+    require_of_sides(
+        draft,
+        whose,
+        |side| Condition::StreamSize(side, wanted),
+        Condition::EitherSide(STREAM_SIZES, wanted),
+    )
 }
 
 /// `flow.pkts` and `flow.bytes`.
 pub fn by_side(draft: &mut Draft, gets: [FlowNumber; 2], value: &str) -> Parsed {
     let (whose, wanted) = value.split_once(',').ok_or("write toserver, toclient, both or either, then a number")?;
-    require_of_sides(draft, gets, whose.trim(), comparison(wanted, false)?)
+    let wanted = comparison(wanted, false)?;
+    require_of_sides(
+        draft,
+        whose.trim(),
+        |side| Condition::Flow(gets[side], wanted),
+        Condition::EitherSide(gets, wanted),
+    )
 }
 
-fn require_of_sides(draft: &mut Draft, gets: [FlowNumber; 2], whose: &str, wanted: Comparison) -> Parsed {
+fn require_of_sides(draft: &mut Draft, whose: &str, of: impl Fn(Side) -> Condition, either: Condition) -> Parsed {
     match whose {
-        "client" | "to_server" | "toserver" => draft.require(Condition::Flow(gets[TO_SERVER], wanted)),
-        "server" | "to_client" | "toclient" => draft.require(Condition::Flow(gets[TO_CLIENT], wanted)),
-        "both" => gets.into_iter().try_for_each(|get| draft.require(Condition::Flow(get, wanted))),
-        "either" => draft.require(Condition::EitherSide(gets, wanted)),
+        "client" | "to_server" | "toserver" => draft.require(of(TO_SERVER)),
+        "server" | "to_client" | "toclient" => draft.require(of(TO_CLIENT)),
+        "both" => (0..2).try_for_each(|side| draft.require(of(side))),
+        "either" => draft.require(either),
         _ => Err(format!("{} is no side; write one, both or either", quote(whose)).into()),
     }
 }
@@ -250,7 +261,7 @@ pub fn ip_proto(draft: &mut Draft, value: &str) -> Parsed {
     let name = value.trim_start_matches(['!', '<', '>', '=', ' ']);
     let known = names.into_iter().find(|(ours, _)| ours.eq_ignore_ascii_case(name));
     let value = known.map_or(value.to_owned(), |(_, number)| value.replace(name, &number.to_string()));
-    packet_number(draft, |packet| Some(packet.protocol.into()), &value)
+    draft.require(Condition::Protocol(comparison(&value, false)?))
 }
 
 /// A field whose value is the bit of one of these names, in a list of which one must fit, or none that is negated.

@@ -28,10 +28,7 @@ pub fn flow(draft: &mut Draft, value: &str) -> Parsed {
         match word.as_str() {
             "to_server" | "from_client" => draft.rule.sides &= 1 << TO_SERVER,
             "to_client" | "from_server" => draft.rule.sides &= 1 << TO_CLIENT,
-            "established" | "not_established" => {
-                draft
-                    .require(Condition::Flow(|flow, _| Some(flow.is_established.into()), is(word == "established")))?;
-            }
+            "established" | "not_established" => draft.require(Condition::Established(word == "established"))?,
             "only_frag" | "no_frag" => {
                 draft.require(Condition::Packet(|packet| Some(packet.is_joined.into()), is(word == "only_frag")))?;
             }

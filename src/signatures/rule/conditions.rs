@@ -14,6 +14,10 @@ pub enum Condition {
     Packet(PacketNumber, Comparison),
     PacketBytes(PacketBytes, Vec<Step>),
     PayloadSize(Comparison),
+    /// These three have kinds of their own, as the index reads them.
+    Protocol(Comparison),
+    Established(bool),
+    StreamSize(Side, Comparison),
     Flow(FlowNumber, Comparison),
     /// One of the two must pass.
     EitherSide([FlowNumber; 2], Comparison),
@@ -43,7 +47,7 @@ impl Operand {
 
 impl Condition {
     pub fn needs_packet(&self) -> bool {
-        matches!(self, Self::Packet(..) | Self::PacketBytes(..) | Self::PayloadSize(_))
+        matches!(self, Self::Packet(..) | Self::PacketBytes(..) | Self::PayloadSize(_) | Self::Protocol(_))
     }
 
     /// There is no packet at the end of a flow.
@@ -57,6 +61,9 @@ impl Condition {
             Self::PayloadSize(wanted) => {
                 packet.is_some_and(|packet| !packet.is_fragment && wanted.holds(packet.payload.len() as u64))
             }
+            Self::Protocol(wanted) => packet.is_some_and(|packet| wanted.holds(packet.protocol.into())),
+            Self::Established(wanted) => flow.is_established == *wanted,
+            Self::StreamSize(side, wanted) => flow.stream_sizes.is_some_and(|sizes| wanted.holds(sizes[*side].into())),
             Self::Flow(get, wanted) => get(flow, side).is_some_and(|value| wanted.holds(value)),
             Self::EitherSide(gets, wanted) => {
                 gets.iter().filter_map(|get| get(flow, side)).any(|value| wanted.holds(value))
