@@ -140,8 +140,9 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
 
     let startup = started.elapsed();
     let (elapsed, outcome) = with_stdout_diverted(|| Ok(pipeline.run(vec![source], output, &interrupt.stop)))?;
+    let finishing = Instant::now();
+    let (last, elapsed) = (pipeline.finish_stages(), elapsed + finishing.elapsed());
     bar.finish_and_clear();
-    let last = pipeline.finish_stages();
     let outcome = outcome.and_then(|()| eve.map_or(Ok(()), |eve| eve.write(&last)));
     // One that fails does not cost the others.
     let saved = lasting.iter().map(|dump| dump.save(&pipeline)).fold(Ok(()), Result::and);

@@ -217,7 +217,7 @@ fn busiest(hits: Vec<u64>, most: usize) -> impl Iterator<Item = (usize, u64)> {
     rules.into_iter().take(most)
 }
 
-fn summarise_stage(Staged { plan, memory }: &Staged, counts: FilterCounters, most_rules: usize) -> FilterSummary {
+fn summarise_stage(Staged { plan, memory, .. }: &Staged, counts: FilterCounters, most_rules: usize) -> FilterSummary {
     let (set, statistics) = (&plan.set, memory.statistics(&plan.set));
     let rules = busiest(statistics.alerts, most_rules).map(|(rule, hits)| {
         let (id, about) = (set.rules[rule].id, &set.rules[rule].about);

@@ -1,10 +1,11 @@
 //! Shares a batch's shards out among threads.
 
+use std::cmp::Reverse;
 use std::sync::{Mutex, OnceLock};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-use super::turns::Turn;
+use super::turns::{Turn, each_of};
 use crate::kernel::records::{MOST_SHARDS, route};
 use crate::process::lock;
 
@@ -13,7 +14,7 @@ pub struct Crew {
     threads: usize,
     /// Fewer packets than this do not pay for waking another thread.
     packets_per_thread: usize,
-    /// They work beside the thread that asks, from the first large batch on. A twin has its own, as they wait for turns.
+    /// They start with the first large batch.
     helpers: OnceLock<Option<ThreadPool>>,
 }
 
@@ -23,7 +24,8 @@ impl Crew {
         Self { shards, threads, packets_per_thread, helpers: OnceLock::new() }
     }
 
-    /// Calls `work` with each shard's number. The largest come first, unless they would have to wait.
+    /// Calls `work` with each shard's number. The largest come first, unless they would have to wait. As the work may
+    /// wait for turns, each batch under way needs a crew of its own.
     pub fn share_out(&self, routes: &[u8], turn: &Turn, work: impl Fn(usize) + Sync) {
         let (mut waiting, sizes): (Vec<usize>, _) = ((0..self.shards).collect(), sampled_sizes(routes));
         waiting.sort_unstable_by_key(|&number| sizes[number]);
@@ -35,7 +37,7 @@ impl Crew {
         };
         let take_all = || std::iter::from_fn(next).for_each(&work);
         let wanted = (routes.len() / self.packets_per_thread).min(self.threads).saturating_sub(1);
-        match (wanted > 0).then(|| self.helpers()).flatten() {
+        match (wanted > 0).then(|| self.helpers(self.threads - 1)).flatten() {
             Some(helpers) => helpers.in_place_scope(|scope| {
                 (0..wanted).for_each(|_| scope.spawn(|_| take_all()));
                 take_all();
@@ -44,8 +46,43 @@ impl Crew {
         }
     }
 
-    fn helpers(&self) -> Option<&ThreadPool> {
-        let start = || ThreadPoolBuilder::new().num_threads(self.threads - 1).thread_name(|_| "flows".into()).build();
+    /// Calls `work` with each shard's number when its turn has come, and ends that. No helper ever waits, so all batches
+    /// can share one crew.
+    pub fn deal_out(&self, routes: &[u8], turn: &Turn, work: impl Fn(usize) + Sync) {
+        let (mut left, sizes) = ((1 << self.shards) - 1, sampled_sizes(routes));
+        let rounds = std::iter::from_fn(|| {
+            let come = (left != 0).then(|| turn.wait_for_any(left))?;
+            let mut numbers: Vec<usize> = each_of(come).collect();
+            numbers.sort_unstable_by_key(|&number| Reverse(sizes[number]));
+            left &= !come;
+            Some(numbers)
+        });
+        let take = &|number| {
+            work(number);
+            turn.end(number);
+        };
+        let is_worth = (routes.len() / self.packets_per_thread).min(self.threads) > 1;
+        match is_worth.then(|| self.helpers(self.threads)).flatten() {
+            Some(helpers) => {
+                helpers.in_place_scope(|scope| rounds.flatten().for_each(|number| scope.spawn(move |_| take(number))))
+            }
+            None => rounds.flatten().for_each(take),
+        }
+    }
+
+    /// Calls `work` with each shard's number, outside any batch.
+    pub fn for_each(&self, work: impl Fn(usize) + Sync) {
+        let (numbers, work) = (0..self.shards, &work);
+        match self.helpers.get().and_then(Option::as_ref) {
+            Some(helpers) => {
+                helpers.in_place_scope(|scope| numbers.for_each(|number| scope.spawn(move |_| work(number))))
+            }
+            None => numbers.for_each(work),
+        }
+    }
+
+    fn helpers(&self, count: usize) -> Option<&ThreadPool> {
+        let start = || ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "flows".into()).build();
         let warn = |error: &_| log::warn!("cannot start the flows' threads: {error}; one core will follow flows");
         self.helpers.get_or_init(|| start().inspect_err(warn).ok()).as_ref()
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::crew::{Crew, select};
+use super::crew::select;
 use super::datagrams::Surroundings;
 use super::round::AHEAD;
 use super::table::flow_key;
@@ -19,8 +19,6 @@ use crate::kernel::{FlowPlan, StagePlan};
 use crate::process::lock;
 use crate::signatures::{Count, Decision, Log, Memory, Note, Packet, Verdict};
 
-const PACKETS_PER_THREAD: usize = 256;
-
 /// What a packet brings beside its innermost layer: a tunnel's outer one, or the datagram that it completes.
 struct Extra {
     index: u32,
@@ -34,7 +32,6 @@ struct Extra {
 pub struct Stage {
     plan: FlowPlan,
     stores: Stores,
-    crew: Crew,
     /// These are the present batch's.
     routes: Vec<u8>,
     extras: Vec<Extra>,
@@ -76,16 +73,7 @@ fn packet<'a>(header: &Header, index: u32, port: u8, bytes: &'a [u8]) -> Packet<
 impl Stage {
     pub fn new(plan: FlowPlan, stores: Stores) -> Self {
         let (routes, extras, spill, refused, findings) = Default::default();
-        Self {
-            crew: Crew::new(plan.shards, PACKETS_PER_THREAD),
-            plan,
-            stores,
-            routes,
-            extras,
-            spill,
-            refused,
-            findings,
-        }
+        Self { plan, stores, routes, extras, spill, refused, findings }
     }
 
     pub fn twin(&self) -> Self {
@@ -103,7 +91,7 @@ impl Stage {
         questions: &mut dyn Questions,
         buffer: &mut [u8],
     ) -> Result<Answered> {
-        let Staged { plan: stage, memory } = self.stores.stage.clone().ok_or_else(Error::internal)?;
+        let Staged { plan: stage, memory, crew } = self.stores.stage.clone().ok_or_else(Error::internal)?;
         self.routes.clear();
         self.routes.extend_from_slice(questions.first(batch.len())?);
         let [start, end, _] = stage_parts(batch.len());
@@ -116,13 +104,11 @@ impl Stage {
         turn.end(FRAGMENTS);
 
         let notes = Mutex::new(self.refused.iter().map(|index| Note::refusal(*index)).collect::<Vec<_>>());
-        self.crew.share_out(&self.routes, turn, |shard| {
+        crew.deal_out(&self.routes, turn, |shard| {
             let mut indices = Vec::with_capacity(2 * batch.len() / self.plan.shards);
             select(&self.routes, shard as u8, &mut indices);
-            turn.wait(shard);
             let ours =
                 memory.inspect(shard, self.packets(shard, &indices, headers, batch), &stage.set, stage.is_logged);
-            turn.end(shard);
             lock(&notes).extend(ours);
         });
         let mut notes = std::mem::take(&mut *lock(&notes));
@@ -221,7 +207,7 @@ impl Stage {
                 .get(place + AHEAD / 2)
                 .map(|soon| &headers[*soon as usize].sighting)
                 .filter(|soon| soon.len > 0);
-            soon.and_then(|soon| bytes.get(soon.source as usize)).into_iter().for_each(prefetch);
+            soon.and_then(|soon| bytes.get(soon.source as usize..)?.first_chunk::<32>()).into_iter().for_each(prefetch);
             place += 1;
             next.map(|index| packet(&headers[index as usize], index, port, bytes))
         })
@@ -240,7 +226,13 @@ fn report(Decision { alerts, explanations, .. }: Decision, stage: &StagePlan, lo
 }
 
 /// Ends a stage's flows, and adds the alerts that were waiting for more of them.
-pub fn finish(Staged { plan, memory }: &Staged, findings: &mut Findings) {
-    let decision = memory.decide(memory.finish(&plan.set, plan.is_logged), &plan.set);
-    report(decision, plan, Log::default(), findings);
+pub fn finish(Staged { plan, memory, crew }: &Staged, findings: &mut Findings) {
+    let notes = Mutex::new(Vec::new());
+    crew.for_each(|shard| {
+        let ours = memory.finish(shard, &plan.set, plan.is_logged);
+        lock(&notes).extend(ours);
+    });
+    let mut notes = std::mem::take(&mut *lock(&notes));
+    notes.sort_by_key(Note::time_and_ends);
+    report(memory.decide(notes, &plan.set), plan, Log::default(), findings);
 }

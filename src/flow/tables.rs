@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use super::array::{Sharded, refuse_beyond_machine};
+use super::crew::Crew;
 use super::datagrams::Datagrams;
 use super::openings;
 use super::pages::Pages;
@@ -20,6 +21,7 @@ use crate::signatures::Memory;
 const SIZE_KEY: &str = "size under [flows]";
 /// Fragments have one part in so many of the memory for held bytes.
 const FRAGMENTS_SHARE: usize = 8;
+const STAGE_PACKETS_PER_THREAD: usize = 256;
 
 /// With the sizes that it was made for.
 type Kept<K, T> = Option<(K, Arc<T>)>;
@@ -47,6 +49,7 @@ pub(super) struct Stores {
 pub struct Staged {
     pub plan: Arc<StagePlan>,
     pub memory: Arc<Memory>,
+    pub(super) crew: Arc<Crew>,
 }
 
 fn keep_or_make<K: PartialEq, T>(earlier: &Kept<K, T>, key: K, make: impl FnOnce() -> Result<T>) -> Result<Kept<K, T>> {
@@ -107,7 +110,8 @@ impl Stores {
         if let Some(stage) = &plan.stage {
             let kept = earlier.stage.as_ref().map(|kept| &kept.memory).filter(|kept| kept.shards() == plan.shards);
             let memory = kept.cloned().unwrap_or_else(|| Arc::new(Memory::new(plan.shards)));
-            stores.stage = Some(Staged { plan: Arc::clone(stage), memory });
+            let crew = Arc::new(Crew::new(plan.shards, STAGE_PACKETS_PER_THREAD));
+            stores.stage = Some(Staged { plan: Arc::clone(stage), memory, crew });
         } else if plan.openings.is_some() {
             let connections = || Sharded::new(buckets, plan.buckets_per_shard, size_key);
             stores.connections = keep_or_make(&earlier.connections, buckets, connections)?;

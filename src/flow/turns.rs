@@ -10,24 +10,32 @@ use crate::process::lock;
 pub const SECOND: usize = MOST_SHARDS;
 /// The step before the shards'.
 pub const FRAGMENTS: usize = 2 * MOST_SHARDS;
+const STEPS: usize = FRAGMENTS + 1;
 
 /// A bit for each step.
 #[derive(Default)]
 struct Steps {
-    done: u64,
-    awaited: u64,
+    done: u128,
+    awaited: u128,
+    /// Those of which any one will do.
+    watched: u128,
 }
 
 /// How far a batch has got.
 struct Progress {
     steps: Mutex<Steps>,
     /// By step, so that a thread is woken only for its own.
-    changed: [Condvar; FRAGMENTS + 1],
+    changed: [Condvar; STEPS],
+    watched_changed: Condvar,
 }
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { steps: Mutex::default(), changed: std::array::from_fn(|_| Condvar::new()) }
+        Self {
+            steps: Mutex::default(),
+            changed: std::array::from_fn(|_| Condvar::new()),
+            watched_changed: Condvar::new(),
+        }
     }
 }
 
@@ -62,20 +70,44 @@ impl Turn {
         }
     }
 
+    /// Waits until the turn has come for any of these steps, and returns those for which it has.
+    pub fn wait_for_any(&self, wanted: u128) -> u128 {
+        let Some(previous) = &self.previous else { return wanted };
+        let mut steps = lock(&previous.steps);
+        steps.watched = wanted & !steps.done;
+        let waited = previous.watched_changed.wait_while(steps, |steps| steps.done & wanted == 0);
+        waited.map_or(wanted, |steps| steps.done & wanted)
+    }
+
     pub fn end(&self, step: usize) {
+        self.end_all(1 << step);
+    }
+
+    fn end_all(&self, ended: u128) {
         let mut steps = lock(&self.own.steps);
-        steps.done |= 1 << step;
-        if steps.awaited & 1 << step != 0 {
-            self.own.changed[step].notify_all();
+        steps.done |= ended;
+        each_of(steps.awaited & ended).for_each(|step| self.own.changed[step].notify_all());
+        if steps.watched & ended != 0 {
+            self.own.watched_changed.notify_all();
         }
     }
 }
 
+pub fn each_of(mut steps: u128) -> impl Iterator<Item = usize> {
+    (0..steps.count_ones()).map(move |_| {
+        let step = steps.trailing_zeros();
+        steps &= steps - 1;
+        step as usize
+    })
+}
+
 impl Drop for Turn {
     fn drop(&mut self) {
-        for step in 0..=FRAGMENTS {
-            self.wait(step);
-            self.end(step);
+        let mut left = (1 << STEPS) - 1;
+        while left != 0 {
+            let come = self.wait_for_any(left);
+            self.end_all(come);
+            left &= !come;
         }
     }
 }

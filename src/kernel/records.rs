@@ -4,14 +4,14 @@ use bytemuck::{Pod, Zeroable};
 
 /// The questions start with a byte for each packet: its shard's number, or one of the other two, and perhaps `SEEN`.
 pub mod route {
-    pub const SEEN: u8 = 0x10;
     /// Only the host can tell its shard.
     pub const FRAGMENT: u8 = 0x20;
     /// It is no part of the question.
     pub const NOWHERE: u8 = 0x40;
+    pub const SEEN: u8 = 0x80;
 }
 
-pub const MOST_SHARDS: usize = route::SEEN as usize;
+pub const MOST_SHARDS: usize = route::FRAGMENT as usize;
 /// For an offset or a link.
 pub const NONE: u32 = u32::MAX;
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use super::follow::{Cost, Note, Remark, Shard};
+use super::follow::{Cost, Note, Shard};
 use super::index::RuleSet;
 use super::model::{Count, Counts, Packet};
 use super::report::{Arbiter, Decision};
@@ -63,14 +63,9 @@ impl Memory {
         self.shards.len()
     }
 
-    /// Ends all flows, as no more packets will come.
-    pub fn finish(&self, set: &RuleSet, is_logged: bool) -> Vec<Note> {
-        let of_shard = |shard| self.with_shard(shard, |ours| ours.finish(set, is_logged));
-        let mut notes: Vec<Note> = (0..self.shards()).flat_map(of_shard).collect();
-        notes.sort_by_key(
-            |note| if let Remark::Hit(hit) = &note.remark { (hit.time, hit.ends.ports) } else { (0, [0; 2]) },
-        );
-        notes
+    /// Ends a shard's flows, as no more packets will come.
+    pub fn finish(&self, shard: usize, set: &RuleSet, is_logged: bool) -> Vec<Note> {
+        self.with_shard(shard, |ours| ours.finish(set, is_logged))
     }
 
     fn with_shard(&self, shard: usize, work: impl FnOnce(&mut Shard)) -> Vec<Note> {

@@ -14,6 +14,7 @@ use crate::signatures::RuleSet;
 
 /// With less, a shard would have no room for a fast flow's window, or too few flows to be worth a thread.
 const LEAST_SHARD_MEMORY: u64 = 16 << 20;
+const LEAST_STAGE_SHARD_MEMORY: u64 = 8 << 20;
 const LEAST_OPENINGS_SHARD_MEMORY: u64 = 2 << 20;
 const LEAST_SHARD_BUCKETS: usize = 8;
 /// The longest datagram.
@@ -105,7 +106,7 @@ impl FlowPlan {
             interfaces: chain.interfaces.clone(),
         };
         // Flows differ so much in cost that each core needs several shards to choose from.
-        let shards = ((chain.flows.memory / LEAST_SHARD_MEMORY) as usize).clamp(1, MOST_SHARDS.min(4 * *CORES));
+        let shards = ((chain.flows.memory / LEAST_STAGE_SHARD_MEMORY) as usize).clamp(1, MOST_SHARDS.min(4 * *CORES));
         Some(Self {
             settings: chain.flows,
             seed: *SEED,

@@ -1,6 +1,6 @@
 // The device's questions about a batch, and the host's answers. ../records.rs has their twins, and says what they mean.
 
-enum { PKS_SEEN = 0x10, PKS_FRAGMENT = 0x20, PKS_NOWHERE = 0x40 };
+enum { PKS_FRAGMENT = 0x20, PKS_NOWHERE = 0x40, PKS_SEEN = 0x80 };
 
 typedef struct {
     ulong key, timestamp;

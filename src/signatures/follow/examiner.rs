@@ -48,14 +48,6 @@ pub struct Contents {
     /// These two are by side.
     pub streams: [Stream; 2],
     pub chunks: [Chunk; 2],
-    /// Of the rules that the candidates belong to.
-    pub generation: u32,
-}
-
-impl Contents {
-    pub fn new(generation: u32) -> Box<Self> {
-        Box::new(Self { generation, ..Self::default() })
-    }
 }
 
 /// One side of a flow, at one moment.

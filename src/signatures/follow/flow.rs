@@ -24,6 +24,10 @@ pub struct Flow {
     tcp: Tcp,
     fate: Option<Fate>,
     contents: Option<Box<Contents>>,
+    /// Of the rules that the contents' candidates belong to.
+    generation: u32,
+    /// Whether a segment has ever come ahead of its turn. It spares most packets a look at the contents.
+    has_had_gap: bool,
     /// By side: whether the rules about its protocol alone have been tried, and whether its stream is past the depth.
     has_told_app: [bool; 2],
     is_deep: [bool; 2],
@@ -96,8 +100,10 @@ impl Flow {
                 return examiner.explain("a rule has dropped or passed the flow");
             }
         }
-        self.take_up_rules(examiner);
-        if self.contents.is_some() && segment.is_some() {
+        if self.generation != set.generation {
+            self.take_up_rules(examiner);
+        }
+        if self.has_had_gap && segment.is_some() {
             self.skip_gaps(1 - side, self.tcp.acked(1 - side), examiner);
         }
         match self.place(side, packet, segment.as_ref(), examiner) {
@@ -105,7 +111,9 @@ impl Flow {
             placed => self.examine(side, packet, placed, examiner),
         }
         if self.contents.is_some() && segment.is_some() {
-            self.skip_gaps(side, self.tcp.acked(side), examiner);
+            if self.has_had_gap {
+                self.skip_gaps(side, self.tcp.acked(side), examiner);
+            }
             // A forged RST or FIN must not end the search.
             if self.tcp.is_closed() && !set.enforces {
                 self.wind_up(examiner);
@@ -114,19 +122,16 @@ impl Flow {
         if !packet.payload.is_empty() || self.contents.is_none() {
             self.memory = self.contents.as_deref().map_or(0, memory_of);
         }
-        examiner.explain(if self.is_encrypted {
-            "the flow is encrypted"
-        } else {
-            "the packet brings nothing that it looks at, or it waits for more"
-        });
+        if set.explained.is_some() {
+            let idle = "the packet brings nothing that it looks at, or it waits for more";
+            examiner.explain(if self.is_encrypted { "the flow is encrypted" } else { idle });
+        }
     }
 
     /// After a reload, searches what is held for the new rules' patterns.
     fn take_up_rules(&mut self, Examiner { set, desk, .. }: &mut Examiner) {
-        let Some(contents) = self.contents.as_deref_mut().filter(|ours| ours.generation != set.generation) else {
-            return;
-        };
-        contents.generation = set.generation;
+        let is_stale = std::mem::replace(&mut self.generation, set.generation) != set.generation;
+        let Some(contents) = self.contents.as_deref_mut().filter(|_| is_stale) else { return };
         for (side, (chunk, stream)) in contents.chunks.iter_mut().zip(&contents.streams).enumerate() {
             let (text, context) = (stream.from(0), Context::new(self.ends.on(side).ports, Some(side)));
             chunk.forget_rules();
@@ -186,7 +191,7 @@ impl Flow {
         }
         let (bytes, place) = (&payload[(-place).max(0) as usize..], place.max(0) as u64);
         let bytes = &bytes[..(bytes.len() as u64).min(settings.stream_depth - place) as usize];
-        let stream = &mut self.contents.get_or_insert_with(|| Contents::new(set.generation)).streams[side];
+        let stream = &mut self.contents.get_or_insert_default().streams[side];
         let before = stream.end();
         // A keep-alive probe may carry any byte.
         if stream.contradicts(place, bytes)
@@ -203,6 +208,7 @@ impl Flow {
             return refused;
         }
         stream.add(place, bytes);
+        self.has_had_gap |= place > before;
         Placed::Inside(before, place == before && stream.end() == before + payload.len() as u64)
     }
 
@@ -239,16 +245,10 @@ impl Flow {
             index.sieve.search_marked(payload, packet.marks, &context, hits);
         }
         // One rule may set a bit for another on the same packet.
-        let gated = |now, hits: &mut _| {
-            index.gates.search(
-                &Outline::new(&ends, side, &self.state, now, if self.is_encrypted { &[] } else { payload }),
-                payload,
-                hits,
-            )
-        };
-        gated(now, hits);
+        let outline = Outline::new(&ends, side, &self.state, now, if self.is_encrypted { &[] } else { payload });
+        index.gates.search(&outline, payload, hits);
         if self.state.bits.is_empty() && hits.iter().any(|rule| !set.rules[*rule as usize].effects.is_empty()) {
-            gated(now | situation::HAS_BITS, hits);
+            index.gates.search(&outline.with_bits(), payload, hits);
         }
         hits.extend(
             set.explained.filter(|rule| {
@@ -281,7 +281,7 @@ impl Flow {
     fn read_datagram(&mut self, side: Side, payload: &[u8], Examiner { set, desk, .. }: &mut Examiner) {
         // Both sides have had their chance to name a protocol.
         if self.state.app != Some(App::Failed) || self.state.packets[side] == 1 {
-            let session = &mut self.contents.get_or_insert_with(|| Contents::new(set.generation)).session;
+            let session = &mut self.contents.get_or_insert_default().session;
             session.read_datagram(side, payload, self.ends.ports, &set.needs, &mut desk.counts);
             self.state.app = session.app;
         }

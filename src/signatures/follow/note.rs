@@ -20,6 +20,12 @@ impl Note {
     pub fn refusal(packet: u32) -> Self {
         Self { packet, remark: Remark::Refused }
     }
+
+    /// An order for those that belong to no packet.
+    pub fn time_and_ends(&self) -> Option<(u64, [u16; 2], [u128; 2])> {
+        let Remark::Hit(hit) = &self.remark else { return None };
+        Some((hit.time, hit.ends.ports, hit.ends.addresses))
+    }
 }
 
 pub enum Remark {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::examiner::{Cost, Desk, Examiner};
 use super::flow::Flow;
 use super::note::Note;
+use crate::batch::prefetch;
 use crate::config::Flows;
 use crate::signatures::index::RuleSet;
 use crate::signatures::model::{Count, Counts, Packet};
@@ -14,6 +15,8 @@ use crate::signatures::rule::Id;
 
 /// The longest silent of so many flows makes room.
 const SAMPLES: usize = 8;
+/// So many packets' flows are looked up together, so that their cache misses overlap.
+const BLOCK: usize = 16;
 
 #[derive(Default)]
 pub struct Shard {
@@ -24,57 +27,94 @@ pub struct Shard {
     desk: Desk,
 }
 
-fn has_timed_out(flow: &Flow, silence: u64, limits: &Flows) -> bool {
-    u128::from(silence) > if flow.is_open_connection() { limits.tcp_timeout } else { limits.timeout }.as_nanos()
+/// One shard's part of the limits.
+struct Room {
+    flows: usize,
+    memory: usize,
+    memory_per_flow: usize,
+    /// In nanoseconds: the usual one, and that of an open connection.
+    timeouts: [u64; 2],
+}
+
+impl Room {
+    fn new(limits: &Flows, shards: usize) -> Self {
+        Self {
+            flows: limits.size.div_ceil(shards),
+            memory: limits.memory as usize / shards,
+            memory_per_flow: 4 * limits.memory_per_flow.max(1 << 20) as usize,
+            timeouts: [limits.timeout, limits.tcp_timeout].map(|ours| ours.as_nanos().try_into().unwrap_or(u64::MAX)),
+        }
+    }
+
+    #[inline(always)]
+    fn has_timed_out(&self, flow: &Flow, now: u64) -> bool {
+        let (silence, [usual, open]) = (now.saturating_sub(flow.state.latest), self.timeouts);
+        silence > usual.min(open) && silence > if flow.is_open_connection() { open } else { usual }
+    }
 }
 
 impl Shard {
     /// It has one part in `shards` of the room.
     pub fn take<'a>(
         &mut self,
-        packets: impl Iterator<Item = Packet<'a>>,
+        mut packets: impl Iterator<Item = Packet<'a>>,
         set: &RuleSet,
         shards: usize,
         is_logged: bool,
     ) {
-        let mut desk = std::mem::take(&mut self.desk);
-        for packet in packets {
-            self.follow(
-                &packet.trimmed(),
-                shards,
-                &mut Examiner { set, desk: &mut desk, index: packet.index, is_late: false, is_logged },
-            );
+        let (mut desk, room) = (std::mem::take(&mut self.desk), Room::new(&set.settings.flows, shards));
+        let mut examiner = Examiner { set, desk: &mut desk, index: 0, is_late: false, is_logged };
+        let mut block = Vec::with_capacity(BLOCK);
+        loop {
+            block.clear();
+            block.extend(packets.by_ref().take(BLOCK));
+            let mut places = [0; BLOCK];
+            for (place, packet) in places.iter_mut().zip(&block) {
+                *place = self
+                    .flows
+                    .get_full(&packet.key)
+                    .inspect(|(.., flow)| prefetch::<Flow>(flow))
+                    .map_or(0, |found| found.0);
+            }
+            for (packet, place) in block.iter_mut().zip(places) {
+                packet.trim();
+                examiner.index = packet.index;
+                self.follow(packet, place, &room, &mut examiner);
+            }
+            if block.len() < BLOCK {
+                break;
+            }
         }
         self.desk = desk;
     }
 
-    fn follow(&mut self, packet: &Packet, shards: usize, examiner: &mut Examiner) {
-        let settings = &examiner.set.settings;
-        let (limits, fresh) = (&settings.flows, || Flow::new(packet, settings.picks_up));
+    /// Its flow is likely to be at `place`.
+    #[inline(always)]
+    fn follow(&mut self, packet: &Packet, place: usize, room: &Room, examiner: &mut Examiner) {
+        let picks_up = examiner.set.settings.picks_up;
         if !packet.has_flow() {
-            return fresh().take(packet, examiner);
+            return Flow::new(packet, picks_up).take(packet, examiner);
         }
-        let flow = match self.flows.get_mut(&packet.key) {
-            Some(flow) => flow,
-            None => {
-                self.sweep(packet.time, limits.size.div_ceil(shards), examiner);
-                examiner.desk.counts.add(Count::Flows);
-                self.flows.entry(packet.key).or_insert(Box::new(fresh()))
-            }
-        };
+        let is_there = self.flows.get_index(place).is_some_and(|(key, _)| *key == packet.key);
+        let place = is_there.then_some(place).or_else(|| self.flows.get_index_of(&packet.key)).unwrap_or_else(|| {
+            self.sweep(packet.time, room, examiner);
+            examiner.desk.counts.add(Count::Flows);
+            self.flows.insert_full(packet.key, Box::new(Flow::new(packet, picks_up))).0
+        });
+        let flow = &mut self.flows[place];
         self.memory -= flow.memory;
-        if has_timed_out(flow, packet.time.saturating_sub(flow.state.latest), limits) {
+        if room.has_timed_out(flow, packet.time) {
             flow.end(examiner);
             examiner.desk.counts.add(Count::Flows);
-            **flow = fresh();
+            **flow = Flow::new(packet, picks_up);
         }
         flow.take(packet, examiner);
-        if flow.memory as u64 > 4 * limits.memory_per_flow.max(1 << 20) {
+        if flow.memory > room.memory_per_flow {
             examiner.desk.counts.add(Count::FlowEvictions);
             flow.end(examiner);
         }
         self.memory += flow.memory;
-        while self.memory as u64 > limits.memory / shards as u64
+        while self.memory > room.memory
             && let Some(at) = self.oldest(|flow| flow.holds_bytes())
         {
             examiner.desk.counts.add(Count::FlowEvictions);
@@ -84,16 +124,15 @@ impl Shard {
     }
 
     /// Makes room for one more flow, and forgets a few that have timed out.
-    fn sweep(&mut self, now: u64, room: usize, examiner: &mut Examiner) {
+    fn sweep(&mut self, now: u64, room: &Room, examiner: &mut Examiner) {
         for _ in 0..2 {
             self.hand = if self.hand + 1 < self.flows.len() { self.hand + 1 } else { 0 };
-            let is_over =
-                |flow: &Flow| has_timed_out(flow, now.saturating_sub(flow.state.latest), &examiner.set.settings.flows);
-            if self.flows.get_index(self.hand).is_some_and(|(_, flow)| is_over(flow)) {
+            if self.flows.get_index(self.hand).is_some_and(|(_, flow)| room.has_timed_out(flow, now)) {
                 self.remove(self.hand, examiner);
             }
+            self.flows.get_index(self.hand + 2).into_iter().for_each(|(_, flow)| prefetch::<Flow>(flow));
         }
-        while self.flows.len() >= room
+        while self.flows.len() >= room.flows
             && let Some(at) = self.oldest(|_| true)
         {
             examiner.desk.counts.add(Count::FlowEvictions);

@@ -2,10 +2,8 @@
 //!
 //! A packet is boiled down to a few bytes. For each of those and each value, a bit says whether a rule allows it.
 
-use std::cmp::Reverse;
-
 use crate::signatures::model::{Apps, Ends, FlowState, Side, TO_CLIENT};
-use crate::signatures::rule::{Amount, Condition, Ranges, Rule, Scope};
+use crate::signatures::rule::{Amount, Condition, Content, Ranges, Rule, Scope};
 
 /// The bits of an outline's first byte, beside the side.
 pub mod situation {
@@ -28,35 +26,49 @@ const PROTOCOL: usize = 4;
 const PORTS: [usize; 2] = [5, 7];
 const ADDRESSES: [usize; 2] = [9, 13];
 const PAYLOAD: usize = 17;
-const LEN: usize = PAYLOAD + Outline::REACH;
+/// The payload's later bytes are compared only for the rules that are left.
+const LEN: usize = PAYLOAD + 8;
 /// For `APP`: it is unknown, and whether it may become known in time.
 const NO_APP: [u8; 2] = [254, 255];
 
-pub struct Outline([u8; LEN]);
+pub struct Outline {
+    bytes: [u8; PAYLOAD],
+    start: Start,
+}
+
+/// A text's first bytes.
+type Start = [u64; Outline::REACH / 8];
 
 impl Outline {
     /// How many bytes at a text's start it looks at.
     pub const REACH: usize = 32;
 
-    #[inline]
+    #[inline(always)]
     pub fn new(ends: &Ends, side: Side, flow: &FlowState, situation: u8, payload: &[u8]) -> Self {
-        let mut bytes = [0; LEN];
+        let mut bytes = [0; PAYLOAD];
         let state = u8::from(!flow.bits.is_empty()) * situation::HAS_BITS
             | u8::from(flow.is_established) * situation::IS_ESTABLISHED;
         (bytes[SITUATION], bytes[SIZE]) = (situation | state | side as u8, payload.len().min(255) as u8);
         bytes[APP] = flow.app.map_or(NO_APP[usize::from(situation & situation::IS_IN_STREAM != 0)], |app| app as u8);
         (bytes[SERVER_SIZE], bytes[PROTOCOL]) =
             (flow.stream_sizes.map_or(255, |sizes| sizes[TO_CLIENT].min(255) as u8), ends.protocol);
-        match payload.first_chunk::<{ Self::REACH }>() {
-            Some(start) => bytes[PAYLOAD..].copy_from_slice(start),
+        let mut start = [0; Self::REACH];
+        match payload.first_chunk() {
+            Some(whole) => start = *whole,
             None if payload.is_empty() => {}
-            None => bytes[PAYLOAD..][..payload.len()].copy_from_slice(payload),
+            None => start[..payload.len()].copy_from_slice(payload),
         }
         for end in 0..2 {
             bytes[PORTS[end]..][..2].copy_from_slice(&ends.ports[end].to_le_bytes());
             bytes[ADDRESSES[end]..][..4].copy_from_slice(&(ends.addresses[end] as u32).to_le_bytes());
         }
-        Self(bytes)
+        Self { bytes, start: bytemuck::cast(start) }
+    }
+
+    /// As it would be once a rule has set a flowbit.
+    pub fn with_bits(mut self) -> Self {
+        self.bytes[SITUATION] |= situation::HAS_BITS;
+        self
     }
 }
 
@@ -95,15 +107,26 @@ fn allow_only(rows: &mut [Row], ranges: &Ranges) {
     }
 }
 
-/// The bytes that a rule wants at fixed places within an outline's reach, each with whether its case is ignored.
-pub fn fixed_bytes(rule: &Rule) -> impl Iterator<Item = (usize, u8, bool)> {
-    let contents =
-        rule.payload.iter().filter(|step| !step.is_negated && !step.is_relative).filter_map(|step| step.content());
-    let fixed = contents.filter(|content| content.span == Some(Amount::Fixed(content.bytes.len() as i64)));
-    fixed.flat_map(|content| {
-        let start = content.skip.fixed().and_then(|skip| usize::try_from(skip).ok()).unwrap_or(Outline::REACH);
-        (start..Outline::REACH).zip(&content.bytes).map(|(at, byte)| (at, *byte, content.nocase))
-    })
+/// The bytes that a rule wants at fixed places within an outline's reach, each with the mask of the bits that count.
+pub fn fixed_bytes(rule: &Rule) -> Vec<(usize, u8, u8)> {
+    // Where the step before has certainly ended.
+    let (mut fixed, mut cursor) = (Vec::new(), None);
+    for step in rule.payload.iter().filter(|step| !step.is_negated) {
+        let place = |content: &Content| {
+            let base = if step.is_relative { cursor? } else { 0 };
+            let start = usize::try_from(content.skip.fixed()?).ok()?.saturating_add(base);
+            (content.span == Some(Amount::Fixed(content.bytes.len() as i64))).then_some(start)
+        };
+        match step.content().and_then(|content| Some((content, place(content)?))) {
+            Some((content, start)) => {
+                let masked = |(at, byte): (usize, &u8)| (at, byte & content.mask_for(*byte), content.mask_for(*byte));
+                fixed.extend((start..Outline::REACH).zip(&content.bytes).map(masked));
+                cursor = Some(start.saturating_add(content.bytes.len()));
+            }
+            None => cursor = cursor.filter(|_| !step.moves_cursor()),
+        }
+    }
+    fixed
 }
 
 fn allowed(rule: &Rule) -> [Row; LEN] {
@@ -124,8 +147,8 @@ fn allowed(rule: &Rule) -> [Row; LEN] {
             _ => {}
         }
     }
-    for (at, byte, nocase) in fixed_bytes(rule) {
-        allowed[PAYLOAD + at] = row(|value| value == byte || (nocase && value.eq_ignore_ascii_case(&byte)));
+    for (at, byte, mask) in fixed_bytes(rule).into_iter().filter(|(at, ..)| PAYLOAD + at < LEN) {
+        allowed[PAYLOAD + at] = row(|value| value & mask == byte);
     }
     for end in (0..2).filter(|_| !rule.header.is_either_way) {
         rule.header.ports[end].iter().for_each(|ports| allow_only(&mut allowed[PORTS[end]..][..2], ports));
@@ -141,7 +164,7 @@ struct Pairs([u64; 128]);
 
 impl Pairs {
     /// From so many rules on, it is cheaper than searching for each.
-    const WORTH: u32 = 6;
+    const WORTH: u32 = 4;
 
     fn hash(pair: &[u8; 2]) -> u16 {
         (u16::from_le_bytes(*pair) | 0x2020).wrapping_mul(0x9e37) >> 3
@@ -171,72 +194,117 @@ impl Pairs {
     }
 }
 
-/// For up to 64 rules.
-struct Group {
-    /// Each with a pair that it needs.
-    rules: Vec<(u32, Option<u16>)>,
-    /// The places in an outline that any of them minds, with the rules that allow each value. The strictest come first.
-    gates: Vec<(usize, [u64; 256])>,
+/// What is checked of a rule that has passed the gates.
+struct Member {
+    rule: u32,
+    /// One that it needs.
+    pair: Option<u16>,
+    /// A text's start, under the mask, must be this.
+    start: Start,
+    mask: Start,
 }
 
-impl Group {
-    fn new(numbers: &[u32], rules: &[Rule]) -> Self {
-        let mut gates: Vec<_> = (0..LEN).map(|at| (at, [0; 256])).collect();
-        for (place, number) in numbers.iter().enumerate() {
-            for ((_, words), row) in gates.iter_mut().zip(allowed(&rules[*number as usize])) {
-                words.iter_mut().zip(row).for_each(|(word, is_allowed)| *word |= u64::from(is_allowed) << place);
+impl Member {
+    fn new(number: u32, rule: &Rule) -> Self {
+        let (mut start, mut mask) = ([0; Outline::REACH], [0; Outline::REACH]);
+        fixed_bytes(rule).into_iter().for_each(|(at, byte, bits)| (start[at], mask[at]) = (byte, bits));
+        Self { rule: number, pair: Pairs::needed_by(rule), start: bytemuck::cast(start), mask: bytemuck::cast(mask) }
+    }
+
+    #[inline(always)]
+    fn fits(&self, start: &Start) -> bool {
+        (0..start.len()).fold(0, |differing, at| differing | (start[at] & self.mask[at]) ^ self.start[at]) == 0
+    }
+}
+
+/// A bit for each of a group's members.
+#[derive(Clone, Copy)]
+#[repr(align(16))]
+struct Members<const WORDS: usize>([u64; WORDS]);
+
+struct Group<const WORDS: usize> {
+    members: Vec<Member>,
+    /// By place in an outline, and by value: the members that allow it. A spare one keeps equal values in different sets
+    /// of the cache.
+    gates: Box<[[Members<WORDS>; 257]]>,
+    /// The places in its ports and addresses that any member minds.
+    minded: Vec<usize>,
+}
+
+impl<const WORDS: usize> Group<WORDS> {
+    fn all(numbers: &[u32], rules: &[Rule]) -> Vec<Self> {
+        let of = |numbers: &[u32]| {
+            let mut gates = vec![[Members([0; WORDS]); _]; LEN].into_boxed_slice();
+            for (place, number) in numbers.iter().enumerate() {
+                let bits = gates
+                    .iter_mut()
+                    .flat_map(|gate| &mut gate[..256])
+                    .zip(allowed(&rules[*number as usize]).into_iter().flatten());
+                bits.for_each(|(members, is_allowed)| members.0[place / 64] |= u64::from(is_allowed) << (place % 64));
             }
+            let varies = |at: &usize| gates[*at][..256].iter().any(|ours| ours.0 != gates[*at][0].0);
+            Self {
+                minded: (PORTS[0]..PAYLOAD).filter(varies).collect(),
+                members: numbers.iter().map(|number| Member::new(*number, &rules[*number as usize])).collect(),
+                gates,
+            }
+        };
+        numbers.chunks(64 * WORDS).map(of).collect()
+    }
+
+    /// Those of them that allow this byte at this place of an outline.
+    #[inline(always)]
+    fn narrow(&self, open: [u64; WORDS], at: usize, byte: u8) -> [u64; WORDS] {
+        let Members(allowing) = &self.gates[at][usize::from(byte)];
+        std::array::from_fn(|word| open[word] & allowing[word])
+    }
+
+    #[inline(always)]
+    fn search(&self, Outline { bytes, start }: &Outline, payload: &[u8], hits: &mut Vec<u32>) {
+        let mut open = [u64::MAX; WORDS];
+        (0..PORTS[0]).for_each(|at| open = self.narrow(open, at, bytes[at]));
+        if open.iter().fold(0, |all, word| all | word) == 0 {
+            return;
         }
-        let closed =
-            |words: &[u64; 256]| words.iter().map(|word| numbers.len() - word.count_ones() as usize).sum::<usize>();
-        gates.retain(|(at, words)| *at <= SIZE || closed(words) > 0);
-        gates.sort_by_cached_key(|(at, words)| (*at > SIZE, Reverse(closed(words))));
-        Self {
-            rules: numbers.iter().map(|number| (*number, Pairs::needed_by(&rules[*number as usize]))).collect(),
-            gates,
+        self.minded.iter().for_each(|&at| open = self.narrow(open, at, bytes[at]));
+        (PAYLOAD..).zip(start[0].to_ne_bytes()).for_each(|(at, byte)| open = self.narrow(open, at, byte));
+        let (mut pairs, mut wanting) = (None, 0);
+        for (first, mut word) in (0..).step_by(64).zip(open) {
+            while word != 0 {
+                let member = &self.members[first + word.trailing_zeros() as usize];
+                word &= word - 1;
+                let mut has = |pair| {
+                    wanting += 1;
+                    wanting < Pairs::WORTH || pairs.get_or_insert_with(|| Box::new(Pairs::of(payload))).has(pair)
+                };
+                hits.extend((member.fits(start) && member.pair.is_none_or(&mut has)).then_some(member.rule));
+            }
         }
     }
 }
 
 pub struct Gates {
-    groups: Vec<Group>,
-    /// How many of them, from the first on, have a rule for a packet with no payload.
-    for_empty: usize,
+    /// The few rules that a packet with no payload can match, and the others.
+    for_any: Vec<Group<2>>,
+    for_payloads: Vec<Group<6>>,
 }
 
 impl Gates {
-    pub fn new(mut numbers: Vec<u32>, rules: &[Rule]) -> Self {
-        // Like rules share a group, which most packets then leave at its first gates.
-        numbers.sort_by_cached_key(|number| {
-            let rule = &rules[*number as usize];
-            let port = rule.header.ports[1].as_ref().map(|ports| ports.hull());
-            (!rule.payload.is_empty(), rule.is_once, fixed_bytes(rule).next().map(|(at, ..)| at), rule.sides, port)
-        });
-        let for_empty = numbers.partition_point(|number| rules[*number as usize].payload.is_empty()).div_ceil(64);
-        Self { groups: numbers.chunks(64).map(|numbers| Group::new(numbers, rules)).collect(), for_empty }
+    pub fn new(numbers: Vec<u32>, rules: &[Rule]) -> Self {
+        let (any, rest): (Vec<u32>, Vec<u32>) =
+            numbers.into_iter().partition(|number| rules[*number as usize].payload.is_empty());
+        Self { for_any: Group::all(&any, rules), for_payloads: Group::all(&rest, rules) }
     }
 
-    #[inline]
-    pub fn search(&self, Outline(bytes): &Outline, payload: &[u8], hits: &mut Vec<u32>) {
-        let mut pairs = None;
-        for group in &self.groups[..if bytes[SIZE] == 0 { self.for_empty } else { self.groups.len() }] {
-            let mut open = u64::MAX;
-            for gates in group.gates.chunks(4) {
-                open = gates.iter().fold(open, |open, (at, words)| open & words[usize::from(bytes[*at])]);
-                if open == 0 {
-                    break;
-                }
-            }
-            if pairs.is_none() && open.count_ones() >= Pairs::WORTH && bytes[SIZE] > 0 {
-                pairs = Some(Box::new(Pairs::of(payload)));
-            }
-            while open != 0 {
-                let (rule, pair) = group.rules[open.trailing_zeros() as usize];
-                if pairs.as_ref().zip(pair).is_none_or(|(all, pair)| all.has(pair)) {
-                    hits.push(rule);
-                }
-                open &= open - 1;
-            }
+    #[inline(always)]
+    pub fn search(&self, outline: &Outline, payload: &[u8], hits: &mut Vec<u32>) {
+        self.for_any.iter().for_each(|group| group.search(outline, payload, hits));
+        if outline.bytes[SIZE] > 0 {
+            self.search_payload(outline, payload, hits);
         }
+    }
+
+    fn search_payload(&self, outline: &Outline, payload: &[u8], hits: &mut Vec<u32>) {
+        self.for_payloads.iter().for_each(|group| group.search(outline, payload, hits));
     }
 }

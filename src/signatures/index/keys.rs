@@ -78,7 +78,7 @@ impl Keys {
             ))
         };
         let (_, dullness, pattern) = patterns(rule).filter_map(cost).min_by_key(|(cost, ..)| *cost)?;
-        let is_poor = dullness >= FILLER || (dullness >= 2 && fixed_bytes(rule).count() >= 2);
+        let is_poor = dullness >= FILLER || (dullness >= 2 && fixed_bytes(rule).len() >= 2);
         (!is_poor || !rule.inspections.is_empty()).then_some(pattern)
     }
 
@@ -94,7 +94,7 @@ impl Keys {
             ..Zeroable::zeroed()
         };
         for (at, byte) in window.iter().enumerate() {
-            entry.mask[at] = if content.nocase && byte.is_ascii_alphabetic() { !0x20 } else { 0xff };
+            entry.mask[at] = content.mask_for(*byte);
             entry.value[at] = byte & entry.mask[at];
         }
         entry.key = bytes[key_at..].first_chunk().map_or(0, |key| key_of(*key));

@@ -59,21 +59,16 @@ impl<'a> Packet<'a> {
         Self { seq: seq as u32, ack: ack as u32, tcp_flags: flags as u8, ..whole }
     }
 
-    /// With only the payload that Suricata finds in it.
+    /// Leaves only the payload that Suricata finds in it.
     #[inline(always)]
-    pub fn trimmed(self) -> Self {
-        let skipped = match (self.protocol, self.transport.first()) {
-            (TCP | UDP, _) => return self,
-            (ICMP, Some(13 | 14)) => 12,
-            (ICMP | ICMPV6 | SCTP, _) => 0,
-            (ESP, _) => 8,
+    pub fn trim(&mut self) {
+        let skipped = match self.protocol {
+            ICMP if matches!(self.transport.first(), Some(13 | 14)) => 12,
+            TCP | UDP | ICMP | ICMPV6 | SCTP => return,
+            ESP => 8,
             _ => usize::MAX,
         };
-        Self {
-            payload: self.payload.get(skipped..).unwrap_or_default(),
-            marks: if skipped == 0 { self.marks } else { u64::MAX },
-            ..self
-        }
+        (self.payload, self.marks) = (self.payload.get(skipped..).unwrap_or_default(), u64::MAX);
     }
 
     pub fn has_flow(&self) -> bool {

@@ -81,6 +81,13 @@ pub enum Origin {
     End,
 }
 
+impl Content {
+    /// The bits that count in one of its bytes.
+    pub fn mask_for(&self, byte: u8) -> u8 {
+        if self.nocase && byte.is_ascii_alphabetic() { !0x20 } else { 0xff }
+    }
+}
+
 impl Step {
     pub fn content(&self) -> Option<&Content> {
         if let Test::Content(content) = &self.test { Some(content) } else { None }
