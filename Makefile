@@ -3,7 +3,7 @@ DEMO := target/demo
 PYTHON_TOOLS := target/venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo demo-live deb test test-all lint bench
+.PHONY: build demo demo-live deb test test-all test-rules lint bench
 
 build:
 	@scripts/install-packages.sh run
@@ -47,3 +47,9 @@ bench: build
 	@$(MAKE) -s -C benches/peers
 	cargo bench --locked --bench peers -- $(BENCH)
 	$(if $(BENCH),,$(AS_ROOT) scripts/bench-live.sh $(PKTSIEVE))
+
+# Compares alerts with Suricata's, on captures made from the rules. Its suricata.yaml lies beside the program.
+test-rules: build
+	python3 scripts/rule_traffic generate $(RULES) target/rule-traffic
+	python3 scripts/rule_traffic suricata $(SURICATA) $(RULES) target/rule-traffic
+	python3 scripts/rule_traffic compare $(PKTSIEVE) $(RULES) target/rule-traffic

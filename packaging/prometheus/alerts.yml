@@ -35,6 +35,13 @@ groups:
           summary: "Packets from {{ $labels.port }} pass {{ $labels.instance }} unfiltered"
           description: The device has failed or a queue overflows, and on_failure is "forward".
 
+      - alert: PktsieveLosingAlerts
+        expr: increase(pktsieve_eve_lost_records_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write all its alerts: {{ $labels.cause }}"
+          description: Check the disk under `[log] eve`.
+
       - alert: PktsieveDeviceFailing
         expr: increase(pktsieve_device_failures_total[30m]) > 0
         labels: { severity: warning }

@@ -29,7 +29,7 @@ pub struct ChainOptions {
     args: Vec<String>,
     #[command(flatten)]
     build: BuildFlags,
-    /// Apply filters to the packet inside GRE, ERSPAN, VXLAN, Geneve, GTP-U and IP-in-IP; tcpdump expressions still see the outer one
+    /// Apply filters to the packet inside GRE, ERSPAN, VXLAN, Geneve, GTP-U, Teredo and IP-in-IP; tcpdump expressions still see the outer one
     #[arg(long)]
     tunnels: bool,
     /// The config's port that the packets came in by

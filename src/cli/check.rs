@@ -12,8 +12,9 @@ use crate::engine::ports::{Claims, expected_ports};
 use crate::engine::summary::SignatureSummary;
 use crate::engine::{Engine, Plan, Purpose};
 use crate::error::{Error, Place, Result};
-use crate::filter::{Chain, Link, Parameter, Role, bundled, is_rule_file};
+use crate::filter::{Chain, Link, Parameter, Role, bundled};
 use crate::signatures::RuleSet;
+use crate::signatures::is_rule_file;
 use crate::text::printable;
 use crate::tools::test::ENDING;
 

@@ -21,6 +21,8 @@ const LIVE_BATCH_SIZE: usize = 1 << 20;
 const LONG_BATCH_SIZE: usize = 16 << 20;
 /// Enough for a GPU to overlap its uploads, kernels and downloads.
 const GPU_BATCHES_IN_FLIGHT: usize = 4;
+/// While one batch's dearest flow holds up its shard, the later ones keep the other cores busy.
+const STAGE_BATCHES_IN_FLIGHT: usize = 8;
 
 // Any one packet must fit an empty batch.
 const _: () = assert!(MAX_FRAME <= MAX_RECORD);
@@ -58,8 +60,9 @@ impl Sizing {
             ports.file_bytes.unwrap_or(0).div_ceil(bytes_per_reader).clamp(1, cores.min(most_readers) as u64) as usize;
         // The third is with the host while the others have the cores.
         let on_cpu = if cores > 8 && plan.chain.asks_host() { 3 } else { 2 };
-        let in_flight =
-            |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { on_cpu } else { GPU_BATCHES_IN_FLIGHT });
+        let has_stage = plan.chain.links.iter().any(|link| link.definition.stage.is_some());
+        let on_gpu = if has_stage && cores > 8 && !is_live { STAGE_BATCHES_IN_FLIGHT } else { GPU_BATCHES_IN_FLIGHT };
+        let in_flight = |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { on_cpu } else { on_gpu });
         let tuning = |device: &&DeviceInfo| Tuning {
             batches_in_flight: in_flight(device.kind == DeviceKind::Cpu),
             work_group: settings.work_group.unwrap_or(if device.kind == DeviceKind::Cpu { 1 } else { 128 }),

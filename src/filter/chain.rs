@@ -9,10 +9,11 @@ use toml::Value;
 use super::definition::Definition;
 use super::flows::FlowUse;
 use super::types::Role;
-use super::{ChainParameter, Link, Written, rule_files, sharing};
+use super::{ChainParameter, Link, Written, sharing};
 use crate::config::{self, BalanceBy, Config, Fallback, PortKind};
 use crate::error::Result;
 use crate::expression::Expressions;
+use crate::signatures::files_at;
 
 /// The filters in order, with the settings that hold for all of them.
 #[derive(Clone)]
@@ -144,7 +145,7 @@ impl Chain {
         for ChainParameter { link, parameter, .. } in self.parameters() {
             let rules = link.given(parameter).0.filter(|_| matches!(parameter.role, Role::Signatures));
             let paths = rules.into_iter().flat_map(config::one_or_many).filter_map(Value::as_str);
-            files.extend(paths.flat_map(|path| rule_files::read_with(&link.settings.folder.join(path))));
+            files.extend(paths.flat_map(|path| files_at(&link.settings.folder.join(path)).unwrap_or_default()));
         }
         files
     }

@@ -202,11 +202,9 @@ impl Stage {
                 let carrier = packet(header, *index, port, bytes);
                 return Some(joined.clone().map_or(carrier, |at| carrier.joined(header.ports, &self.spill[at])));
             }
-            indices.get(place + 2 * AHEAD).into_iter().for_each(|later| prefetch(&headers[*later as usize]));
-            let soon = indices
-                .get(place + AHEAD / 2)
-                .map(|soon| &headers[*soon as usize].sighting)
-                .filter(|soon| soon.len > 0);
+            indices.get(place + 4 * AHEAD).into_iter().for_each(|later| prefetch(&headers[*later as usize]));
+            let soon =
+                indices.get(place + AHEAD).map(|soon| &headers[*soon as usize].sighting).filter(|soon| soon.len > 0);
             soon.and_then(|soon| bytes.get(soon.source as usize..)?.first_chunk::<32>()).into_iter().for_each(prefetch);
             place += 1;
             next.map(|index| packet(&headers[index as usize], index, port, bytes))

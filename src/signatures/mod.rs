@@ -25,5 +25,5 @@ pub use follow::Note;
 pub use index::RuleSet;
 pub use memory::{Memory, RuleCost};
 pub use model::{Count, Packet, Settings};
-pub use reading::{Cause, Request, Selection, Source, Syntax, load};
+pub use reading::{Cause, Request, Selection, Source, Syntax, files_at, is_rule_file, load};
 pub use report::{Decision, Log, Verdict};

@@ -129,7 +129,9 @@ impl Loaded {
             .filter(|_| plan.runs_ahead)
             .map(|(at, question)| (Mutex::new(kernels.split_off_first(at)), question));
         let (answering, tasks) = unbounded::<Box<dyn FnOnce() + Send>>();
-        let at_once = if ahead.is_some() && kernels.questions() == 1 { MOST_ANSWERED_AT_ONCE } else { 1 };
+        // A stage's batches share their threads, so more of them cost nothing.
+        let most = if flows.iter().any(|ours| ours.stage.is_some()) { usize::MAX } else { MOST_ANSWERED_AT_ONCE };
+        let at_once = if ahead.is_some() && kernels.questions() == 1 { most } else { 1 };
         for _ in (0..at_once.min(tuning.batches_in_flight)).filter(|_| question.is_some()) {
             let tasks = tasks.clone();
             start_thread("answers", || tasks.into_iter().for_each(|task| task()))?;

@@ -6,7 +6,7 @@ use super::fields;
 use super::note::{Fate, Remark};
 use super::tcp::{Segment, Tcp};
 use crate::config::Fallback;
-use crate::signatures::index::{Context, Outline, WINDOW, situation};
+use crate::signatures::index::{Context, Outline, RuleSet, WINDOW, situation};
 use crate::signatures::model::{ACK, App, Count, Ends, FlowState, Packet, RST, SYN, Side, TCP, UDP};
 use crate::signatures::protocols::{Progress, is_reply};
 use crate::signatures::rule::Scope;
@@ -26,6 +26,8 @@ pub struct Flow {
     contents: Option<Box<Contents>>,
     /// Of the rules that the contents' candidates belong to.
     generation: u32,
+    /// By side, with a payload and without: the latest [`Outline::changing`] that no rule for headers has fitted.
+    quiet: [[Option<[u8; 4]>; 2]; 2],
     /// Whether a segment has ever come ahead of its turn. It spares most packets a look at the contents.
     has_had_gap: bool,
     /// By side: whether the rules about its protocol alone have been tried, and whether its stream is past the depth.
@@ -131,6 +133,7 @@ impl Flow {
     /// After a reload, searches what is held for the new rules' patterns.
     fn take_up_rules(&mut self, Examiner { set, desk, .. }: &mut Examiner) {
         let is_stale = std::mem::replace(&mut self.generation, set.generation) != set.generation;
+        self.quiet = Default::default();
         let Some(contents) = self.contents.as_deref_mut().filter(|_| is_stale) else { return };
         for (side, (chunk, stream)) in contents.chunks.iter_mut().zip(&contents.streams).enumerate() {
             let (text, context) = (stream.from(0), Context::new(self.ends.on(side).ports, Some(side)));
@@ -214,7 +217,7 @@ impl Flow {
 
     /// Tries the rules on a packet, and on what it has added to its flow.
     fn examine(&mut self, side: Side, packet: &Packet, placed: Placed, examiner: &mut Examiner) {
-        let (set, ends, payload) = (examiner.set, self.ends.on(side), packet.payload);
+        let (set, payload) = (examiner.set, packet.payload);
         match placed {
             Placed::Inside(before, _) => {
                 let had_app = self.state.app.is_some();
@@ -229,27 +232,9 @@ impl Flow {
             }
             _ => {}
         }
-        let (index, hits) = (set.for_payloads(packet.protocol), &mut examiner.desk.hits);
+        let hits = &mut examiner.desk.hits;
         hits.clear();
-        let has_app = self.state.app.is_some();
-        let situations = [
-            (situation::IS_IN_STREAM, placed != Placed::Outside),
-            (situation::IS_FIRST, self.state.packets[side] == 1),
-            (situation::APP_IS_NEW, has_app && !std::mem::replace(&mut self.has_told_app[side], true)),
-            (situation::IS_ENCRYPTED, self.is_encrypted),
-        ];
-        let now = situations.iter().fold(0, |all, (bit, holds)| all | if *holds { *bit } else { 0 });
-        if !self.is_encrypted && !payload.is_empty() {
-            let context =
-                Context { size: Some(payload.len().min(0xffff) as u16), ..Context::new(ends.ports, Some(side)) };
-            index.sieve.search_marked(payload, packet.marks, &context, hits);
-        }
-        // One rule may set a bit for another on the same packet.
-        let outline = Outline::new(&ends, side, &self.state, now, if self.is_encrypted { &[] } else { payload });
-        index.gates.search(&outline, payload, hits);
-        if self.state.bits.is_empty() && hits.iter().any(|rule| !set.rules[*rule as usize].effects.is_empty()) {
-            index.gates.search(&outline.with_bits(), payload, hits);
-        }
+        self.find_rules(side, packet, placed != Placed::Outside, set, hits);
         hits.extend(
             set.explained.filter(|rule| {
                 !self.is_encrypted && !set.rules[*rule as usize].is_once || self.state.packets[side] == 1
@@ -271,6 +256,41 @@ impl Flow {
             _ if packet.protocol == UDP => self.run(side, Some(packet), examiner),
             _ if !examiner.desk.tries.is_empty() => examiner.run(self.scene(side, Some(packet))),
             _ => {}
+        }
+    }
+
+    /// Adds those that are worth trying on a packet, or on the stream that it is in.
+    #[inline(always)]
+    fn find_rules(&mut self, side: Side, packet: &Packet, is_in_stream: bool, set: &RuleSet, hits: &mut Vec<u32>) {
+        let has_app = self.state.app.is_some();
+        let situations = [
+            (situation::IS_IN_STREAM, is_in_stream),
+            (situation::IS_FIRST, self.state.packets[side] == 1),
+            (situation::APP_IS_NEW, has_app && !std::mem::replace(&mut self.has_told_app[side], true)),
+            (situation::IS_ENCRYPTED, self.is_encrypted),
+        ];
+        let now = situations.iter().fold(0, |all, (bit, holds)| all | if *holds { *bit } else { 0 });
+        let payload = if self.is_encrypted { &[] } else { packet.payload };
+        let changing = Some(Outline::changing(side, &self.state, now, payload.len()));
+        let quiet = &mut self.quiet[side][usize::from(payload.is_empty())];
+        if payload.is_empty() && *quiet == changing {
+            return;
+        }
+        let (index, ends) = (set.for_payloads(packet.protocol), self.ends.on(side));
+        let outline = Outline::new(&ends, side, &self.state, now, payload);
+        if *quiet != changing {
+            index.gates.search_headers(&outline, hits);
+            *quiet = changing.filter(|_| hits.is_empty());
+        }
+        if !payload.is_empty() {
+            let context =
+                Context { size: Some(payload.len().min(0xffff) as u16), ..Context::new(ends.ports, Some(side)) };
+            index.sieve.search_marked(payload, packet.marks, &context, hits);
+            index.gates.search_payload(&outline, payload, hits);
+        }
+        // One rule may set a bit for another on the same packet.
+        if self.state.bits.is_empty() && hits.iter().any(|rule| !set.rules[*rule as usize].effects.is_empty()) {
+            index.gates.search(&outline.with_bits(), payload, hits);
         }
     }
 

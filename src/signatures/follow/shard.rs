@@ -16,7 +16,7 @@ use crate::signatures::rule::Id;
 /// The longest silent of so many flows makes room.
 const SAMPLES: usize = 8;
 /// So many packets' flows are looked up together, so that their cache misses overlap.
-const BLOCK: usize = 16;
+const BLOCK: usize = 8;
 
 #[derive(Default)]
 pub struct Shard {

@@ -2,6 +2,8 @@
 //!
 //! A packet is boiled down to a few bytes. For each of those and each value, a bit says whether a rule allows it.
 
+use indexmap::IndexSet;
+
 use crate::signatures::model::{Apps, Ends, FlowState, Side, TO_CLIENT};
 use crate::signatures::rule::{Amount, Condition, Content, Ranges, Rule, Scope};
 
@@ -46,12 +48,8 @@ impl Outline {
     #[inline(always)]
     pub fn new(ends: &Ends, side: Side, flow: &FlowState, situation: u8, payload: &[u8]) -> Self {
         let mut bytes = [0; PAYLOAD];
-        let state = u8::from(!flow.bits.is_empty()) * situation::HAS_BITS
-            | u8::from(flow.is_established) * situation::IS_ESTABLISHED;
-        (bytes[SITUATION], bytes[SIZE]) = (situation | state | side as u8, payload.len().min(255) as u8);
-        bytes[APP] = flow.app.map_or(NO_APP[usize::from(situation & situation::IS_IN_STREAM != 0)], |app| app as u8);
-        (bytes[SERVER_SIZE], bytes[PROTOCOL]) =
-            (flow.stream_sizes.map_or(255, |sizes| sizes[TO_CLIENT].min(255) as u8), ends.protocol);
+        bytes[..PROTOCOL].copy_from_slice(&Self::changing(side, flow, situation, payload.len()));
+        bytes[PROTOCOL] = ends.protocol;
         let mut start = [0; Self::REACH];
         match payload.first_chunk() {
             Some(whole) => start = *whole,
@@ -63,6 +61,18 @@ impl Outline {
             bytes[ADDRESSES[end]..][..4].copy_from_slice(&(ends.addresses[end] as u32).to_le_bytes());
         }
         Self { bytes, start: bytemuck::cast(start) }
+    }
+
+    /// All that can differ between one side's packets, but for their payloads' bytes.
+    #[inline(always)]
+    pub fn changing(side: Side, flow: &FlowState, situation: u8, len: usize) -> [u8; PROTOCOL] {
+        let mut bytes = [0; PROTOCOL];
+        let state = u8::from(!flow.bits.is_empty()) * situation::HAS_BITS
+            | u8::from(flow.is_established) * situation::IS_ESTABLISHED;
+        (bytes[SITUATION], bytes[SIZE]) = (situation | state | side as u8, len.min(255) as u8);
+        bytes[APP] = flow.app.map_or(NO_APP[usize::from(situation & situation::IS_IN_STREAM != 0)], |app| app as u8);
+        bytes[SERVER_SIZE] = flow.stream_sizes.map_or(255, |sizes| sizes[TO_CLIENT].min(255) as u8);
+        bytes
     }
 
     /// As it would be once a rule has set a flowbit.
@@ -217,45 +227,41 @@ impl Member {
     }
 }
 
-/// A bit for each of a group's members.
-#[derive(Clone, Copy)]
-#[repr(align(16))]
-struct Members<const WORDS: usize>([u64; WORDS]);
-
 struct Group<const WORDS: usize> {
     members: Vec<Member>,
-    /// By place in an outline, and by value: the members that allow it. A spare one keeps equal values in different sets
-    /// of the cache.
-    gates: Box<[[Members<WORDS>; 257]]>,
+    /// By place in an outline, and by value: the number of the set that allows it.
+    gates: Box<[[u16; 256]; LEN]>,
+    /// A bit for each member. Most values share a set, so the few in use stay in the cache.
+    sets: Vec<[u64; WORDS]>,
     /// The places in its ports and addresses that any member minds.
     minded: Vec<usize>,
 }
 
 impl<const WORDS: usize> Group<WORDS> {
+    fn new(numbers: &[u32], rules: &[Rule]) -> Self {
+        let (mut allowing, mut sets) = (vec![[0; WORDS]; LEN * 256], IndexSet::new());
+        for (place, number) in numbers.iter().enumerate() {
+            let bits = allowing.iter_mut().zip(allowed(&rules[*number as usize]).into_iter().flatten());
+            bits.for_each(|(set, is_allowed)| set[place / 64] |= u64::from(is_allowed) << (place % 64));
+        }
+        let gate = |at: usize| std::array::from_fn(|value| sets.insert_full(allowing[256 * at + value]).0 as u16);
+        let gates: Box<[[u16; 256]; LEN]> = Box::new(std::array::from_fn(gate));
+        Self {
+            members: numbers.iter().map(|number| Member::new(*number, &rules[*number as usize])).collect(),
+            minded: (PORTS[0]..PAYLOAD).filter(|at| gates[*at] != [gates[*at][0]; 256]).collect(),
+            sets: sets.into_iter().collect(),
+            gates,
+        }
+    }
+
     fn all(numbers: &[u32], rules: &[Rule]) -> Vec<Self> {
-        let of = |numbers: &[u32]| {
-            let mut gates = vec![[Members([0; WORDS]); _]; LEN].into_boxed_slice();
-            for (place, number) in numbers.iter().enumerate() {
-                let bits = gates
-                    .iter_mut()
-                    .flat_map(|gate| &mut gate[..256])
-                    .zip(allowed(&rules[*number as usize]).into_iter().flatten());
-                bits.for_each(|(members, is_allowed)| members.0[place / 64] |= u64::from(is_allowed) << (place % 64));
-            }
-            let varies = |at: &usize| gates[*at][..256].iter().any(|ours| ours.0 != gates[*at][0].0);
-            Self {
-                minded: (PORTS[0]..PAYLOAD).filter(varies).collect(),
-                members: numbers.iter().map(|number| Member::new(*number, &rules[*number as usize])).collect(),
-                gates,
-            }
-        };
-        numbers.chunks(64 * WORDS).map(of).collect()
+        numbers.chunks(64 * WORDS).map(|numbers| Self::new(numbers, rules)).collect()
     }
 
     /// Those of them that allow this byte at this place of an outline.
     #[inline(always)]
     fn narrow(&self, open: [u64; WORDS], at: usize, byte: u8) -> [u64; WORDS] {
-        let Members(allowing) = &self.gates[at][usize::from(byte)];
+        let allowing = &self.sets[usize::from(self.gates[at][usize::from(byte)])];
         std::array::from_fn(|word| open[word] & allowing[word])
     }
 
@@ -296,15 +302,18 @@ impl Gates {
         Self { for_any: Group::all(&any, rules), for_payloads: Group::all(&rest, rules) }
     }
 
-    #[inline(always)]
     pub fn search(&self, outline: &Outline, payload: &[u8], hits: &mut Vec<u32>) {
-        self.for_any.iter().for_each(|group| group.search(outline, payload, hits));
-        if outline.bytes[SIZE] > 0 {
-            self.search_payload(outline, payload, hits);
-        }
+        self.search_headers(outline, hits);
+        self.search_payload(outline, payload, hits);
     }
 
-    fn search_payload(&self, outline: &Outline, payload: &[u8], hits: &mut Vec<u32>) {
-        self.for_payloads.iter().for_each(|group| group.search(outline, payload, hits));
+    /// What it finds is the same for all of one side's packets with equal [`Outline::changing`].
+    pub fn search_headers(&self, outline: &Outline, hits: &mut Vec<u32>) {
+        self.for_any.iter().for_each(|group| group.search(outline, &[], hits));
+    }
+
+    pub fn search_payload(&self, outline: &Outline, payload: &[u8], hits: &mut Vec<u32>) {
+        let groups = self.for_payloads.iter().filter(|_| outline.bytes[SIZE] > 0);
+        groups.for_each(|group| group.search(outline, payload, hits));
     }
 }

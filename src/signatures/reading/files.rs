@@ -57,24 +57,45 @@ fn kind_of(path: &Path) -> Option<Kind> {
     config.or(name.ends_with(".rules").then_some(Kind::Rules)).filter(|_| !name.starts_with('.'))
 }
 
+/// Whether it is named like a file or an archive of rules.
+pub fn is_rule_file(path: &Path) -> bool {
+    [".rules", ".tar", ".tgz"].iter().any(|ending| plain_name(path).ends_with(ending))
+}
+
+/// Those that are read for a path: a folder's, or a file with the configs beside it.
+pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, String> {
+    if path.is_dir() {
+        return files_within(path, 0);
+    }
+    let beside = CONFIGS.iter().map(|(name, _)| path.with_file_name(name)).filter(|path| path.is_file());
+    Ok([path.to_owned()].into_iter().chain(beside).collect())
+}
+
+fn files_within(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, String> {
+    let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listed.map_err(|error| format!("cannot read {}: {error}", shown(folder)))?;
+    paths.sort();
+    let mut files = Vec::new();
+    for path in paths.into_iter().filter(|path| !plain_name(path).starts_with('.')) {
+        if path.is_dir() && !path.is_symlink() && depth < DEEPEST_FOLDER {
+            files.extend(files_within(&path, depth + 1)?);
+        } else if kind_of(&path).is_some() || is_rule_file(&path) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
 impl Files {
     pub fn read(sources: &[Source]) -> Result<Self, String> {
         let mut files = Self::default();
         for source in sources {
             match source {
                 Source::Text(rule, place) => files.add_inline(rule, place),
-                Source::Path(path) if path.is_dir() => {
-                    if files.add_folder(path, 0)? == 0 {
-                        return Err(format!("{} has no file whose name ends in .rules", shown(path)));
-                    }
-                }
-                Source::Path(path) => {
-                    files.add_file(path, kind_of(path).unwrap_or(Kind::Rules))?;
-                    let beside = CONFIGS.iter().map(|(name, kind)| (path.with_file_name(name), *kind));
-                    beside
-                        .filter(|(path, _)| path.is_file())
-                        .try_for_each(|(path, kind)| files.add_file(&path, kind))?;
-                }
+                Source::Path(path) => match files_at(path)?.as_slice() {
+                    [] => return Err(format!("{} has no file whose name ends in .rules", shown(path))),
+                    paths => paths.iter().try_for_each(|path| files.add_file(path))?,
+                },
             }
         }
         Ok(files)
@@ -89,26 +110,9 @@ impl Files {
         }
     }
 
-    /// Returns how many files it has.
-    fn add_folder(&mut self, folder: &Path, depth: usize) -> Result<usize, String> {
-        let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = listed.map_err(|error| format!("cannot read {}: {error}", shown(folder)))?;
-        paths.sort();
-        let mut count = 0;
-        for path in paths.iter().filter(|path| !plain_name(path).starts_with('.')) {
-            let is_archive = [".tar", ".tgz"].iter().any(|ending| plain_name(path).ends_with(ending));
-            if path.is_dir() && !path.is_symlink() && depth < DEEPEST_FOLDER {
-                count += self.add_folder(path, depth + 1)?;
-            } else if let Some(kind) = kind_of(path).or(is_archive.then_some(Kind::Rules)) {
-                self.add_file(path, kind)?;
-                count += 1;
-            }
-        }
-        Ok(count)
-    }
-
-    fn add_file(&mut self, path: &Path, kind: Kind) -> Result<(), String> {
-        self.unpack(path, kind).map_err(|error| format!("cannot read {}: {error}", shown(path)))
+    fn add_file(&mut self, path: &Path) -> Result<(), String> {
+        self.unpack(path, kind_of(path).unwrap_or(Kind::Rules))
+            .map_err(|error| format!("cannot read {}: {error}", shown(path)))
     }
 
     fn unpack(&mut self, path: &Path, kind: Kind) -> io::Result<()> {

@@ -24,7 +24,7 @@ mod text;
 mod threshold_file;
 
 pub use draft::Syntax;
-pub use files::Source;
+pub use files::{Source, files_at, is_rule_file};
 pub use load::{Loaded, Request, load};
 pub use selection::Selection;
 pub use skip::{Cause, Skipped};
