@@ -138,6 +138,8 @@ impl Link {
                 false => format!(", which `pktsieve check` lists; the first is {first}"),
             };
             log::warn!("{place}: {count} of {all} rules are skipped{advice}");
+        } else if set.rules.is_empty() && self.flag("strict")? {
+            return Err(place.invalid("there are no rules; add some, or turn strict off"));
         } else if set.rules.is_empty() {
             log::warn!("{place}: there are no rules, so nothing will match");
         }

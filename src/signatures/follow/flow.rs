@@ -106,7 +106,7 @@ impl Flow {
             self.take_up_rules(examiner);
         }
         if self.has_had_gap && segment.is_some() {
-            self.skip_gaps(1 - side, self.tcp.acked(1 - side), examiner);
+            self.pass_gaps(1 - side, self.tcp.acked(1 - side), examiner);
         }
         match self.place(side, packet, segment.as_ref(), examiner) {
             Placed::Refused => examiner.note(Remark::Refused),
@@ -114,7 +114,7 @@ impl Flow {
         }
         if self.contents.is_some() && segment.is_some() {
             if self.has_had_gap {
-                self.skip_gaps(side, self.tcp.acked(side), examiner);
+                self.pass_gaps(side, self.tcp.acked(side), examiner);
             }
             // A forged RST or FIN must not end the search.
             if self.tcp.is_closed() && !set.enforces {
@@ -126,7 +126,13 @@ impl Flow {
         }
         if set.explained.is_some() {
             let idle = "the packet brings nothing that it looks at, or it waits for more";
-            examiner.explain(if self.is_encrypted { "the flow is encrypted" } else { idle });
+            examiner.explain(match self.state.app {
+                _ if self.is_encrypted => "the flow is encrypted",
+                Some(App::Failed) => {
+                    "the flow's protocol is not recognised, and nothing else that it looks at has come"
+                }
+                _ => idle,
+            });
         }
     }
 
@@ -299,12 +305,17 @@ impl Flow {
     }
 
     fn read_datagram(&mut self, side: Side, payload: &[u8], Examiner { set, desk, .. }: &mut Examiner) {
-        // Both sides have had their chance to name a protocol.
-        if self.state.app != Some(App::Failed) || self.state.packets[side] == 1 {
-            let session = &mut self.contents.get_or_insert_default().session;
-            session.read_datagram(side, payload, self.ends.ports, &set.needs, &mut desk.counts);
-            self.state.app = session.app;
-        }
+        let known = match self.state.app {
+            Some(app @ (App::Dns | App::Quic)) => Some(app),
+            None => None,
+            // Each side has one chance to name a protocol.
+            Some(App::Failed) if self.state.packets[side] == 1 => None,
+            Some(_) => return,
+        };
+        let session = &mut self.contents.get_or_insert_default().session;
+        known.into_iter().for_each(|app| session.resume(app));
+        session.read_datagram(side, payload, self.ends.ports, &set.needs, &mut desk.counts);
+        self.state.app = session.app;
     }
 
     /// Shows the protocol's reader the stream's bytes from `before` on.
@@ -400,7 +411,7 @@ impl Flow {
         if !desk.tries.is_empty() {
             examiner.run(self.scene(side, packet));
         }
-        self.contents.iter_mut().for_each(|ours| ours.session.tidy());
+        self.contents.iter_mut().for_each(|ours| ours.session.tidy(&mut examiner.desk.counts));
         // The commonest flows of all need nothing between their datagrams.
         if self.ends.protocol == UDP && self.state.app != Some(App::Quic) {
             self.contents
@@ -419,22 +430,27 @@ impl Flow {
         }
     }
 
-    /// Goes on behind the gaps that end by `acked`, and behind any that leaves no room.
-    fn skip_gaps(&mut self, side: Side, acked: u64, examiner: &mut Examiner) {
+    /// Goes on with the bytes that were behind a gap: one that is filled, that ends by `acked`, or that leaves no room.
+    fn pass_gaps(&mut self, side: Side, acked: u64, examiner: &mut Examiner) {
         let (set, flows) = (examiner.set, &examiner.set.settings.flows);
+        let yields = !(set.enforces && flows.past_cap == Fallback::Drop);
         while let Some(stream) = self.contents.as_deref().map(|ours| &ours.streams[side])
             && let Some(place) = stream.resumes_at()
-            && (place <= acked
-                || (stream.held() as u64 > flows.memory_per_flow
-                    && !(set.enforces && flows.past_cap == Fallback::Drop)))
+            && (place <= acked.max(stream.end()) || (stream.held() as u64 > flows.memory_per_flow && yields))
         {
-            self.advance(side, None, u64::MAX, false, true, examiner);
+            let missing = place - stream.end();
+            if missing > 0 {
+                self.advance(side, None, u64::MAX, false, true, examiner);
+            }
             let Some(Contents { session, streams, chunks, .. }) = self.contents.as_deref_mut() else { return };
-            examiner.desk.counts.add(Count::Gaps);
-            session.skip(side, place - streams[side].end(), &set.needs, &mut examiner.desk.counts);
-            streams[side].skip_gap();
-            chunks[side].forget_rules();
-            chunks[side].close(&set.rules, place, 0, true);
+            if missing > 0 {
+                examiner.desk.counts.add(Count::Gaps);
+                session.skip(side, missing, &set.needs, &mut examiner.desk.counts);
+                streams[side].skip_gap();
+                chunks[side].forget_rules();
+                chunks[side].close(&set.rules, place, 0, true);
+            }
+            streams[side].take_up();
             self.read(side, place, examiner);
             examiner.desk.hits.clear();
             self.advance(side, None, place, false, false, examiner);
@@ -444,7 +460,7 @@ impl Flow {
     /// Tries the rules that have been waiting for more, and lets go of the bytes.
     fn wind_up(&mut self, examiner: &mut Examiner) {
         self.take_up_rules(examiner);
-        (0..2).for_each(|side| self.skip_gaps(side, u64::MAX, examiner));
+        (0..2).for_each(|side| self.pass_gaps(side, u64::MAX, examiner));
         for side in 0..2 {
             let Some(contents) = self.contents.as_deref_mut() else { break };
             contents.session.end(side, &examiner.set.needs, &mut examiner.desk.counts);

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 /// What a piece costs beside its bytes.
 const PIECE_OVERHEAD: usize = 64;
+/// A reader's time and memory are bounded only for a few packets' bytes at a time.
+const TAKEN_AT_ONCE: u64 = 4 << 10;
 
 #[derive(Default)]
 pub struct Stream {
@@ -78,8 +80,11 @@ impl Stream {
         self.take_up();
     }
 
-    fn take_up(&mut self) {
+    /// Puts the next few bytes in order, of those that no longer have a gap before them.
+    pub fn take_up(&mut self) {
+        let enough = self.end() + TAKEN_AT_ONCE;
         while self.resumes_at() == Some(self.end())
+            && self.end() < enough
             && let Some((_, bytes)) = self.ahead.pop_first()
         {
             self.ahead_memory -= bytes.len() + PIECE_OVERHEAD;
@@ -91,7 +96,6 @@ impl Stream {
     pub fn skip_gap(&mut self) {
         self.base = self.resumes_at().unwrap_or(self.end());
         self.kept.clear();
-        self.take_up();
     }
 
     /// It may keep them a little longer, so that moving the rest stays cheap.

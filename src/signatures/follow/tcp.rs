@@ -5,6 +5,8 @@ use crate::signatures::rule::tcp_option;
 
 /// A FIN further than this from what its sender has sent is taken for forged.
 const FIN_REACH: i64 = 1 << 16;
+/// The first ACK after a SYN belongs to it only within so many bytes.
+const STALE_REACH: i64 = 1 << 20;
 /// The option's kinds: the standard one, and that for experiments.
 const FAST_OPEN: [u8; 2] = [34, 254];
 
@@ -60,6 +62,9 @@ impl Tcp {
         let is_genuine = *self.ends[side].port.get_or_insert(packet.port) == packet.port;
         let answers_rival =
             self.rival.is_some_and(|(theirs, start)| usize::from(theirs) != side && start == packet.ack);
+        // A server that still has an earlier connection answers a SYN with that one's numbers.
+        let is_stale =
+            picks_up && self.ends[1 - side].place(packet.ack).is_some_and(|at| !(0..=STALE_REACH).contains(&at));
         match (packet.tcp_flags & (SYN | ACK | RST), self.ends[side].start) {
             (flags, _) if flags == SYN | ACK && answers_rival && is_genuine => {
                 let client = End { start: Some(packet.ack), port: self.ends[1 - side].port, ..End::default() };
@@ -83,7 +88,7 @@ impl Tcp {
                     self.ends[1 - side].start.get_or_insert(packet.ack);
                 }
             }
-            (ACK, None) if picks_up => {
+            (ACK, None) if picks_up && !is_stale => {
                 self.ends[side].start = Some(first);
                 self.ends[1 - side].start.get_or_insert(packet.ack);
             }

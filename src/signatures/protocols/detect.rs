@@ -56,7 +56,8 @@ fn is_sip(bytes: &[u8]) -> bool {
 
 /// `None` while more bytes could tell. The client's port comes first.
 pub fn in_stream(side: Side, bytes: &[u8], ports: [u16; 2]) -> Option<App> {
-    let port = ports[1];
+    // Servers pass over blanks before a request.
+    let (port, request) = (ports[1], bytes.trim_ascii_start());
     Some(match bytes {
         [0x16, 3, 0..=4, ..] | [0x80..=0xff, _, 1, 3, 0..=3, ..] | [0x80..=0xff, _, 1, 0, 2, ..] => App::Tls,
         [0x15 | 0x17, 3, 0..=3, ..] if side == TO_CLIENT => App::Tls,
@@ -69,7 +70,7 @@ pub fn in_stream(side: Side, bytes: &[u8], ports: [u16; 2]) -> Option<App> {
         [b'2', b'2', b'0', b' ' | b'-', ..] if port == 21 => App::Ftp,
         [b'2', b'2', b'0', b' ' | b'-', ..] if matches!(port, 25 | 465 | 587) => App::Smtp,
         _ if is_sip(bytes) => App::Sip,
-        _ if side == TO_SERVER && (after_word(bytes, METHODS).is_some() || is_request_line(bytes)) => App::Http,
+        _ if side == TO_SERVER && (after_word(request, METHODS).is_some() || is_request_line(request)) => App::Http,
         [_, _, message @ ..] if port == 53 && dns::has_header(message) => App::Dns,
         [high, low, message @ ..]
             if dns::is_plain_query(message) && message.len() == usize::from(*high) << 8 | usize::from(*low) =>

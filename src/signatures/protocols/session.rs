@@ -6,6 +6,8 @@ use super::transaction::{Found, Needs, Next, Output, Reader, Transaction};
 use super::{detect, dns, http, quic, smtp, ssh, tls};
 use crate::signatures::model::{App, Count, Counts, Side, TO_CLIENT, TO_SERVER};
 
+/// Beyond so many, a flow's oldest transactions are given up.
+const MOST_OPEN: usize = 512;
 /// The longest line or message that a reader can wait for.
 const MOST_UNREAD: usize = 128 << 10;
 /// How much of one side waits for the other to name the protocol.
@@ -36,6 +38,13 @@ fn reader_for(app: App, is_stream: bool) -> Option<Box<dyn Reader>> {
 }
 
 impl Session {
+    /// For a flow of datagrams whose protocol is known from those before.
+    pub fn resume(&mut self, app: App) {
+        if self.app.is_none() {
+            (self.app, self.reader) = (Some(app), reader_for(app, false));
+        }
+    }
+
     /// The client's port comes first.
     pub fn read_datagram(&mut self, side: Side, mut bytes: &[u8], ports: [u16; 2], needs: &Needs, counts: &mut Counts) {
         if self.app.is_none_or(|app| app == App::Failed) && !self.is_stopped[side] {
@@ -121,13 +130,15 @@ impl Session {
     }
 
     /// Forgets the transactions that the rules are done with. A handshake stays for the log.
-    pub fn tidy(&mut self) {
+    pub fn tidy(&mut self, counts: &mut Counts) {
         let is_handshake = matches!(self.app, Some(App::Tls | App::Quic | App::Ssh));
         let is_stopped = if matches!(self.app, Some(App::Http)) { self.is_stopped } else { [false; 2] };
         self.found.open.retain(|ours| {
             is_handshake
                 || (0..2).any(|side| ours.parts[side].is_changed || !(ours.parts[side].is_done() || is_stopped[side]))
         });
+        let excess = self.found.open.len().saturating_sub(MOST_OPEN);
+        self.found.open.drain(..excess).for_each(|_| counts.add(Count::TransactionEvictions));
         if self.found.open.is_empty() {
             self.found.open = Default::default();
         }

@@ -10,6 +10,8 @@ use crate::signatures::rule::{base64_prefix, hex_pair};
 
 const MOST_HEADER_BYTES: usize = 16 << 10;
 const MOST_BOUNDARIES: usize = 16;
+/// Every later mail gets a copy.
+const LONGEST_REPEATED_HELO: usize = 512;
 
 #[derive(Default)]
 pub struct Smtp {
@@ -154,11 +156,16 @@ impl Smtp {
         match &text.first_chunk::<4>()?.map(|byte| byte.to_ascii_uppercase()) {
             b"EHLO" | b"HELO" if self.helo.is_none() => {
                 self.helo = Some(text[4..].trim_ascii().to_vec());
-                self.part(out)?;
+                self.part(out);
+                self.helo.as_mut()?.truncate(LONGEST_REPEATED_HELO);
             }
             b"MAIL" => self.part(out)?.add(Field::MailFrom, address()?),
             b"RCPT" => self.part(out)?.add(Field::RcptTo, address()?),
-            b"BDAT" => self.chunk_left = str::from_utf8(text).ok()?.split_whitespace().nth(1)?.parse().ok()?,
+            b"BDAT" => {
+                let mut words = str::from_utf8(text).ok()?.split_whitespace();
+                self.chunk_left = words.nth(1)?.parse().ok()?;
+                words.next()?.eq_ignore_ascii_case("last").then(|| self.end_mail(out));
+            }
             b"DATA" if text.trim_ascii().len() == 4 => {
                 self.part(out)?.settle(Field::RcptTo.bit());
                 self.message = Some(Message::default());

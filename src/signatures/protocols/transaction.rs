@@ -6,10 +6,8 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 use super::wire::logged;
-use crate::signatures::model::{Count, Counts, Field, Fields, Side};
+use crate::signatures::model::{Counts, Field, Fields, Side};
 
-/// A flow's oldest transaction is given up for the next after so many.
-const MOST_OPEN: usize = 512;
 /// Of one side of a transaction.
 const MOST_VALUES: usize = 4096;
 
@@ -174,10 +172,6 @@ impl Found {
 impl Output<'_> {
     pub fn begin(&mut self) -> &mut Transaction {
         let Found { open, made, .. } = &mut *self.found;
-        // One that the rules have not seen stays, as a packet holds only so many.
-        if open.len() >= MOST_OPEN && open.pop_front_if(|old| old.parts.iter().all(|part| !part.is_changed)).is_some() {
-            self.counts.add(Count::TransactionEvictions);
-        }
         open.reserve_exact(usize::from(open.is_empty()));
         open.push_back(Transaction { id: *made, ..Transaction::default() });
         *made += 1;

@@ -75,12 +75,21 @@ impl Sets {
         Ok(sets)
     }
 
+    /// Whether it is neither a usual variable nor one that a rule has named.
+    pub fn is_stranger(&self, name: &str) -> bool {
+        let is_it = |other: &str| other.eq_ignore_ascii_case(name.trim_start_matches('$'));
+        let mut named = self.known.keys().filter_map(|(_, text)| text.strip_prefix('$'));
+        !DEFAULTS.iter().flat_map(|(names, _)| names.split(' ')).any(is_it) && !named.any(is_it)
+    }
+
     /// `None` for all there are.
     pub fn read(&mut self, kind: Kind, text: &str) -> Parsed<Option<Arc<Ranges>>> {
         let ranges = self.nested(kind, text, 0)?;
         match ranges.all() {
-            [] => Err(Cause::Variable
-                .because(format!("{} leaves nothing; with HOME_NET any, set EXTERNAL_NET to any too", quote(text)))),
+            [] => Err(Cause::Variable.because(format!(
+                "{} leaves nothing; narrow what it negates in vars, or with HOME_NET any, set EXTERNAL_NET to any too",
+                quote(text)
+            ))),
             [(0, most)] if *most == kind.most() => Ok(None),
             _ => Ok(Some(ranges)),
         }

@@ -68,6 +68,9 @@ pub fn load(mut request: Request) -> Result<Loaded> {
             log::warn!("{place}: {} entries of {name} name no rule, such as {}", unused.len(), quote(first));
         }
     }
+    for (name, _) in request.variables.iter().filter(|(name, _)| sets.is_stranger(name)) {
+        log::warn!("{place}: no rule uses the variable {}; check its spelling", quote(name));
+    }
     Ok(loaded)
 }
 

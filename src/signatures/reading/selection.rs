@@ -35,7 +35,7 @@ impl Selection {
             }
             _ => None,
         };
-        let remedy = "write a sid, a range such as \"100-199\", \"classtype:NAME\", \"file:NAME.rules\" or \"all\"";
+        let remedy = "write a sid, a range such as \"100-199\", \"classtype:NAME\", \"file:NAME.rules\" or \"all\"; for several, a list such as [1, 2]";
         self.0.push((
             selector.ok_or_else(|| format!("{} names no rules; {remedy}", quote(text)))?,
             text.to_owned(),

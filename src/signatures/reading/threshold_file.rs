@@ -19,6 +19,10 @@ pub fn apply(line: &str, rules: &mut [Rule], places: &HashMap<Id, usize>, sets: 
     let pairs = Pairs::new(split(rest, |c| c == ',').into_iter(), &KEYS)?;
     let id = Id { gid: small_number(pairs.get("gen_id")?)?, sid: small_number(pairs.get("sig_id")?)? };
     let threshold = match verb.as_str() {
+        // Snort's way to say that there is none.
+        "threshold" | "event_filter" if pairs.get("count").is_ok_and(|count| count == "-1") => {
+            Threshold { kind: Pace::Limit, track: Track::Rule, count: u32::MAX, nanoseconds: 0 }
+        }
         "threshold" | "event_filter" => pairs.threshold(None)?,
         "rate_filter" => {
             let action = pairs.get("new_action")?.parse().map_err(|_| "new_action is alert, drop, pass or reject")?;
@@ -27,6 +31,7 @@ pub fn apply(line: &str, rules: &mut [Rule], places: &HashMap<Id, usize>, sets: 
         "suppress" => {
             let (track, addresses) = match pairs.get("track") {
                 Ok(word) => (track(word)?, sets.read(Kind::Addresses, pairs.get("ip")?)?),
+                Err(_) if pairs.get("ip").is_ok() => return Err("ip needs track by_src, by_dst or by_either".into()),
                 Err(_) => (Track::Rule, None),
             };
             Threshold { kind: Pace::Suppress(addresses), track, count: 0, nanoseconds: 0 }

@@ -1,7 +1,7 @@
 //! Each cap stops the work, is counted, and can be raised.
 
 use super::messages::{get, gzip, with_body};
-use super::scene::{CLIENT, Scene};
+use super::scene::{CLIENT, SERVER, Scene};
 use crate::support::*;
 
 /// The first rule matches within the cap, and the second only once that is `raised`.
@@ -91,4 +91,30 @@ fn a_full_table_forgets_flows_and_goes_on_matching() {
     let outcome = scene.run(&[r#"udp content:"ping";"#], "[flows]\nsize = 1024");
     assert_eq!(outcome.alerts.len(), 3000);
     assert!(outcome.count("flow_evictions") >= 3000 - 1100, "{}", outcome.report);
+}
+
+#[test]
+fn an_upload_that_is_given_up_midway_does_not_hide_the_next_request() {
+    let mut scene = Scene::default();
+    let body = format!("--b\r\n{}", ".".repeat(100));
+    let upload = with_body("POST / HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=b", body);
+    let (start, end) = upload.split_at(upload.len() - 1);
+    let mut talk = scene.talk("upload", 80);
+    talk.open().say(CLIENT, start);
+    talk.segment(SERVER, 0, ACK, "HTTP/1.1 100 Continue\r\n\r\n".repeat(600)).advance(SERVER, 25 * 600);
+    talk.say(CLIENT, end).say(CLIENT, get("/later"));
+    assert_eq!(scene.run(&[IN_FILE[0], r#"http http.uri; content:"later";"#], "").sids(), [2]);
+}
+
+#[test]
+fn requests_behind_a_gap_are_read_a_few_at_a_time() {
+    let (mut scene, requests) = (Scene::default(), get("/").repeat(5000) + &get("/later"));
+    let mut talk = scene.talk("many", 80);
+    talk.open();
+    for (number, piece) in requests.as_bytes().chunks(1400).enumerate().rev() {
+        talk.segment(CLIENT, 1400 * number as i64, ACK, piece);
+    }
+    let outcome = scene.run(&[r#"drop http any any -> any any (http.uri; content:"later";)"#], "");
+    assert_eq!((outcome.sids(), &outcome.report["dropped"]), (vec![1], &1.into()));
+    assert_eq!((outcome.count("transaction_evictions"), outcome.count("gaps")), (5001 - 512, 0));
 }

@@ -147,3 +147,15 @@ fn snorts_rules_keep_their_meaning() {
         assert_eq!((outcome.sids(), outcome.skipped()), (vec![1, 2], 0), "{rules:?}");
     }
 }
+
+#[test]
+fn slips_that_would_hide_alerts_are_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty.rules", "");
+    assert_refused(&sandbox, "empty.rules", "strict = true", &["no rules"]);
+    sandbox.write("one.rules", rule(1, ""));
+    let ran = sandbox.pktsieve(&["check", "one.rules", "--arg", "vars={HOMENET='any',HOME_NET='any'}"]).succeeded();
+    assert!(ran.stderr.contains("variable \"HOMENET\"") && !ran.stderr.contains("HOME_NET"), "{}", ran.stderr);
+    sandbox.write("threshold.config", "suppress gen_id 1, sig_id 1, ip 192.0.2.1");
+    assert_refused(&sandbox, "one.rules", "", &["threshold.config:1", "track"]);
+}

@@ -73,3 +73,39 @@ fn a_fast_opens_data_counts_as_established() {
     talk.segment(SERVER, -1, SYN | ACK, "").segment(CLIENT, 0, ACK, "").close();
     scene.check(r#"tcp flow:established,to_server; content:"..EVIL"; startswith; ==> fast"#);
 }
+
+#[test]
+fn an_earlier_connections_ack_is_not_picked_up() {
+    let mut scene = Scene::default();
+    let mut talk = scene.talk("again", 9);
+    talk.segment(CLIENT, -1, SYN, "");
+    talk.packet(SERVER, TCP, b"", |stale| (stale.tcp_flags, stale.tcp_seq, stale.tcp_ack) = (ACK, 77, 1 << 30));
+    in_halves(talk.open(), SERVER);
+    let outcome = scene.run(&[r#"tcp content:"EVIL";"#], "midstream = true");
+    assert_eq!((outcome.sids(), outcome.count("conflicts")), (vec![1], 0));
+}
+
+#[test]
+fn an_odd_request_is_dropped_wherever_it_is_cut() {
+    let (mut scene, mut count) = (Scene::default(), 0);
+    for before in ["\r\n", " ", "GET / HTTP/1.1\r\n\r\n"] {
+        for method in ["GET", "get", "M2X"] {
+            let text = format!("{before}{method} /evil HTTP/1.1\r\n\r\n");
+            for cut in 1..text.len() {
+                scene.talk("cut", 80).open().say(CLIENT, &text[..cut]).say(CLIENT, &text[cut..]);
+                count += 1;
+            }
+        }
+    }
+    let outcome = scene.run(&[r#"drop http any any -> any any (http.uri; content:"/evil";)"#], "");
+    assert_eq!(outcome.alerts.iter().filter(|alert| alert["alert"]["action"] == "blocked").count(), count);
+}
+
+#[test]
+fn junk_does_not_end_a_flow_of_dns() {
+    let query = |name: &str| [b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x04", name.as_bytes(), b"\0\0\x01\0\x01"].concat();
+    let mut scene = Scene::default();
+    let mut talk = scene.talk("junk", 53);
+    talk.datagram(CLIENT, query("good")).datagram(SERVER, "!").datagram(CLIENT, "!").datagram(CLIENT, query("evil"));
+    scene.check(r#"dns dns.query; content:"evil"; ==> junk"#);
+}

@@ -69,6 +69,10 @@ impl Body {
         Self { framing, coding, outer, is_held_back, trailers: Vec::new(), multipart, limit }
     }
 
+    pub fn keep_no_more(&mut self) {
+        (self.limit, self.coding, self.outer) = (0, None, None);
+    }
+
     pub fn keep(&mut self, bytes: &[u8], part: &mut Part, counts: &mut Counts) {
         if self.limit == 0 || bytes.is_empty() {
             return;

@@ -16,6 +16,7 @@ use head::Headers;
 
 /// The fields that are open while a body is read.
 const OF_BODY: u128 = Field::RequestBody.bit() | Field::FileData.bit() | Field::FileName.bit();
+const LONGEST_METHOD: usize = 16;
 
 #[derive(Default)]
 enum State {
@@ -37,8 +38,9 @@ pub struct Http {
 
 fn is_first_line(side: Side, text: &[u8]) -> bool {
     match side {
-        TO_SERVER => halves(text, b' ')
-            .is_some_and(|(method, _)| (3..=16).contains(&method.len()) && method.iter().all(u8::is_ascii_uppercase)),
+        TO_SERVER => halves(text, b' ').is_some_and(|(method, _)| {
+            (3..=LONGEST_METHOD).contains(&method.len()) && method.iter().all(u8::is_ascii_uppercase)
+        }),
         _ => starts_nocase(text.trim_ascii_start(), b"http"),
     }
 }
@@ -51,7 +53,16 @@ fn may_be_first_line(side: Side, text: &[u8]) -> bool {
     }
     let method = text.iter().take_while(|byte| byte.is_ascii_uppercase() || b"-_".contains(byte)).count();
     let names_protocol = chomp(text).last_chunk::<9>().is_some_and(|end| starts_nocase(end, b" HTTP/"));
-    names_protocol || text.get(method).map_or(method > 0, |next| method >= 3 && b" \t".contains(next))
+    let is_usual = text.get(method).map_or(method > 0, |next| method >= 3 && b" \t".contains(next));
+    // Where a packet ends must not decide what a line is.
+    let word = text
+        .iter()
+        .take(LONGEST_METHOD)
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+        .count();
+    let is_cut =
+        word > 0 && !text.ends_with(b"\n") && matches!(text[word..], [] | [b' '] | [b' ', b'/' | b'*' | b'h', ..]);
+    names_protocol || is_usual || is_cut
 }
 
 /// What follows a message and is none itself. Malware sends bodies that it has not announced.
@@ -82,7 +93,8 @@ impl Http {
     /// Begins one for a request, and for a response that had none.
     fn transaction<'a>(&mut self, side: Side, out: &'a mut Output) -> &'a mut Transaction {
         let open = &out.found.open;
-        match open.iter().position(|ours| ours.id >= self.ids[side] && !ours.parts[side].is_done()) {
+        let first = open.partition_point(|ours| ours.id < self.ids[side]);
+        match (first..open.len()).find(|at| !open[*at].parts[side].is_done()) {
             Some(at) => {
                 self.ids[side] = open[at].id;
                 &mut out.found.open[at]
@@ -197,6 +209,11 @@ impl Reader for Http {
                     *bytes = &[];
                     State::Lost
                 }
+                // A long run of blanks would be passed over again with each packet.
+                State::FirstLine if bytes.first_chunk::<64>().is_some_and(|start| start.trim_ascii().is_empty()) => {
+                    *bytes = bytes.trim_ascii_start();
+                    State::FirstLine
+                }
                 State::FirstLine
                     if side == TO_CLIENT && bytes.trim_ascii_start().len() >= 4 && !is_first_line(side, bytes) =>
                 {
@@ -232,7 +249,10 @@ impl Reader for Http {
                 },
                 State::Body(body) => {
                     let mut forgotten = Part::default();
-                    let part = out.found.part(self.ids[side], side).unwrap_or(&mut forgotten);
+                    let part = out.found.part(self.ids[side], side).unwrap_or_else(|| {
+                        body.keep_no_more();
+                        &mut forgotten
+                    });
                     if !body.read(bytes, part, out.counts) {
                         break;
                     }
