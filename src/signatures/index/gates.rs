@@ -67,8 +67,8 @@ impl Outline {
     #[inline(always)]
     pub fn changing(side: Side, flow: &FlowState, situation: u8, len: usize) -> [u8; PROTOCOL] {
         let mut bytes = [0; PROTOCOL];
-        let state = u8::from(!flow.bits.is_empty()) * situation::HAS_BITS
-            | u8::from(flow.is_established) * situation::IS_ESTABLISHED;
+        let state = (u8::from(!flow.bits.is_empty()) * situation::HAS_BITS)
+            | (u8::from(flow.is_established) * situation::IS_ESTABLISHED);
         (bytes[SITUATION], bytes[SIZE]) = (situation | state | side as u8, len.min(255) as u8);
         bytes[APP] = flow.app.map_or(NO_APP[usize::from(situation & situation::IS_IN_STREAM != 0)], |app| app as u8);
         bytes[SERVER_SIZE] = flow.stream_sizes.map_or(255, |sizes| sizes[TO_CLIENT].min(255) as u8);

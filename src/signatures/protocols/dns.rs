@@ -146,7 +146,7 @@ impl Reader for Dns {
         if !self.is_stream {
             return read_message(side, bytes, out).map_or(Next::Fail, |()| Next::More);
         }
-        self.is_lost[side] &= !vector(&mut { *bytes }, 2).is_some_and(|message| each_record(message, |_| {}).is_some());
+        self.is_lost[side] &= vector(&mut { *bytes }, 2).is_none_or(|message| each_record(message, |_| {}).is_none());
         if self.is_lost[side] {
             *bytes = &[];
         }

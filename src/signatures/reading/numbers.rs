@@ -18,8 +18,7 @@ const STREAM_SIZES: [FlowNumber; 2] =
 
 /// A number with an optional unit.
 fn size(text: &str) -> Parsed<u64> {
-    Ok(number(text)
-        .or_else(|skip| parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|_| skip))?)
+    number(text).or_else(|skip| parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|_| skip))
 }
 
 /// `is_inclusive` is about `<>`.
