@@ -44,7 +44,7 @@ static KEYWORDS: &[(&str, Keyword)] = &[
     ("classtype", Other(classtype)),
     ("target", Other(target)),
     ("metadata reference rem service tag prefilter rawbytes", Remark),
-    ("requires", Other(requires::requires)),
+    ("requires", Other(|_, value| requires::requires(value, is_known))),
     ("alert", Other(state::alert)),
     ("noalert", Other(state::noalert)),
     // Payloads
@@ -230,7 +230,7 @@ static BY_NAME: LazyLock<HashMap<&str, &Keyword>> = LazyLock::new(|| {
     KEYWORDS.iter().flat_map(|(names, keyword)| names.split(' ').map(move |name| (name, keyword))).collect()
 });
 
-pub fn is_known(name: &str) -> bool {
+fn is_known(name: &str) -> bool {
     BY_NAME.contains_key(name)
 }
 

@@ -1,7 +1,5 @@
 //! Reads `requires`, by which a rule says what engine it is for.
 
-use super::draft::Draft;
-use super::keywords;
 use super::skip::{Cause, Parsed};
 use super::text::{name_and_value, words};
 use crate::text::quote;
@@ -10,13 +8,13 @@ use crate::text::quote;
 const VERSION: [u32; 3] = [8, 0, 9];
 const FEATURES: [&str; 2] = ["ja3", "ja4"];
 
-pub fn requires(_: &mut Draft, value: &str) -> Parsed {
+pub fn requires(value: &str, is_keyword: impl Fn(&str) -> bool) -> Parsed {
     words(value).try_for_each(|demand| {
         let (kind, name) =
             demand.strip_prefix("version").map_or_else(|| name_and_value(demand), |rest| ("version".into(), rest));
         let is_met = match kind.as_str() {
             "version" => name.split('|').map(fits_version).collect::<Parsed<Vec<_>>>()?.contains(&true),
-            "keyword" => keywords::is_known(name),
+            "keyword" => is_keyword(name),
             "feature" => FEATURES.contains(&name),
             _ => false,
         };

@@ -1,6 +1,6 @@
 //! Tries the rules on a flow's streams and transactions as they grow, after a gap, and at their end.
 
-use super::Flow;
+use super::state::Flow;
 use crate::config::Fallback;
 use crate::signatures::follow::chunk;
 use crate::signatures::follow::examiner::{Contents, Examiner, Subject};

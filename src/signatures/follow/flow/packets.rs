@@ -1,6 +1,6 @@
 //! Tries the rules on one packet.
 
-use super::{Flow, Placed};
+use super::state::{Flow, Placed};
 use crate::signatures::follow::examiner::{Examiner, Subject};
 use crate::signatures::index::{Context, Outline, RuleSet, situation};
 use crate::signatures::model::{App, Packet, Side, TCP, UDP};

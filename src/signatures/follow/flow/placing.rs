@@ -1,6 +1,6 @@
 //! Puts a segment in its stream, or refuses it.
 
-use super::{Flow, Placed};
+use super::state::{Flow, Placed};
 use crate::config::Fallback;
 use crate::signatures::follow::examiner::Examiner;
 use crate::signatures::follow::tcp::Segment;
