@@ -93,7 +93,7 @@ impl Shard {
     fn follow(&mut self, packet: &Packet, place: usize, room: &Room, examiner: &mut Examiner) {
         let picks_up = examiner.set.settings.picks_up;
         if !packet.has_flow() {
-            return Flow::new(packet, picks_up).take(packet, examiner);
+            return Flow::new(packet, picks_up).take_packet(packet, examiner);
         }
         let is_there = self.flows.get_index(place).is_some_and(|(key, _)| *key == packet.key);
         let place = is_there.then_some(place).or_else(|| self.flows.get_index_of(&packet.key)).unwrap_or_else(|| {
@@ -104,14 +104,14 @@ impl Shard {
         let flow = &mut self.flows[place];
         self.memory -= flow.memory;
         if room.has_timed_out(flow, packet.time) {
-            flow.end(examiner);
+            flow.expire(examiner);
             examiner.desk.counts.add(Count::Flows);
             **flow = Flow::new(packet, picks_up);
         }
-        flow.take(packet, examiner);
+        flow.take_packet(packet, examiner);
         if flow.memory > room.memory_per_flow {
             examiner.desk.counts.add(Count::FlowEvictions);
-            flow.end(examiner);
+            flow.expire(examiner);
         }
         self.memory += flow.memory;
         while self.memory > room.memory
@@ -119,7 +119,7 @@ impl Shard {
         {
             examiner.desk.counts.add(Count::FlowEvictions);
             self.memory -= self.flows[at].memory;
-            self.flows[at].end(examiner);
+            self.flows[at].expire(examiner);
         }
     }
 
@@ -151,14 +151,14 @@ impl Shard {
     fn remove(&mut self, at: usize, examiner: &mut Examiner) {
         if let Some((_, mut flow)) = self.flows.swap_remove_index(at) {
             self.memory -= flow.memory;
-            flow.end(examiner);
+            flow.expire(examiner);
         }
     }
 
     /// Ends every flow, as no more packets will come.
     pub fn finish(&mut self, set: &RuleSet, is_logged: bool) {
         let examiner = &mut Examiner { set, desk: &mut self.desk, index: 0, is_late: true, is_logged };
-        self.flows.values_mut().filter(|flow| flow.holds_bytes()).for_each(|flow| flow.end(examiner));
+        self.flows.values_mut().filter(|flow| flow.holds_bytes()).for_each(|flow| flow.expire(examiner));
         self.memory = 0;
     }
 

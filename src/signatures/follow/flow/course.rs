@@ -7,13 +7,13 @@ use crate::signatures::follow::tcp::Segment;
 use crate::signatures::model::{ACK, App, Packet, TCP};
 
 impl Flow {
-    pub fn take(&mut self, packet: &Packet, examiner: &mut Examiner) {
+    pub fn take_packet(&mut self, packet: &Packet, examiner: &mut Examiner) {
         let (side, set) = (usize::from(packet.end ^ self.client), examiner.set);
         let segment = packet.is_segment().then(|| self.tcp.follow(side, packet, set.settings.picks_up));
         if let Some(Segment::Restart(tcp)) = segment {
-            self.end(examiner);
+            self.expire(examiner);
             *self = Self { tcp, ..Self::between(self.ends.on(1 - side), packet.end ^ 1, packet.time) };
-            return self.take(packet, examiner);
+            return self.take_packet(packet, examiner);
         }
         let state = &mut self.state;
         (state.packets[side], state.latest) = (state.packets[side] + 1, packet.time);
@@ -67,7 +67,7 @@ impl Flow {
     }
 
     /// For a flow that no packet of its own has ended.
-    pub fn end(&mut self, examiner: &mut Examiner) {
+    pub fn expire(&mut self, examiner: &mut Examiner) {
         let was_late = std::mem::replace(&mut examiner.is_late, true);
         self.wind_up(examiner);
         (examiner.is_late, self.is_shed) = (was_late, self.ends.protocol == TCP);
