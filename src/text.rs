@@ -2,11 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const LONGEST_QUOTE: usize = 60;
+
+static REFUSES_PIPES: AtomicBool = AtomicBool::new(false);
 
 /// Reads a text file of at most `limit` bytes, without its byte order mark.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -33,8 +37,20 @@ pub fn read_binary(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 fn open_within(path: &Path, limit: u64) -> io::Result<File> {
-    let file = File::open(path)?;
-    if file.metadata()?.len() > limit { Err(too_large(limit)) } else { Ok(file) }
+    let is_strict = REFUSES_PIPES.load(Ordering::Relaxed);
+    let file = File::options().read(true).custom_flags(if is_strict { libc::O_NONBLOCK } else { 0 }).open(path)?;
+    match file.metadata()? {
+        about if about.len() > limit => Err(too_large(limit)),
+        about if is_strict && about.file_type().is_fifo() => {
+            Err(io::Error::other("it is a pipe, which a reload could wait on for ever; save its contents in a file"))
+        }
+        _ => Ok(file),
+    }
+}
+
+/// From now on, no read here waits for another program.
+pub fn refuse_pipes() {
+    REFUSES_PIPES.store(true, Ordering::Relaxed);
 }
 
 fn read_within(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {

@@ -53,7 +53,11 @@ pub fn run(options: &Options) -> Result<()> {
         // The daemon may run as another user, or on another machine.
         Claims::new(Some(path), chain).add_outputs(config).unwrap_or_else(|error| log::warn!("{error}"));
         let verdict = format!("{}: ok (ports: {}, filters: {})", path.display(), config.ports.len(), chain.links.len());
-        let plan = Engine::default().start(plan, Purpose::Check, ports)?.plan();
+        let plan = Engine::default().start(plan, Purpose::Check, ports.clone())?.plan();
+        if ports.capture_threads > 0 {
+            // `run` may compile other kernels, for small batches, and is to find those in the cache.
+            without_log(|| Engine::default().start(Plan::clone(&plan), Purpose::Listen, ports))?;
+        }
         let rules = |index| plan.signatures(index).map(describe_rules).unwrap_or_default();
         (verdict, plan.chain.links.iter().enumerate().map(|(index, link)| describe(link) + &rules(index)).collect())
     } else {
@@ -66,6 +70,15 @@ pub fn run(options: &Options) -> Result<()> {
         (format!("{}: ok", link.definition.source.files[0].display()), describe(link))
     };
     terminal::to_stdout(&format!("{}\n{filters}", printable(&verdict)))
+}
+
+/// For work that would only repeat what has been said.
+fn without_log<T>(work: impl FnOnce() -> T) -> T {
+    let level = log::max_level();
+    log::set_max_level(log::LevelFilter::Off);
+    let outcome = work();
+    log::set_max_level(level);
+    outcome
 }
 
 fn names_rules(name: &str) -> bool {

@@ -5,6 +5,7 @@ mod build_flags;
 mod chain_options;
 mod check;
 mod ctl;
+mod detach;
 mod device_option;
 mod devices;
 mod doctor;
@@ -19,6 +20,7 @@ mod new;
 mod replay;
 mod report;
 mod run;
+mod stderr;
 mod terminal;
 mod test;
 mod top;
@@ -52,6 +54,8 @@ enum Command {
     Check(check::Options),
     /// Ask a running daemon for its counters, reload it, or change its filters
     Ctl(ctl::Options),
+    /// Remove what while_down has left in the kernel, which cuts a bridge that no pktsieve runs
+    Detach(detach::Options),
     /// Watch a running daemon
     Top(top::Options),
     /// List the OpenCL devices
@@ -86,11 +90,12 @@ enum Command {
 pub fn main() -> ExitCode {
     crate::device::prepare_environment();
     let cli = Cli::parse();
-    terminal::start_logging();
+    terminal::start_logging(matches!(cli.command, Command::Run(_)));
     let outcome = match cli.command {
         Command::Run(options) => exit_at_once(terminal::conclude(run::run(options))),
         Command::WarmCache => crate::device::warm_cache(),
         Command::Ctl(options) => ctl::run(options),
+        Command::Detach(options) => detach::run(&options),
         Command::Top(options) => top::run(&options),
         Command::Replay(options) => run_task(move |interrupt| replay::run(&options, interrupt)),
         Command::Check(options) => run_task(move |_| check::run(&options)),

@@ -6,12 +6,17 @@ use std::sync::LazyLock;
 
 use log::{Level, LevelFilter};
 
+use super::stderr::{self, Stderr};
 use crate::daemon::systemd;
 use crate::error::{Error, Result};
 use crate::text::printable;
 
-pub fn start_logging() {
+pub fn start_logging(is_daemon: bool) {
+    if is_daemon {
+        stderr::start_spooling(prefix(Level::Warn));
+    }
     env_logger::Builder::new()
+        .target(env_logger::Target::Pipe(Box::new(Stderr)))
         .filter_level(LevelFilter::Info)
         .parse_env("PKTSIEVE_LOG")
         .format(|out, record| writeln!(out, "{}{}", prefix(record.level()), printable(&record.args().to_string())))
@@ -38,7 +43,7 @@ pub fn show_error(error: &Error) {
 }
 
 pub fn to_stderr(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    let _ = Stderr.write_all(text.as_bytes());
 }
 
 pub fn to_stdout(text: &str) -> Result<()> {
@@ -72,5 +77,7 @@ pub fn table(headings: &[&str], text_columns: usize, rows: impl IntoIterator<Ite
 
 /// Shows what went wrong, and returns the exit status.
 pub fn conclude(outcome: Result<()>) -> u8 {
-    outcome.inspect_err(show_error).map_or_else(|error| error.exit_status(), |()| 0)
+    let status = outcome.inspect_err(show_error).map_or_else(|error| error.exit_status(), |()| 0);
+    stderr::drain();
+    status
 }

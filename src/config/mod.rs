@@ -20,7 +20,7 @@ pub use control::Control;
 pub use fallback::Fallback;
 pub use filters::{Argument, Decision, Filter, FilterFile};
 pub use flows::{Flows, LONGEST_MATCH};
-pub use ports::{Mode, Port, PortKind, Rotation, find_egress, find_ingress, with_members};
+pub use ports::{Mode, Port, PortKind, Rotation, bridges, find_egress, find_ingress, with_members};
 pub use processor::{BATCH_SIZES, BATCHES_IN_FLIGHT, Processor, Selector, Transfer, WORK_GROUPS, Wait};
 pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value, size_value};
 
@@ -29,6 +29,8 @@ use crate::text;
 use fallback::FALLBACKS;
 
 const MAX_CONFIG_BYTES: u64 = 64 << 20;
+/// The longest list still fits.
+const MOST_VALUES: usize = 4_500_000;
 
 /// What keeps packets on one member of a group.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +47,8 @@ const BALANCES: [(&str, BalanceBy); 2] = [("flow", BalanceBy::Flow), ("addresses
 pub struct Config {
     pub default: Fallback,
     pub dry_run: bool,
+    /// Whether the kernel carries a bridge's frames while no pktsieve judges them.
+    pub is_relayed: bool,
     /// Whether filters see the packet inside a tunnel.
     pub tunnels: bool,
     pub balance_by: BalanceBy,
@@ -62,6 +66,7 @@ pub struct Config {
 struct Keys {
     default: Option<Spanned<String>>,
     dry_run: bool,
+    while_down: Option<Spanned<String>>,
     tunnels: bool,
     balance_by: Option<Spanned<String>>,
     processor: processor::Keys,
@@ -81,12 +86,22 @@ impl Config {
 
     /// `path` is the file that the text stands in.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        // The parser takes 150 bytes for each, before anything can be checked.
+        if memchr::memchr3_iter(b',', b'=', b'[', text.as_bytes()).count() > MOST_VALUES {
+            let remedy = "put long lists in files of their own";
+            return Err(Error::invalid(format!("{} has more than {MOST_VALUES} values; {remedy}", path.display())));
+        }
         let document = Document::new(path, text);
         let keys: Keys = document.parse()?;
         let ports = ports::resolve(&document, keys.ports)?;
+        let while_down = document.word("while_down", &keys.while_down, &FALLBACKS)?.unwrap_or(Fallback::Drop);
+        if let Some(key) = keys.while_down.as_ref().filter(|_| while_down == Fallback::Forward) {
+            ports::check_bridges(&ports).map_err(|why| document.place(key).invalid(format!("while_down: {why}")))?;
+        }
         Ok(Self {
             default: document.word("default", &keys.default, &FALLBACKS)?.unwrap_or_default(),
             dry_run: keys.dry_run,
+            is_relayed: while_down == Fallback::Forward,
             tunnels: keys.tunnels,
             balance_by: document.word("balance_by", &keys.balance_by, &BALANCES)?.unwrap_or_default(),
             processor: keys.processor.resolve(&document)?,

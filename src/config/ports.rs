@@ -296,3 +296,25 @@ fn find(ports: &[Port], name: &str, fits: fn(&Port) -> bool, misfit: &str) -> st
         }
     }
 }
+
+/// Each port whose `to` leads from one interface to another: its index, and the two interfaces' names.
+pub fn bridges(ports: &[Port]) -> impl Iterator<Item = (usize, [&str; 2])> {
+    ports.iter().enumerate().filter_map(|(index, port)| match (&port.kind, &ports[usize::from(port.to?)].kind) {
+        (PortKind::Interface { name: from, .. }, PortKind::Interface { name: to, .. }) if port.receives => {
+            Some((index, [from.as_str(), to.as_str()]))
+        }
+        _ => None,
+    })
+}
+
+/// Refuses ports that the kernel could not bridge by itself.
+pub fn check_bridges(ports: &[Port]) -> std::result::Result<(), String> {
+    let spreads = |port: &&Port| port.to.is_some_and(|to| !ports[usize::from(to)].members().is_empty());
+    match ports.iter().find(spreads) {
+        Some(port) => Err(format!("the kernel cannot share port {} out among a group; use a bond", quote(&port.name))),
+        None if bridges(ports).next().is_none() => {
+            Err("no port leads from one interface to another; for nfqueue, give the netfilter rule `bypass`".into())
+        }
+        None => Ok(()),
+    }
+}

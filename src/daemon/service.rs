@@ -1,5 +1,6 @@
 //! Starts the pipeline, and attends to it until it is stopped, or until only a restart can bring its device back.
 
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ use super::status::Status;
 use super::systemd::{self, NotifyState};
 use super::work_queue::WorkQueue;
 use crate::config::Fallback;
-use crate::engine::ports::{LivePorts, describe_routes, expected_ports};
+use crate::engine::ports::{LivePorts, Relays, describe_routes, expected_ports, remove_stale_relays};
 use crate::engine::summary::Summary;
 use crate::engine::{Engine, Health, LOOKS_PER_DEADLINE, Output, Purpose, Tap, Watchdog};
 use crate::error::{Error, Result};
@@ -37,7 +38,7 @@ pub fn run(file: ConfigFile, show: impl FnOnce(Summary) -> Result<()> + Send + '
     // Each capture thread may open sockets on each port, which soon passes the usual soft limit.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let mut main_loop = MainLoop::new(true)?;
-    let Some(Started { loader, note, control, metrics, sources, mut output }) =
+    let Some(Started { loader, note, control, metrics, relays, sources, mut output }) =
         main_loop.attend(|interrupt| start(file, interrupt))?
     else {
         return Ok(());
@@ -64,6 +65,10 @@ pub fn run(file: ConfigFile, show: impl FnOnce(Summary) -> Result<()> + Send + '
     drop(plan);
     status.startup();
     let stop = main_loop.interrupt.stop.clone();
+    let counted = Arc::clone(&status);
+    let count = move |port, packets, bytes| counted.pipeline.count_passed(port, packets, bytes);
+    relays.map(|relays| relays.take_over(stop.clone(), count)).transpose()?;
+    crate::text::refuse_pipes();
     let pipeline = main_loop.spawn("pipeline", move || {
         let ran = with_stdout_diverted(|| status.pipeline.run(sources, output, &stop).1);
         if ran.is_ok() && status.pipeline.health() == Health::Judging {
@@ -89,6 +94,7 @@ struct Started {
     note: FaultNote,
     control: Option<ControlSocket>,
     metrics: Option<Http>,
+    relays: Option<Relays>,
     sources: Vec<Box<dyn Source>>,
     output: Output,
 }
@@ -99,6 +105,11 @@ fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
     // `systemctl reload` needs a socket, whether the config names one or not.
     let socket =
         settings.socket.map(|(path, _)| path).or_else(|| Some(systemd::runtime_folder()?.join("control.sock")));
+    let relays = Relays::new(&plan.config)?;
+    // This start will be refused if another daemon has the socket, and must not open that one's link.
+    if socket.as_ref().is_none_or(|socket| UnixStream::connect(socket).is_err()) {
+        relays.iter().try_for_each(Relays::add_missing)?;
+    }
     let note = FaultNote::read(socket.as_deref());
     let waits_for_device = !(plan.config.processor.on_failure == Fallback::Forward && note.follows_fault());
     if !waits_for_device {
@@ -112,7 +123,8 @@ fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
     let control = socket.as_deref().map(ControlSocket::open).transpose()?;
     let metrics = settings.metrics.map(|(address, place)| Http::bind(address, &place)).transpose()?;
     let (mut output, eve) = (pipeline.output(), EveLog::start()?);
-    let sources = ports.open(pipeline.sizing(), &mut output)?;
+    remove_stale_relays(&pipeline.plan().config)?;
+    let sources = ports.open(pipeline.sizing(), relays.as_ref(), &mut output)?;
     interrupt.begin_work();
     ports.open_files(&mut output)?;
     eve.reopen(&pipeline.plan().config);
@@ -120,7 +132,7 @@ fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
     let log = eve.clone();
     output.gather(Tap::Batches, move |(), batch, _| log.add(&batch.findings.eve));
     let loader = Loader { status: Arc::new(Status::new(pipeline, eve, started)), engine, file, ports };
-    Ok(Started { loader, note, control, metrics, sources, output })
+    Ok(Started { loader, note, control, metrics, relays, sources, output })
 }
 
 struct Service {

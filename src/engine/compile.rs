@@ -58,8 +58,12 @@ impl Compiler<'_> {
 
     fn build(&self, program: &Program, definitions: &[&Definition]) -> Result<(Vec<KernelLimits>, Vec<String>)> {
         let compiled = self.device.compile(program, self.is_busy)?;
-        let log = compiled.log.lines().filter_map(|line| tidy(line, &program.source)).take(MOST_LOG_LINES).collect();
-        if compiled.is_refused {
+        let log: Vec<String> =
+            compiled.log.lines().filter_map(|line| tidy(line, &program.source)).take(MOST_LOG_LINES).collect();
+        if compiled.is_refused && log.is_empty() {
+            let cause = "the compiler failed and gave no reason, as it does when its cache's disk is full";
+            return Err(Error::failed(format!("{cause}; free some space, or run `pktsieve doctor`")));
+        } else if compiled.is_refused {
             let files: Vec<String> =
                 definitions.iter().map(|ours| ours.source.files[0].display().to_string()).collect();
             let subject = if files.is_empty() { "the packet parser".to_owned() } else { files.join(", ") };

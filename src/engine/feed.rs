@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-use super::counters::PortCounters;
 use super::delivery::Run;
 use super::output::Output;
 use crate::batch::Batch;
 use crate::port::{Feed, Losses};
-use crate::process::lock;
 
 /// How often a source that waits for a batch looks whether the pipeline has failed.
 const POOL_PATIENCE: Duration = Duration::from_millis(100);
@@ -111,7 +109,6 @@ impl Feed for SourceFeed<'_> {
     }
 
     fn count_passed(&mut self, port: u8, packets: u64) {
-        let counted = PortCounters { received: packets, forwarded: packets, unjudged: packets, ..Default::default() };
-        *lock(&self.run.stages.counters).port(port) += counted;
+        self.run.stages.count_passed(port, packets, 0);
     }
 }

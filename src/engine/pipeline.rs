@@ -111,6 +111,11 @@ impl Pipeline {
         lock(&self.stages.counters).clone()
     }
 
+    /// Counts what the kernel has forwarded in its place.
+    pub fn count_passed(&self, port: u8, packets: u64, bytes: u64) {
+        self.stages.count_passed(port, packets, bytes);
+    }
+
     pub fn health(&self) -> Health {
         self.stages.health()
     }

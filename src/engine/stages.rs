@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
-use super::counters::Counters;
+use super::counters::{Counters, PortCounters};
 use super::processor::Processor;
 use super::sizing::Sizing;
 use super::submitted::Submitted;
@@ -49,6 +49,12 @@ impl Stages {
             Some(processor) => processor.submit(batch),
             None => Submitted::unjudged(batch, None),
         }
+    }
+
+    pub fn count_passed(&self, port: u8, packets: u64, bytes: u64) {
+        let counted =
+            PortCounters { received: packets, forwarded: packets, unjudged: packets, bytes, ..Default::default() };
+        *lock(&self.counters).port(port) += counted;
     }
 
     /// Says that a batch has been delivered and counted.

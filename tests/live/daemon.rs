@@ -67,18 +67,21 @@ impl Daemon {
     }
 
     fn spawn_with(config: &str, environment: &[(&str, &str)]) -> Self {
+        Self::spawn_changed(config, |command| _ = command.envs(environment.iter().copied()))
+    }
+
+    pub fn spawn_changed(config: &str, change: impl FnOnce(&mut Command)) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("config.toml"), config).unwrap();
-        let process = Command::new(env!("CARGO_BIN_EXE_pktsieve"))
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pktsieve"));
+        command
             .args(["run", "--json", "-c"])
             .arg(folder.path().join("config.toml"))
             .env_remove("PKTSIEVE_LOG")
-            .envs(environment.iter().copied())
             .stdout(File::create(folder.path().join("stdout")).unwrap())
-            .stderr(File::create(folder.path().join("stderr")).unwrap())
-            .spawn()
-            .unwrap();
-        Self { process, folder }
+            .stderr(File::create(folder.path().join("stderr")).unwrap());
+        change(&mut command);
+        Self { process: command.spawn().unwrap(), folder }
     }
 
     /// A file beside its config.

@@ -9,6 +9,7 @@ use nix::sys::stat::Mode;
 use tempfile::TempDir;
 
 use crate::daemon::{Daemon, Summary, bridge_config};
+use crate::disk::SmallDisk;
 use crate::net::Net;
 use crate::wire::assert_crosses;
 use crate::{eventually, frames};
@@ -87,22 +88,11 @@ fn a_disk_that_takes_nothing_costs_only_copies() {
     assert!(summary.fates() == [sent.len(), 0, 0] && written < 100 && written + too_slow == sent.len(), "{summary:?}");
 }
 
-/// A small file system, unmounted on drop.
-struct SmallDisk(TempDir);
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(self.0.path()).status();
-    }
-}
-
 #[test]
 fn a_full_disk_costs_only_copies_until_it_has_room_again() {
     let Some(net) = Net::new() else { return };
-    let (disk, (left, right)) = (SmallDisk(TempDir::new().unwrap()), net.wires());
-    let mounted = Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m", "tmpfs"]).arg(disk.0.path()).status();
-    assert!(mounted.unwrap().success());
-    let (file, ballast) = (disk.0.path().join("hits.pcapng"), disk.0.path().join("ballast"));
+    let (disk, (left, right)) = (SmallDisk::new("1m"), net.wires());
+    let (file, ballast) = (disk.path("hits.pcapng"), disk.path("ballast"));
     fs::write(&ballast, vec![0; 900 << 10]).unwrap();
     let mut daemon = Daemon::start(&net, &recorder(&file, ""));
     assert_crosses(&left, &right, &vec![frames::sized(&[], 1500); 500]);
@@ -115,4 +105,19 @@ fn a_full_disk_costs_only_copies_until_it_has_room_again() {
     assert!(summary.fates() == [505, 0, 0] && failed > 0 && written + failed == 505, "{summary:?}");
     assert_eq!((notes.len(), notes.iter().filter(|note| note.starts_with('b')).count()), (written, 5));
     assert_eq!(daemon.times_logged("free some space"), 1);
+}
+
+#[test]
+fn a_full_disk_does_not_prevent_a_start() {
+    let Some(net) = Net::new() else { return };
+    let (disk, (left, right)) = (SmallDisk::new("1m"), net.wires());
+    let (file, old) = (disk.path("hits.pcapng"), vec![7; 500]);
+    fs::write(&file, &old).unwrap();
+    disk.fill();
+    let mut daemon = Daemon::start(&net, &recorder(&file, ""));
+    daemon.await_log("free some space", 1);
+    fs::remove_file(disk.path("ballast")).unwrap();
+    assert_crosses(&right, &left, &frames::numbered(5, 1));
+    assert_eq!((copies(&daemon.stop()), notes(&file).len()), ([5, 0, 0], 5));
+    assert_eq!(fs::read(disk.path("hits.part000001.pcapng")).unwrap(), old);
 }

@@ -5,6 +5,7 @@ mod support;
 
 mod ctl;
 mod daemon;
+mod disk;
 mod frames;
 mod mode;
 mod net;
@@ -28,9 +29,11 @@ mod ports;
 mod reload;
 mod sending;
 mod signatures;
+mod stalls;
 mod streams;
 mod threads;
 mod vlans;
+mod while_down;
 mod xdp;
 
 use support::{PATIENCE, eventually};

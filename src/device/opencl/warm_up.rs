@@ -4,7 +4,6 @@
 //! flow, a child is handed the program first, and fills PoCL's cache with it.
 
 use std::io::{self, BufWriter, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -19,6 +18,8 @@ use crate::process::{end_with_parent, own_command};
 
 /// In seconds.
 const LONGEST_COMPILE: u32 = 300;
+/// The child's last word. No status would do, as LLVM exits by itself when it cannot write.
+const SURVIVED: &[u8] = b"survived\n";
 
 /// Every buffer is the same small one, whose first word is returned.
 pub fn launch_alone(context: &Context, built: &Arc<api::Program>, program: &Program) -> Result<u32> {
@@ -40,19 +41,20 @@ pub fn in_child(device: &DeviceInfo, program: &Program) -> Result<()> {
     let run = || {
         let mut command = own_command();
         let mut child =
-            command.arg("warm-cache").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+            command.arg("warm-cache").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         if let Some(mut pipe) = child.stdin.take().map(BufWriter::new) {
             // A child that has stopped reading says why by its status.
             let _ = serde_json::to_writer(&mut pipe, &(device.index, device.in_thread, program)).map(|()| pipe.flush());
         }
-        child.wait()
+        child.wait_with_output()
     };
-    match run().map(|end| end.signal()) {
-        Ok(Some(signal)) => {
-            Err(Error::failed(format!("the compiler crashed or took too long (signal {signal}); try `pktsieve check`")))
-        }
+    match run().map(|end| (end.stdout.ends_with(SURVIVED), end.status)) {
         // What it refused, our own compiler refuses too, and says why.
-        Ok(None) => Ok(()),
+        Ok((true, _)) => Ok(()),
+        Ok((false, status)) => Err(Error::failed(format!(
+            "the compiler crashed, took too long, or ran out of memory or of room for its cache ({status}); \
+             try `pktsieve doctor` and `pktsieve check`"
+        ))),
         Err(error) => Err(Error::failed(format!("cannot start a process to compile the filters: {error}"))),
     }
 }
@@ -63,8 +65,14 @@ pub fn warm_cache() -> Result<()> {
     nix::unistd::alarm::set(LONGEST_COMPILE);
     let (index, in_thread, program): (usize, bool, Program) = serde_json::from_reader(io::stdin().lock())
         .map_err(|error| Error::invalid(format!("only the daemon runs this command: {error}")))?;
+    let outcome = compile_and_launch(index, in_thread, &program);
+    let _ = io::stdout().write_all(SURVIVED);
+    outcome
+}
+
+fn compile_and_launch(index: usize, in_thread: bool, program: &Program) -> Result<()> {
     let Some(device) = list()?.into_iter().nth(index) else { return Ok(()) };
     let context = Context::new(device.twin.filter(|_| in_thread).unwrap_or(device.handle))?;
     let (built, _) = context.build(&program.source, &program.options)?;
-    built.map_or(Ok(()), |built| launch_alone(&context, &built, &program).map(drop))
+    built.map_or(Ok(()), |built| launch_alone(&context, &built, program).map(drop))
 }

@@ -1,9 +1,11 @@
 //! Checks the live ports before anything is compiled, and opens them afterwards.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::capture_threads;
 use super::files::file_ports;
+use super::relays::Relays;
 use super::routes::{self, Route};
 use crate::batch::LINK_ETHERNET;
 use crate::config::{Config, Fallback, Mode, Port, PortKind};
@@ -13,7 +15,7 @@ use crate::engine::sizing::Sizing;
 use crate::error::{Error, Result};
 use crate::port::Source;
 use crate::port::file::{SpooledFilePort, refuse_if_in_use};
-use crate::port::live::{Inlet, Interface, nfqueue, packet, xdp};
+use crate::port::live::{Inlet, Interface, Lease, nfqueue, packet, xdp};
 use crate::text::quote;
 
 /// The config's interfaces and queues, known to work together.
@@ -59,14 +61,15 @@ impl LivePorts {
     }
 
     /// Connects the sinks of interfaces, and returns the sources.
-    pub fn open(&self, sizing: &Sizing, output: &mut Output) -> Result<Vec<Box<dyn Source>>> {
+    pub fn open(&self, sizing: &Sizing, relays: Option<&Relays>, output: &mut Output) -> Result<Vec<Box<dyn Source>>> {
         let by_port = self.xdp_plans(sizing.in_thread)?;
         let plans: Vec<&xdp::Plan> = by_port.iter().flatten().collect();
         let frames =
             (!plans.is_empty()).then(|| xdp::Frames::new(&plans, sizing.batches, self.rewrites)).transpose()?;
         let mut inlets = Vec::new();
         for (index, (port, plan)) in self.config.ports.iter().zip(&by_port).enumerate() {
-            let opened = self.open_port(index, frames.as_ref().zip(plan.as_ref()), output);
+            let lease = relays.and_then(|relays| relays.lease_for(index));
+            let opened = self.open_port(index, frames.as_ref().zip(plan.as_ref()), lease, output);
             inlets.push(opened.map_err(|error| error.within(&port.place))?);
         }
         capture_threads::assign(&self.config, inlets, sizing.in_thread)
@@ -89,11 +92,12 @@ impl LivePorts {
         &self,
         index: usize,
         xdp: Option<(&xdp::Frames, &xdp::Plan)>,
+        lease: Option<Arc<Lease>>,
         output: &mut Output,
     ) -> Result<Vec<Inlet>> {
         let (port, processor) = (&self.config.ports[index], &self.config.processor);
         if let Some((frames, plan)) = xdp {
-            let (inlets, sink) = frames.open(plan)?;
+            let (inlets, sink) = frames.open(plan, lease)?;
             // Even a port that does not send has a sink, which keeps its sockets until the last batch is done.
             output.connect(index, sink);
             return Ok(inlets);
@@ -103,7 +107,7 @@ impl LivePorts {
                 if port.sends {
                     output.connect(index, packet::open_sink(name)?);
                 }
-                if port.receives { packet::open_inlets(name, index as u8, *threads) } else { Ok(Vec::new()) }
+                if port.receives { packet::open_inlets(name, index as u8, *threads, lease) } else { Ok(Vec::new()) }
             }
             PortKind::Nfqueue { queues, gso } => {
                 let policy = nfqueue::Policy {

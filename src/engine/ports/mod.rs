@@ -3,9 +3,11 @@
 mod capture_threads;
 mod files;
 mod live;
+mod relays;
 mod reload;
 mod routes;
 
 pub use files::{Claims, file_ports};
 pub use live::{LivePorts, expected_ports};
+pub use relays::{Relays, relays_of, remove_stale_relays};
 pub use routes::describe_routes;

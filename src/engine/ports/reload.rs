@@ -69,6 +69,7 @@ fn fixed_changes(old: &Config, new: &Config) -> Vec<String> {
         max_delay busy_poll on_failure deadline restart_after wait batch_size batches_in_flight work_group transfer
     };
     changes.extend(keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("processor.{key}")));
+    changes.extend((old.is_relayed != new.is_relayed).then(|| "while_down".to_owned()));
     let endpoints =
         |config: &Config| (config.control.socket.clone().unzip().0, config.control.metrics.clone().unzip().0);
     let (ours, theirs) = (endpoints(old), endpoints(new));

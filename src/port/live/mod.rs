@@ -2,14 +2,18 @@
 
 mod backoff;
 mod batcher;
+mod bpf;
 mod ethernet;
 mod intake;
 mod interface;
 mod ip;
+mod lease;
+mod netlink;
 pub mod nfqueue;
 mod offload;
 pub mod packet;
 mod pinned;
+pub mod relay;
 mod segment;
 mod sockets;
 mod warnings;
@@ -19,3 +23,4 @@ pub mod xdp;
 pub use batcher::{Batcher, Timing};
 pub use intake::{Inlet, MAX_FRAME};
 pub use interface::{Interface, State};
+pub use lease::{Lease, RENEWAL_INTERVAL};

@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use super::findings::{Finding, Status, shell_word};
-use crate::config::{Config, Mode, Port, PortKind, with_members};
+use crate::config::{Config, Mode, Port, PortKind, bridges, with_members};
 use crate::engine::{Plan, Ports, Purpose, Sizing};
 use crate::error::{Error, Result};
+use crate::port::live::relay::Relay;
 use crate::port::live::xdp::{self, ethtool};
 use crate::port::live::{Interface, State};
 use crate::text::quote;
@@ -126,4 +127,34 @@ fn offloads(port: &Port, interface: &str, is_xdp: bool) -> Vec<Finding> {
         findings.push(Finding::ok("offloads", format!("{name} has none that this port minds")));
     }
     findings
+}
+
+/// What `while_down` has left in the kernel, and what the config wants there.
+pub fn relays(config: Option<&Config>) -> Vec<Finding> {
+    const CHECK: &str = "while_down";
+    let found = match Relay::all() {
+        Ok(found) => found,
+        Err(error) => return vec![Finding::from_message(Status::Note, CHECK, error)],
+    };
+    let wanted = config.filter(|config| config.is_relayed).into_iter().flat_map(|config| bridges(&config.ports));
+    let wanted: Vec<&str> = wanted.map(|(_, [from, _])| from).collect();
+    let present = found.iter().map(|Relay { name, packets, .. }| {
+        let message = format!(
+            "the kernel carries {} while no pktsieve judges it; {packets} packets since that last counted",
+            quote(name)
+        );
+        match wanted.contains(&name.as_str()) {
+            true => Finding::ok(CHECK, message),
+            false => Finding::new(Status::Note, CHECK, message, "unless that is intended: pktsieve detach --all"),
+        }
+    });
+    let absent = wanted.iter().filter(|name| !found.iter().any(|relay| relay.name == **name)).map(|name| {
+        Finding::new(
+            Status::Note,
+            CHECK,
+            format!("the kernel does not carry {} yet", quote(name)),
+            "start pktsieve once",
+        )
+    });
+    present.chain(absent).collect()
 }

@@ -28,5 +28,6 @@ pub fn examine(path: Option<&Path>, mut report: impl FnMut(Vec<Finding>) -> Resu
     }
     let survey = config.as_ref().map(interfaces::survey).transpose()?.unwrap_or_default();
     report(privileges::check(config.as_ref(), survey.locked_bytes))?;
-    report(survey.findings)
+    report(survey.findings)?;
+    report(interfaces::relays(config.as_ref()))
 }

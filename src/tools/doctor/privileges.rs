@@ -47,7 +47,9 @@ fn needed_by(kind: &PortKind) -> &'static [Capability] {
 
 fn capabilities(held: &Held, config: Option<&Config>) -> Finding {
     let is_needed = |capability: &Capability| {
-        config.is_none_or(|config| config.ports.iter().any(|port| needed_by(&port.kind).contains(capability)))
+        config.is_none_or(|config| {
+            config.is_relayed || config.ports.iter().any(|port| needed_by(&port.kind).contains(capability))
+        })
     };
     let names = |keep: &dyn Fn(&Capability) -> bool| {
         [NET_RAW, NET_ADMIN, BPF].into_iter().filter(keep).map(|(name, _)| name).collect::<Vec<_>>().join(",")

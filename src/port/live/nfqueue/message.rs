@@ -3,12 +3,10 @@
 use libc::c_int;
 use nix::errno::Errno;
 
-/// An `nlmsghdr`.
-const HEADER_LEN: usize = 16;
-/// With the `nfgenmsg` after it.
+use crate::port::live::netlink::{ATTRIBUTE_HEADER_LEN, HEADER_LEN, add_attributes, next_attribute};
+
+/// With the `nfgenmsg` after the `nlmsghdr`.
 const HEADERS_LEN: usize = HEADER_LEN + 4;
-const ATTRIBUTE_HEADER_LEN: usize = 4;
-const ALIGNMENT: usize = 4;
 
 /// The longest packet that an attribute holds. The kernel cuts off the rest.
 const COPY_LIMIT: u32 = 0xffff - ATTRIBUTE_HEADER_LEN as u32;
@@ -35,19 +33,16 @@ impl<'a> Packet<'a> {
     pub fn parse(message: &'a [u8]) -> Option<Self> {
         let mut rest = body(message, message_type(libc::NFQNL_MSG_PACKET))?.get(HEADERS_LEN - HEADER_LEN..)?;
         let (mut id, mut bytes, mut wire_len, mut info) = (None, &[][..], 0, 0);
-        while let Some(&[len_0, len_1, kind_0, kind_1]) = rest.first_chunk() {
-            let len = usize::from(u16::from_ne_bytes([len_0, len_1]));
-            let value = rest.get(ATTRIBUTE_HEADER_LEN..len)?;
+        while rest.len() >= ATTRIBUTE_HEADER_LEN {
+            let (kind, value) = next_attribute(&mut rest)?;
             let number = || value.first_chunk().copied().map(u32::from_be_bytes);
-            match c_int::from(u16::from_ne_bytes([kind_0, kind_1])) & libc::NLA_TYPE_MASK {
+            match kind {
                 libc::NFQA_PACKET_HDR => id = number(),
                 libc::NFQA_PAYLOAD => bytes = value,
                 libc::NFQA_CAP_LEN => wire_len = number()?,
                 libc::NFQA_SKB_INFO => info = number()? as c_int,
                 _ => {}
             }
-            // The last attribute has no padding.
-            rest = rest.get(len.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
         }
         Some(Self {
             id: id?,
@@ -158,12 +153,7 @@ impl Requests {
     fn add(&mut self, kind: c_int, attributes: &[(c_int, &[u8])]) -> &mut Self {
         let start = self.bytes.len();
         self.bytes.resize(start + HEADERS_LEN, 0);
-        for (kind, value) in attributes {
-            self.bytes.extend(((ATTRIBUTE_HEADER_LEN + value.len()) as u16).to_ne_bytes());
-            self.bytes.extend((*kind as u16).to_ne_bytes());
-            self.bytes.extend_from_slice(value);
-            self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
-        }
+        add_attributes(&mut self.bytes, attributes);
         let message = &mut self.bytes[start..];
         let len = message.len() as u32;
         message[..4].copy_from_slice(&len.to_ne_bytes());

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::backoff::Backoff;
 use super::watch::Watch;
-use super::{Inlet, Interface};
+use super::{Inlet, Interface, Lease};
 use crate::error::Result;
 use crate::port::{Sink, Stop};
 use group::Group;
@@ -22,11 +22,11 @@ use send::Sender;
 use socket::{Socket, setup_error};
 
 /// Opens one inlet for each capture thread. All packets of a flow go to the same inlet, and
-/// packets are queued from the moment this returns.
-pub fn open_inlets(interface: &str, port: u8, threads: usize) -> Result<Vec<Inlet>> {
+/// packets are queued from the moment this returns, while any `lease` holds.
+pub fn open_inlets(interface: &str, port: u8, threads: usize, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
     let interface = Interface::find(interface)?;
-    let rings = group::open_rings(&interface, threads)?;
-    let group = Arc::new(Group::new(rings.len()));
+    let rings = group::open_rings(&interface, threads, lease.as_deref())?;
+    let group = Arc::new(Group::new(rings.len(), lease));
     let inlet = |(member, ring)| {
         let receiver = Receiver::new(ring, Arc::clone(&group), member, Watch::new(&interface)?, interface.link_type);
         Ok(Inlet::new(receiver, port))

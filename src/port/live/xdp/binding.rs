@@ -15,7 +15,7 @@ use super::tx_queue::{self, TxQueue};
 use super::umem::{self, Umem};
 use crate::error::{Error, Result};
 use crate::port::live::warnings::Warnings;
-use crate::port::live::{Interface, ethernet, packet};
+use crate::port::live::{Interface, Lease, ethernet, packet};
 use crate::process::lock;
 use crate::text::{printable, quote};
 
@@ -77,7 +77,7 @@ pub struct Binding {
 
 impl Binding {
     /// Any earlier binding of this port must be closed.
-    pub fn open(interface: &Interface, layout: Layout, umem: &Arc<Umem>) -> Result<Self> {
+    pub fn open(interface: &Interface, layout: Layout, umem: &Arc<Umem>, lease: Option<&Lease>) -> Result<Self> {
         check_mtu(interface, umem.frame_len())?;
         let queues = Queues::of(&interface.name)?;
         let receive_queues = if layout.threads > 0 { queues.receive } else { 0 };
@@ -86,7 +86,7 @@ impl Binding {
             let name = quote(&interface.name);
             return Err(Error::failed(format!("{name} has far more queues than at the start; restart pktsieve")));
         }
-        let redirect = (receive_queues > 0).then(|| Redirect::attach(interface, receive_queues)).transpose()?;
+        let redirect = (receive_queues > 0).then(|| Redirect::attach(interface, receive_queues, lease)).transpose()?;
         // Zero-copy needs the driver's hook, and takes over a queue's reception too.
         let may_share_memory = redirect.as_ref().is_some_and(|redirect| redirect.hook == Hook::Native);
         let transmit_queues = layout.transmit_queues.min(queues.transmit);
@@ -173,9 +173,10 @@ impl Binding {
 }
 
 impl Redirect {
-    fn attach(interface: &Interface, queues: usize) -> Result<Self> {
+    fn attach(interface: &Interface, queues: usize, lease: Option<&Lease>) -> Result<Self> {
         let promiscuous = Box::new(packet::hold_promiscuous(interface)?);
-        let program = Program::load(queues).map_err(|errno| setup_error("load the XDP program", interface, errno))?;
+        let program =
+            Program::load(queues, lease).map_err(|errno| setup_error("load the XDP program", interface, errno))?;
         let attach = |hook| while_busy(|| program.attach(interface.index, hook)).map(|link| (hook, link));
         let attached = match attach(Hook::Native) {
             Err(errno) if !is_busy(errno) => attach(Hook::Generic).inspect(|_| {

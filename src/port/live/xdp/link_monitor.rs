@@ -15,6 +15,7 @@ use super::binding::{Binding, Layout, check_mtu};
 use super::ethtool;
 use super::umem::Umem;
 use crate::error::{Error, Result};
+use crate::port::live::Lease;
 use crate::port::live::watch::Watch;
 use crate::port::live::{Interface, State, sockets};
 use crate::process::{lock, start_thread};
@@ -29,6 +30,7 @@ pub struct Shared {
     pub name: String,
     pub layout: Layout,
     pub umem: Arc<Umem>,
+    lease: Option<Arc<Lease>>,
     /// How many senders have been made.
     pub senders: AtomicUsize,
     /// 0 while the link is down.
@@ -56,11 +58,11 @@ pub struct LinkMonitor {
 }
 
 impl LinkMonitor {
-    pub fn start(interface: &Interface, layout: Layout, umem: Arc<Umem>) -> Result<Self> {
+    pub fn start(interface: &Interface, layout: Layout, umem: Arc<Umem>, lease: Option<Arc<Lease>>) -> Result<Self> {
         let mut watch = Watch::new(interface)?;
-        let binding = Mutex::new(Some(Arc::new(Binding::open(interface, layout, &umem)?)));
+        let binding = Mutex::new(Some(Arc::new(Binding::open(interface, layout, &umem, lease.as_deref())?)));
         let (name, senders, mtu) = (interface.name.clone(), AtomicUsize::new(0), AtomicU32::new(0));
-        let shared = Arc::new(Shared { name, layout, umem, senders, mtu, binding });
+        let shared = Arc::new(Shared { name, layout, umem, lease, senders, mtu, binding });
         watch.refresh();
         shared.follow_interface(&mut watch);
         let (waker, wakeups) =
@@ -109,7 +111,7 @@ impl Shared {
             self.unbind();
             // Drivers offer zero-copy only on an interface that is up.
             if let Some(interface) = interface.as_ref().filter(|interface| interface.state != State::Down) {
-                match Binding::open(interface, self.layout, &self.umem) {
+                match Binding::open(interface, self.layout, &self.umem, self.lease.as_deref()) {
                     Ok(binding) => *lock(&self.binding) = Some(Arc::new(binding)),
                     Err(error) => return watch.warnings.once("rebind", || format!("{error}; still trying")),
                 }

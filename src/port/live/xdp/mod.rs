@@ -22,7 +22,7 @@ mod umem;
 
 use std::sync::Arc;
 
-use super::{Inlet, Interface};
+use super::{Inlet, Interface, Lease};
 use crate::batch::LINK_ETHERNET;
 use crate::error::{Error, Result};
 use crate::port::Sink;
@@ -95,8 +95,8 @@ impl Frames {
     }
 
     /// Opens a port. Packets are queued from the moment this returns.
-    pub fn open(&self, plan: &Plan) -> Result<Ends> {
-        let monitor = Arc::new(LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.umem))?);
+    pub fn open(&self, plan: &Plan, lease: Option<Arc<Lease>>) -> Result<Ends> {
+        let monitor = Arc::new(LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.umem), lease)?);
         let inlet = |member| Inlet::new(Receiver::new(Arc::clone(&monitor), member), plan.layout.port);
         Ok(((0..plan.layout.threads).map(inlet).collect(), Box::new(Sender::new(monitor, self.rewrites))))
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,6 +43,7 @@ pub struct Series {
     path: PathBuf,
     rotation: Rotation,
     current: Option<Current>,
+    keeps_old_file: bool,
     /// Oldest first.
     rotated: VecDeque<(u64, PathBuf)>,
 }
@@ -52,7 +53,7 @@ impl Series {
         // Rotation happens where a link leads, and never to a pipe or a device.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let rotation = if path.metadata().is_ok_and(|file| !file.is_file()) { Rotation::default() } else { rotation };
-        Self { rotated: rotated_files(&path).into(), path, rotation, current: None }
+        Self { rotated: rotated_files(&path).into(), path, rotation, current: None, keeps_old_file: false }
     }
 
     /// Starts the file afresh, unless it is open.
@@ -60,12 +61,24 @@ impl Series {
         self.current().map(drop).map_err(|error| self.failure(&error))
     }
 
-    /// Rotates a file that an earlier run left packets in, so that a restart destroys nothing.
-    pub fn set_aside_old_file(&mut self) -> Result<()> {
+    /// For the daemon, whose restart must destroy nothing. A full disk is tried again with each chunk, and returned as
+    /// `Ok(Some(..))`.
+    pub fn resume(&mut self) -> Result<Option<Error>> {
+        refuse_if_in_use(&self.path)?;
+        self.keeps_old_file = true;
+        // Opening a named pipe waits for its reader.
+        let is_pipe = self.path.metadata().is_ok_and(|file| file.file_type().is_fifo());
+        let Some(error) = (!is_pipe).then(|| self.current().err()).flatten() else { return Ok(None) };
+        let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        if is_full { Ok(Some(self.failure(&error))) } else { Err(self.failure(&error)) }
+    }
+
+    /// Rotates a file that has packets from before.
+    fn set_aside_old_file(&mut self) -> io::Result<()> {
         let empty = [section(), placeholder_interface()].concat().len() as u64;
         if self.path.metadata().is_ok_and(|old| old.is_file() && old.len() > empty) {
-            refuse_if_in_use(&self.path)?;
-            self.rotate().map_err(|error| self.failure(&error))?;
+            File::open(&self.path).map_or(Ok(()), |file| lock(&file))?;
+            self.rotate()?;
         }
         Ok(())
     }
@@ -130,7 +143,6 @@ impl Series {
             return Ok(());
         }
         log::warn!("{}: it was moved or deleted, so a new one begins", name(&self.path));
-        self.set_aside_old_file()?;
         self.open()
     }
 
@@ -147,6 +159,9 @@ impl Series {
         let current = match self.current.take() {
             Some(current) => current,
             None => {
+                if self.keeps_old_file {
+                    self.set_aside_old_file()?;
+                }
                 let file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
                 if file.metadata()?.is_file() {
                     lock(&file)?;

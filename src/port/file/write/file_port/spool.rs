@@ -1,7 +1,6 @@
 //! A file port for live traffic: a thread of its own writes it, so that no disk can hold up the wire.
 
 use std::collections::VecDeque;
-use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -51,14 +50,11 @@ impl SpooledFilePort {
     /// Starts a new file. One with packets from an earlier run is rotated first.
     pub fn create(path: &Path, port_names: Vec<String>, rotation: Rotation) -> Result<Self> {
         let mut series = Series::new(path, rotation);
-        series.set_aside_old_file()?;
-        // Opening a named pipe waits for its reader.
-        if !path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
-            series.open()?;
-        }
+        let no_room = series.resume()?;
         let ((chunks, to_write), (answer, answers)) = (unbounded(), unbounded());
         let name = name(path);
-        let writer = Writer { series, name: name.clone(), last_failure: None };
+        let mut writer = Writer { series, name: name.clone(), last_failure: None };
+        no_room.iter().for_each(|error| writer.note(error));
         start_thread("file port", move || writer.run(&to_write, &answer))?;
         Ok(Self {
             name,

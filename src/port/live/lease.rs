@@ -1,0 +1,66 @@
+//! The time until which this process has a bridge's frames. After it, the kernel's relay has them.
+//!
+//! Sockets and the relay each read it for every frame, so no frame goes both ways, even if the process is frozen.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+use super::bpf::{self, Instruction, Map, MapKind, ProgramKind, code, give, instruction};
+
+/// How long a renewal lasts.
+const TERM: Duration = Duration::from_millis(40);
+pub const RENEWAL_INTERVAL: Duration = Duration::from_millis(5);
+/// The relay reads the clock a moment after a socket does, so it waits this much longer.
+const MARGIN: Duration = Duration::from_millis(3);
+const MONOTONIC_NANOSECONDS: i32 = 5;
+
+/// It begins as lapsed.
+pub struct Lease {
+    end: Map<u64>,
+    /// Takes frames while it holds.
+    pub socket_filter: OwnedFd,
+    /// Matches frames once it has lapsed.
+    pub classifier: OwnedFd,
+}
+
+/// `if (now >= *end + margin) return lapsed;`
+fn guard(end: &Map<u64>, margin: Duration, lapsed: i32) -> Vec<Instruction> {
+    let mut steps = vec![instruction(code::COPY, 6, 1, 0, 0), instruction(code::CALL, 0, 0, 0, MONOTONIC_NANOSECONDS)];
+    steps.extend(end.load_value_address_into(1));
+    steps.extend([instruction(code::LOAD_LONG, 1, 1, 0, 0), instruction(code::ADD, 1, 0, 0, margin.as_nanos() as i32)]);
+    steps.push(instruction(code::JUMP_IF_LESS, 0, 1, 2, 0));
+    steps.extend(give(lapsed));
+    steps.push(instruction(code::COPY, 1, 6, 0, 0));
+    steps
+}
+
+impl Lease {
+    pub fn new() -> nix::Result<Self> {
+        const ALL: i32 = -1;
+        let end = Map::new(MapKind::Array, 1)?;
+        let socket_filter =
+            bpf::load(ProgramKind::SocketFilter, guard(&end, Duration::ZERO, 0).into_iter().chain(give(ALL)))?;
+        let classifier = bpf::load(ProgramKind::Classifier, guard(&end, MARGIN, ALL).into_iter().chain(give(0)))?;
+        Ok(Self { end, socket_filter, classifier })
+    }
+
+    /// The start of a program that receives, and returns `lapsed` where it must not.
+    pub(super) fn guard(&self, lapsed: i32) -> Vec<Instruction> {
+        guard(&self.end, Duration::ZERO, lapsed)
+    }
+
+    pub fn renew(&self) -> nix::Result<()> {
+        self.end_in(TERM)
+    }
+
+    pub fn give_up(&self) -> nix::Result<()> {
+        self.end_in(Duration::ZERO)
+    }
+
+    fn end_in(&self, term: Duration) -> nix::Result<()> {
+        let end = Duration::from(ClockId::CLOCK_MONOTONIC.now()?) + term;
+        self.end.set(0, Some(&(end.as_nanos() as u64)))
+    }
+}
