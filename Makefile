@@ -3,7 +3,7 @@ DEMO := target/demo
 PYTHON_TOOLS := target/venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo demo-live deb test test-all test-rules lint bench
+.PHONY: build demo demo-live deb test test-all test-rules test-faults lint bench
 
 build:
 	@scripts/install-packages.sh run
@@ -53,3 +53,7 @@ test-rules: build
 	python3 scripts/rule_traffic generate $(RULES) target/rule-traffic
 	python3 scripts/rule_traffic suricata $(SURICATA) $(RULES) target/rule-traffic
 	python3 scripts/rule_traffic compare $(PKTSIEVE) $(RULES) target/rule-traffic
+
+test-faults: build
+	@scripts/install-packages.sh live test
+	for mode in packet xdp; do $(AS_ROOT) scripts/fault-campaign.py $(PKTSIEVE) $$mode || exit; done

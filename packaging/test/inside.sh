@@ -206,6 +206,18 @@ passes_doctor_as_the_service_user() {
         { cat /run/doctor.out && false; }
 }
 
+lets_the_kernel_carry_a_stopped_bridge() {
+    add_network four 192.0.2.1 192.0.2.2
+    { echo 'while_down = "forward"' && bridge four packet && literals evil; } >/etc/pktsieve/lasting.toml
+    systemctl start pktsieve@lasting
+    blocks four evil good
+    systemctl stop pktsieve@lasting
+    crosses four evil
+    systemctl start pktsieve@lasting
+    blocks four evil good
+    pktsieve ctl --socket /run/pktsieve-lasting/control.sock stats --json | jq -e '.unjudged >= 2' >/dev/null
+}
+
 upgrades_what_runs() {
     local main instance
     main=$(property pktsieve MainPID) instance=$(property pktsieve@fast MainPID)
@@ -221,7 +233,8 @@ uninstalls_cleanly() {
     dpkg --remove pktsieve >/dev/null
     [[ -z $(find /proc -maxdepth 1 -user pktsieve) && -e $config && -e /var/lib/pktsieve/hits.pcapng ]]
     [[ $(ip link show two-left) != *xdp* ]]
-    rm /etc/pktsieve/{fast,router}.toml
+    fails crosses four good
+    rm /etc/pktsieve/{fast,router,lasting}.toml
     dpkg --purge pktsieve >/dev/null
     [[ -z $(find /etc /run /usr /var -name '*pktsieve*' ! -name pktsieve-test-packages | tee -a /test/log) ]]
 }
@@ -230,7 +243,8 @@ for step in installs_and_stays_off is_hardened retries_the_unedited_config_slowl
     filters_in_packet_mode_without_root keeps_its_socket_to_its_group reloads \
     survives_a_bad_config_and_an_upgrade_onto_it returns_after_every_kill returns_after_a_freeze \
     returns_after_a_hung_filter runs_an_xdp_instance_that_waits_for_its_interfaces runs_an_nfqueue_instance \
-    keeps_instances_apart passes_doctor_as_the_service_user upgrades_what_runs uninstalls_cleanly; do
+    keeps_instances_apart passes_doctor_as_the_service_user lets_the_kernel_carry_a_stopped_bridge \
+    upgrades_what_runs uninstalls_cleanly; do
     $step
     echo "ok: ${step//_/ }"
 done
