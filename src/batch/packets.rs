@@ -90,6 +90,8 @@ pub struct Batch {
     /// Reported matches, by packet and then filter. The processor fills them in.
     pub events: Vec<Event>,
     pub findings: Findings,
+    /// The most packets that it is to be filled with, if fewer than fit.
+    pub allowance: Option<usize>,
     /// The chain that judged it, by filter.
     pub filters: Arc<[FilterLabel]>,
     /// Zero unless the processor is asked to measure them.
@@ -121,6 +123,7 @@ impl Batch {
             origin: Origin::default(),
             events: Vec::new(),
             findings: Findings::default(),
+            allowance: None,
             filters: Arc::default(),
             device_seconds: DeviceSeconds::default(),
             outputs: Outputs::default(),
@@ -160,7 +163,7 @@ impl Batch {
 
     /// Forgets the packets and their origin, and leaves the bytes as they are.
     pub fn clear(&mut self) {
-        (self.len, self.bytes_used, self.wire_bytes) = (0, 0, 0);
+        (self.len, self.bytes_used, self.wire_bytes, self.allowance) = (0, 0, 0, None);
         self.device_seconds = DeviceSeconds::default();
         self.events.clear();
         self.findings = Findings::default();
@@ -206,11 +209,13 @@ impl Batch {
     pub fn filler(&mut self) -> Filler<'_> {
         let descriptors = self.placement.descriptors.clone();
         let (bytes, rest) = self.memory.bytes_mut().split_at_mut(descriptors.start);
+        let slots: &mut [Descriptor] = bytemuck::cast_slice_mut(&mut rest[..descriptors.len()]);
+        let allowed = self.allowance.map_or(slots.len(), |most| most.max(self.len).min(slots.len()));
         Filler {
             batch_id: self.id,
             bytes: &mut bytes[..self.capacity.bytes],
             room: self.capacity.bytes,
-            descriptors: bytemuck::cast_slice_mut(&mut rest[..descriptors.len()]),
+            descriptors: &mut slots[..allowed],
             len: &mut self.len,
             bytes_used: &mut self.bytes_used,
             wire_bytes: &mut self.wire_bytes,

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use super::counters::PortCounters;
 use super::output::Output;
@@ -40,12 +41,13 @@ impl Run {
 
     /// Waits for the verdicts. `None` if that took so long that the packets have been rescued.
     pub fn wait(&self, submitted: Submitted) -> Option<Returned> {
-        let watchdog = self.stages.watchdog.as_ref();
+        let (watchdog, since) = (self.stages.watchdog.as_ref(), submitted.since);
         let mut returned = submitted.wait(|batch| watchdog.is_none_or(|watchdog| watchdog.leave(batch)))?;
         match (returned.failure.take(), watchdog) {
             (Some(error), None) => self.break_down(Loss::DeviceFailed, error),
             (Some(error), Some(watchdog)) => watchdog.report_fault(&error),
-            (None, _) => {}
+            (None, Some(watchdog)) => watchdog.pace.note(returned.batch.len(), since, Instant::now()),
+            (None, None) => {}
         }
         Some(returned)
     }

@@ -73,7 +73,8 @@ impl Drop for SourceFeed<'_> {
 impl Feed for SourceFeed<'_> {
     fn take(&mut self) -> Option<Batch> {
         while self.run.broken.get().is_none() {
-            if let Some(batch) = self.spare.take().or_else(|| self.run.stages.pool.take(POOL_PATIENCE)) {
+            if let Some(mut batch) = self.spare.take().or_else(|| self.run.stages.pool.take(POOL_PATIENCE)) {
+                batch.allowance = self.run.stages.watchdog.as_ref().map(|watchdog| watchdog.pace.allowance());
                 return Some(batch);
             }
         }

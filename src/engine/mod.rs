@@ -5,7 +5,7 @@
 //! | `plan`, `sizing`, `ports` | what to run, how large its batches are, and where packets come and go |
 //! | `compile`, `processor`, `submitted`, `buffers` | a chain on its devices |
 //! | `stages`, `feed`, `threads`, `delivery`, `output` | a batch's way from a source to the sinks |
-//! | `watchdog` | a device that fails or hangs |
+//! | `watchdog`, `pace` | a device that fails or hangs, and one that is only slow |
 //! | `counters`, `measures`, `summary`, `events` | what is reported |
 //! | `pipeline`, `start` | what callers hold |
 
@@ -17,6 +17,7 @@ pub mod events;
 mod feed;
 mod measures;
 mod output;
+mod pace;
 mod pipeline;
 mod plan;
 pub mod ports;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
 use super::compile::Compiler;
@@ -118,7 +118,7 @@ impl Processor {
         if let Err(error) = self.prepare_for(&batch.origin.link_types) {
             return Submitted::unjudged(batch, Some(error));
         }
-        let chains = &self.buffers.chains;
+        let (chains, since) = (&self.buffers.chains, Instant::now());
         let devices = if self.divides_flows { 0..chains.len() } else { self.turn..self.turn + 1 };
         self.turn = devices.end % chains.len();
         let mut copies = Vec::new();
@@ -132,7 +132,7 @@ impl Processor {
             Some(_) => Original::Kept(batch),
             None => Original::AtDevice(chains[devices.start].submit(batch)),
         };
-        Submitted { original, device: devices.start, copies, reader: Ok(Arc::clone(&self.reports)) }
+        Submitted { since, original, device: devices.start, copies, reader: Ok(Arc::clone(&self.reports)) }
     }
 
     /// Compiles again if the expressions lack one of these link types. Arguments and state stay as they are.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
 use crate::batch::{Batch, Event, Pool};
 use crate::device::{Job, check_report};
@@ -9,6 +10,7 @@ use crate::error::{Error, Place, Result};
 use crate::expression::tag_advice;
 
 pub struct Submitted {
+    pub since: Instant,
     pub original: Original,
     /// The one that judges whatever the copies leave.
     pub device: usize,
@@ -34,7 +36,13 @@ pub struct Returned {
 
 impl Submitted {
     pub fn unjudged(batch: Batch, failure: Option<Error>) -> Self {
-        Self { original: Original::Kept(batch), device: 0, copies: Vec::new(), reader: Err(failure) }
+        Self {
+            since: Instant::now(),
+            original: Original::Kept(batch),
+            device: 0,
+            copies: Vec::new(),
+            reader: Err(failure),
+        }
     }
 
     /// Waits for the devices. Only then is `is_ours` asked, and unless it agrees, the batch is left untouched.

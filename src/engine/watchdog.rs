@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::pace::Pace;
 use crate::batch::{Batch, Framing};
 use crate::config::{Fallback, Processor};
 use crate::error::{Error, Result};
@@ -63,6 +64,7 @@ struct State {
 
 pub struct Watchdog {
     pub on_failure: Fallback,
+    pub pace: Pace,
     deadline: Duration,
     state: Mutex<State>,
     /// Takes a hang's pending batches to whoever rescues them.
@@ -82,7 +84,14 @@ impl Drop for HostWork<'_> {
 
 impl Watchdog {
     pub fn new(&Processor { on_failure, deadline, .. }: &Processor) -> Self {
-        Self { on_failure, deadline, state: Mutex::default(), stranded: bounded(1), on_fault: OnceLock::new() }
+        Self {
+            on_failure,
+            pace: Pace::new(deadline),
+            deadline,
+            state: Mutex::default(),
+            stranded: bounded(1),
+            on_fault: OnceLock::new(),
+        }
     }
 
     pub fn health(&self) -> Health {

@@ -205,3 +205,19 @@ fn a_restart_that_meets_the_same_hang_keeps_the_link_up_for_longer() {
     hang();
     assert_eq!((second.stop().fates(), note.exists()), ([2, 0, 0], false));
 }
+
+#[test]
+fn a_flood_of_dear_packets_is_judged_and_is_no_hang() {
+    for (mode, processor) in [(Mode::Packet, PROCESSORS[0]), (Mode::Xdp, PROCESSORS[1]), (Mode::Nfqueue, PROCESSORS[0])]
+    {
+        let Some(net) = mode.net(1) else { return };
+        let config = format!("{}{CONTROL}{processor}deadline = '600ms'\n{}", mode.ports(1), own_filter("slow"));
+        let (mut daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+        // So that all could go into one batch.
+        daemon.freeze();
+        (0..1500).for_each(|_| _ = flows.send(b"evil", 0));
+        daemon.signal(nix::sys::signal::Signal::SIGCONT);
+        assert_eq!(daemon.stats_after(1500)["device_failures"], 0);
+        assert_eq!(daemon.stop().fates(), [0, 1500, 0], "{mode:?}");
+    }
+}

@@ -86,7 +86,11 @@ impl Device for FakeDevice {
 
     fn compile(&self, program: &Program, is_busy: bool) -> Result<Compiled> {
         self.0.with(|state| state.compiled.push((program.source.clone(), is_busy)));
-        Ok(Compiled { is_refused: program.source.contains("#error refused"), ..Compiled::default() })
+        Ok(Compiled {
+            is_refused: program.source.contains("#error refused"),
+            log: "refused".into(),
+            ..Compiled::default()
+        })
     }
 
     fn probe(&self, _: &Program) -> Result<u32> {
