@@ -211,3 +211,18 @@ fn the_progress_bar_shows_only_on_a_terminal() {
     script.args(["-qec", &replay, "/dev/null"]).env("TERM", "xterm").current_dir(sandbox.path(""));
     assert!(String::from_utf8_lossy(&Ran::of(&mut script).succeeded().stdout).contains(" left"));
 }
+
+#[test]
+fn a_disk_that_fills_holds_exactly_what_counts_as_forwarded() {
+    let Some(()) = needs_namespaces() else { return };
+    let sandbox = Sandbox::new();
+    sandbox.capture("in.pcap", &vec![vec![0; 1000]; 3000]);
+    sandbox.write("small.toml", "[processor]\nbatch_size = '64KiB'\n");
+    let script = "mkdir disk; mount -t tmpfs -o size=1m none disk; \
+        $0 replay in.pcap -c small.toml -w disk/out.pcap --json; status=$?; cp disk/out.pcap .; exit $status";
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_pktsieve")]).current_dir(sandbox.path(""));
+    let report = Ran::of(&mut command).failed(1, &["free some space"]).json();
+    let written = decode_pcap(&sandbox.read("out.pcap")).len();
+    assert!(written > 0 && report["forwarded"] == written, "{written}: {report}");
+}

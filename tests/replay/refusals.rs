@@ -112,3 +112,10 @@ fn missing_devices() {
         .failed(2, &["no OpenCL device matches \"gpu\"", "0: "]);
     assert!(with_drivers("cpu", &["replay", "in.pcap"]).succeeded().stderr.contains("found no GPU"));
 }
+
+#[test]
+fn a_config_with_too_many_values_is_refused_before_it_is_parsed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("long.toml", format!("list = [{}]", "1,".repeat(4_500_000)));
+    sandbox.pktsieve(&["check", "-c", "long.toml"]).failed(2, &["more than 4500000 values", "files of their own"]);
+}

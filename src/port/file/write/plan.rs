@@ -55,9 +55,14 @@ impl WriterPlan {
     /// Creates the file, or empties it.
     pub fn create(self) -> Result<CaptureWriter> {
         let name = name(&self.path);
-        let output = create_output(&self.path).and_then(|file| output::open(file, self.compression));
-        let output = output.map_err(|error| cannot_write(&name, &error))?;
-        Ok(CaptureWriter { name, format: self.format, output: Some(output) })
+        let open = || {
+            let file = create_output(&self.path)?;
+            let is_plain = self.compression.is_none() && self.path.as_os_str() != "-" && file.metadata()?.is_file();
+            let counted = is_plain.then(|| file.try_clone()).transpose()?.map(|file| (file, 0));
+            Ok((output::open(file, self.compression)?, counted))
+        };
+        let (output, counted) = open().map_err(|error| cannot_write(&name, &error))?;
+        Ok(CaptureWriter { name, format: self.format, output: Some(output), counted })
     }
 }
 

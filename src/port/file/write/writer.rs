@@ -1,6 +1,7 @@
 //! The sink behind `-w`.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 
 use super::output::{self, Output};
 use super::pcap::PcapWriter;
@@ -16,6 +17,8 @@ pub struct CaptureWriter {
     pub(super) format: Format,
     /// `None` once finished.
     pub(super) output: Option<Output>,
+    /// For a plain file: where its last whole batch ends. The packets of one that fails count as lost, so it is cut off.
+    pub(super) counted: Option<(File, u64)>,
 }
 
 pub enum Format {
@@ -32,16 +35,22 @@ impl Sink for CaptureWriter {
             Format::Pcap(writer) => writer.write(output, batch, picks),
             Format::Pcapng(writer) => writer.write(output, batch, picks),
         };
+        let written = written.and_then(|()| match &mut self.counted {
+            Some((file, len)) => output.flush().and_then(|()| file.stream_position()).map(|end| *len = end),
+            None => Ok(()),
+        });
         if let Err(error) = written {
             // Leave what was written readable, if the file still takes bytes; the first error is the one to tell.
             let _ = self.finish();
+            let is_disks_fault = error.raw_os_error().is_some();
+            self.counted.iter().filter(|_| is_disks_fault).for_each(|(file, len)| _ = file.set_len(*len));
             return Err(cannot_write(&self.name, &error));
         }
         Ok(Losses::default())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.output.as_mut().map_or(Ok(()), io::Write::flush).map_err(|error| cannot_write(&self.name, &error))
+        self.output.as_mut().map_or(Ok(()), Write::flush).map_err(|error| cannot_write(&self.name, &error))
     }
 
     fn finish(&mut self) -> Result<()> {
