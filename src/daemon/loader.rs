@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::status::Status;
 use super::systemd::{self, NotifyState};
 use crate::config::{Config, Selector};
-use crate::engine::ports::{Claims, LivePorts};
+use crate::engine::ports::{Claims, LivePorts, Tenures};
 use crate::engine::{Engine, Health, Plan};
 use crate::error::{Error, Result};
 use crate::filter::Binding;
@@ -21,7 +21,10 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn read(&self) -> Result<Plan> {
-        let mut config = Config::load(&self.path)?;
+        self.plan(Config::load(&self.path)?)
+    }
+
+    pub fn plan(&self, mut config: Config) -> Result<Plan> {
         if !self.devices.is_empty() {
             config.processor.devices.clone_from(&self.devices);
         }
@@ -35,6 +38,8 @@ pub struct Loader {
     pub engine: Engine,
     pub file: ConfigFile,
     pub ports: LivePorts,
+    /// Held for as long as the daemon runs.
+    pub _tenures: Tenures,
 }
 
 impl Loader {

@@ -1,6 +1,5 @@
 //! Starts the pipeline, and attends to it until it is stopped, or until only a restart can bring its device back.
 
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,8 +18,8 @@ use super::requests::Responder;
 use super::status::Status;
 use super::systemd::{self, NotifyState};
 use super::work_queue::WorkQueue;
-use crate::config::Fallback;
-use crate::engine::ports::{LivePorts, Relays, describe_routes, expected_ports, remove_stale_relays};
+use crate::config::{Config, Fallback, bridges};
+use crate::engine::ports::{LivePorts, Relays, Tenures, describe_routes, expected_ports};
 use crate::engine::summary::Summary;
 use crate::engine::{Engine, Health, LOOKS_PER_DEADLINE, Output, Purpose, Tap, Watchdog};
 use crate::error::{Error, Result};
@@ -100,16 +99,18 @@ struct Started {
 }
 
 fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
-    let (started, plan) = (Instant::now(), file.read()?);
+    let (started, config, mut tenures) = (Instant::now(), Config::load(&file.path)?, Tenures::default());
+    // First, so that `while_down` holds whatever else is refused.
+    tenures.take(&config, |port| bridges(&config.ports).any(|(ours, _)| ours == port))?;
+    let relays = Relays::new(&config)?;
+    relays.iter().try_for_each(Relays::add_missing)?;
+    let plan = file.plan(config)?;
     let (ports, settings) = (LivePorts::check(&file.path, &plan)?, plan.config.control.clone());
+    tenures.take(&plan.config, |port| ports.forwards_from(port))?;
+    tenures.warn_of_other_relays();
     // `systemctl reload` needs a socket, whether the config names one or not.
     let socket =
         settings.socket.map(|(path, _)| path).or_else(|| Some(systemd::runtime_folder()?.join("control.sock")));
-    let relays = Relays::new(&plan.config)?;
-    // This start will be refused if another daemon has the socket, and must not open that one's link.
-    if socket.as_ref().is_none_or(|socket| UnixStream::connect(socket).is_err()) {
-        relays.iter().try_for_each(Relays::add_missing)?;
-    }
     let note = FaultNote::read(socket.as_deref());
     let waits_for_device = !(plan.config.processor.on_failure == Fallback::Forward && note.follows_fault());
     if !waits_for_device {
@@ -123,7 +124,6 @@ fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
     let control = socket.as_deref().map(ControlSocket::open).transpose()?;
     let metrics = settings.metrics.map(|(address, place)| Http::bind(address, &place)).transpose()?;
     let (mut output, eve) = (pipeline.output(), EveLog::start()?);
-    remove_stale_relays(&pipeline.plan().config)?;
     let sources = ports.open(pipeline.sizing(), relays.as_ref(), &mut output)?;
     interrupt.begin_work();
     ports.open_files(&mut output)?;
@@ -131,7 +131,8 @@ fn start(file: ConfigFile, interrupt: &Interrupt) -> Result<Started> {
     // Even without the key, which a reload may add.
     let log = eve.clone();
     output.gather(Tap::Batches, move |(), batch, _| log.add(&batch.findings.eve));
-    let loader = Loader { status: Arc::new(Status::new(pipeline, eve, started)), engine, file, ports };
+    let loader =
+        Loader { status: Arc::new(Status::new(pipeline, eve, started)), engine, file, ports, _tenures: tenures };
     Ok(Started { loader, note, control, metrics, relays, sources, output })
 }
 

@@ -95,7 +95,13 @@ fn loader(folder: &TempDir, fake: &Fake) -> Loader {
     let (plan, mut engine) = (file.read().unwrap(), Engine::with_opener(Box::new(move |_, _| fake.open(1))));
     let ports = LivePorts::check(&file.path, &plan).unwrap();
     let pipeline = engine.start(plan, Purpose::Live { waits_for_device: true }, Ports::default()).unwrap();
-    Loader { status: Arc::new(Status::new(pipeline, EveLog::start().unwrap(), Instant::now())), engine, file, ports }
+    Loader {
+        status: Arc::new(Status::new(pipeline, EveLog::start().unwrap(), Instant::now())),
+        engine,
+        file,
+        ports,
+        _tenures: Default::default(),
+    }
 }
 
 #[test]

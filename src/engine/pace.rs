@@ -7,6 +7,8 @@ use crate::process::lock;
 
 /// A batch is to take one part in so many of the deadline.
 const PARTS: u32 = 8;
+/// Below this, a launch's own cost could shrink batches to one packet.
+const LEAST_AIM: Duration = Duration::from_millis(10);
 /// A shorter time says more about the launch than about the packets.
 const TELLING: Duration = Duration::from_millis(2);
 /// For packets of unknown cost.
@@ -20,7 +22,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(deadline: Duration) -> Self {
-        Self { aim: deadline / PARTS, state: Mutex::new((FIRST_ALLOWANCE, None)) }
+        Self { aim: LEAST_AIM.max(deadline / PARTS), state: Mutex::new((FIRST_ALLOWANCE, None)) }
     }
 
     /// The most packets for the next batch.

@@ -42,7 +42,11 @@ pub fn end_with_parent() {
 
 /// The first word of a line of /proc/self/status.
 pub fn status_field(name: &str) -> Option<String> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status_field_of("self", name)
+}
+
+pub fn status_field_of(process: &str, name: &str) -> Option<String> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let rest = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     rest.split_whitespace().next().map(str::to_owned)
 }

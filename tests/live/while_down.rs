@@ -117,7 +117,9 @@ fn a_refused_start_leaves_the_link_up_until_it_is_detached() {
     net.middle.run("ip link set dev b promisc on");
     Daemon::refusal(&net, &config(Mode::Packet).replace("[\"evil\"]", "'absent.txt'"), 2);
     assert!(evil_crosses(&mut flows) && is_promiscuous("a"));
-    assert!(pktsieve(&net, "doctor").contains("the kernel carries \"a\" while no pktsieve judges it; 1 packets"));
+    assert!(
+        pktsieve(&net, "doctor").contains("carries \"a\" to \"b\" while no pktsieve judges it; uncounted packets: 1")
+    );
     assert!(pktsieve(&net, "detach --all").contains("a: detached, after 1 packets"));
     assert_eq!((evil_crosses(&mut flows), relays(&net)), (false, [false; 2]));
     assert_eq!([is_promiscuous("a"), is_promiscuous("b")], [false, true]);
@@ -162,4 +164,30 @@ fn ports_that_the_kernel_cannot_bridge_are_refused() {
     let Some(net) = Net::new() else { return };
     let said = Daemon::refusal(&net, &format!("{RELAYED}{}", Mode::Nfqueue.ports(1)), 2);
     assert!(said.contains("config.toml:1: while_down") && said.contains("bypass"), "{said}");
+}
+
+#[test]
+fn a_second_daemon_does_not_open_the_first_ones_link() {
+    let Some(net) = Mode::Packet.net(1) else { return };
+    let mut daemon = Daemon::start(&net, &config(Mode::Packet).replace(RELAYED, ""));
+    assert!(Daemon::refusal(&net, &config(Mode::Packet), 1).contains("another pktsieve"));
+    assert_eq!((evil_crosses(&mut Flows::new(&net)), relays(&net)), (false, [false; 2]));
+    daemon.stop();
+}
+
+#[test]
+fn no_relay_bypasses_a_config_that_has_changed() {
+    let Some(net) = Mode::Packet.net(1) else { return };
+    let ports = |to| format!("[ports.a]\ninterface = 'a'\n{to}\n[ports.b]\ninterface = 'b'\n{FILTER}");
+    let changed = [
+        (RELAYED.to_owned() + &ports("to = 'b'"), [true, false]),
+        (ports("to = 'b'"), [false; 2]),
+        (ports("") + "action = 'to:b'", [false; 2]),
+    ];
+    for (changed, left) in changed {
+        Daemon::refusal(&net, &config(Mode::Packet).replace("literals", "absent.cl"), 2);
+        assert_eq!(relays(&net), [true; 2]);
+        Daemon::start(&net, &changed).stop();
+        assert_eq!(relays(&net), left, "{changed}");
+    }
 }

@@ -75,6 +75,11 @@ impl LivePorts {
         capture_threads::assign(&self.config, inlets, sizing.in_thread)
     }
 
+    /// Whether a port's packets can leave by an interface.
+    pub fn forwards_from(&self, port: usize) -> bool {
+        routes::reaches_interface(&self.routes, port, &self.interfaces)
+    }
+
     /// Refuses a file port that another process writes.
     pub fn check_files(&self) -> Result<()> {
         file_ports(&self.config).try_for_each(|(_, path, _)| refuse_if_in_use(path))

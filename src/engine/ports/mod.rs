@@ -6,8 +6,10 @@ mod live;
 mod relays;
 mod reload;
 mod routes;
+mod tenures;
 
 pub use files::{Claims, file_ports};
 pub use live::{LivePorts, expected_ports};
-pub use relays::{Relays, relays_of, remove_stale_relays};
+pub use relays::Relays;
 pub use routes::describe_routes;
+pub use tenures::{Tenures, relays_of};

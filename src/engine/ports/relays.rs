@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Config, Port, PortKind, bridges, with_members};
+use crate::config::{Config, bridges};
 use crate::error::Result;
 use crate::port::live::relay::{Relay, failure};
 use crate::port::live::{Interface, Lease, RENEWAL_INTERVAL};
@@ -53,7 +53,9 @@ impl Relays {
     /// Carries the bridge during the start, where no earlier run has left a relay that does.
     pub fn add_missing(&self) -> Result<()> {
         self.ways.iter().try_for_each(|way| match way.look()? {
-            Some((None, fresh)) => fresh.install(&self.lease),
+            Some((found, fresh)) if found.as_ref().is_none_or(|found| found.to != fresh.to) => {
+                fresh.install(&self.lease)
+            }
             _ => Ok(()),
         })
     }
@@ -95,8 +97,8 @@ impl Relays {
 
     /// Counts what has been carried, and follows interfaces that were made anew.
     fn keep_up(&self, count: &impl Fn(u8, u64, u64)) -> Result<()> {
-        for way in &self.ways {
-            let Some((found, fresh)) = way.look()? else { continue };
+        let keep_up = |way: &Way| {
+            let Some((found, fresh)) = way.look()? else { return Ok(()) };
             if found.as_ref().is_none_or(|found| found.packets > 0 || found.to != fresh.to) {
                 fresh.install(&self.lease)?;
             }
@@ -107,37 +109,9 @@ impl Relays {
                     printable(&way.from)
                 );
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        // One that fails does not hold up the others.
+        self.ways.iter().map(keep_up).fold(Ok(()), Result::and)
     }
-}
-
-fn indices(config: &Config, is_chosen: impl Fn(usize, &Port) -> bool) -> Vec<u32> {
-    let index = |(at, port): (usize, &Port)| match &port.kind {
-        PortKind::Interface { name, .. } if is_chosen(at, port) => Some(Interface::find(name).ok()?.index),
-        _ => None,
-    };
-    config.ports.iter().enumerate().filter_map(index).collect()
-}
-
-/// Those in the kernel that carry what this config forwards, or that lead where it does.
-pub fn relays_of(config: &Config) -> Result<Vec<Relay>> {
-    let egresses =
-        with_members(&config.ports, config.ports.iter().filter_map(|port| port.to).fold(0, |all, to| all | 1 << to));
-    let (sources, targets) =
-        (indices(config, |_, port| port.to.is_some()), indices(config, |at, _| egresses >> at & 1 == 1));
-    let all = if sources.is_empty() && targets.is_empty() { Vec::new() } else { Relay::all()? };
-    Ok(all.into_iter().filter(|relay| sources.contains(&relay.from) || targets.contains(&relay.to)).collect())
-}
-
-/// Removes those that an earlier config has left. Nobody would renew their lease, so they would carry every frame.
-pub fn remove_stale_relays(config: &Config) -> Result<()> {
-    let wanted =
-        bridges(&config.ports).filter(|_| config.is_relayed).filter_map(|(_, [from, _])| Interface::find(from).ok());
-    let wanted: Vec<u32> = wanted.map(|interface| interface.index).collect();
-    for relay in relays_of(config)?.iter().filter(|relay| !wanted.contains(&relay.from)) {
-        relay.remove()?;
-        log::info!("{}: while_down has ended here, after {} packets", printable(&relay.name), relay.packets);
-    }
-    Ok(())
 }

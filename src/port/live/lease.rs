@@ -19,6 +19,8 @@ const MONOTONIC_NANOSECONDS: i32 = 5;
 /// It begins as lapsed.
 pub struct Lease {
     end: Map<u64>,
+    /// How many nanoseconds our clock is ahead of the kernel's, in a time namespace.
+    lead: i64,
     /// Takes frames while it holds.
     pub socket_filter: OwnedFd,
     /// Matches frames once it has lapsed.
@@ -36,6 +38,12 @@ fn guard(end: &Map<u64>, margin: Duration, lapsed: i32) -> Vec<Instruction> {
     steps
 }
 
+fn clock_lead() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut numbers = offsets.strip_prefix("monotonic")?.split_whitespace().map(|word| word.parse::<i64>().ok());
+    Some(numbers.next()?? * 1_000_000_000 + numbers.next()??)
+}
+
 impl Lease {
     pub fn new() -> nix::Result<Self> {
         const ALL: i32 = -1;
@@ -43,7 +51,7 @@ impl Lease {
         let socket_filter =
             bpf::load(ProgramKind::SocketFilter, guard(&end, Duration::ZERO, 0).into_iter().chain(give(ALL)))?;
         let classifier = bpf::load(ProgramKind::Classifier, guard(&end, MARGIN, ALL).into_iter().chain(give(0)))?;
-        Ok(Self { end, socket_filter, classifier })
+        Ok(Self { end, lead: clock_lead().unwrap_or(0), socket_filter, classifier })
     }
 
     /// The start of a program that receives, and returns `lapsed` where it must not.
@@ -61,6 +69,6 @@ impl Lease {
 
     fn end_in(&self, term: Duration) -> nix::Result<()> {
         let end = Duration::from(ClockId::CLOCK_MONOTONIC.now()?) + term;
-        self.end.set(0, Some(&(end.as_nanos() as u64)))
+        self.end.set(0, Some(&(end.as_nanos() as i64 - self.lead).cast_unsigned()))
     }
 }

@@ -137,24 +137,30 @@ pub fn relays(config: Option<&Config>) -> Vec<Finding> {
         Err(error) => return vec![Finding::from_message(Status::Note, CHECK, error)],
     };
     let wanted = config.filter(|config| config.is_relayed).into_iter().flat_map(|config| bridges(&config.ports));
-    let wanted: Vec<&str> = wanted.map(|(_, [from, _])| from).collect();
-    let present = found.iter().map(|Relay { name, packets, .. }| {
-        let message = format!(
-            "the kernel carries {} while no pktsieve judges it; {packets} packets since that last counted",
-            quote(name)
-        );
-        match wanted.contains(&name.as_str()) {
+    let wanted: Vec<[&str; 2]> = wanted.map(|(_, ends)| ends).collect();
+    let listed = pnet::datalink::interfaces();
+    let present = found.iter().map(|Relay { name, to, packets, .. }| {
+        let Some(to) = listed.iter().find(|listed| listed.index == *to) else {
+            let message = format!("the kernel carries {} to an interface that is gone", quote(name));
+            return Finding::new(Status::Warning, CHECK, message, "start pktsieve, or: pktsieve detach --all");
+        };
+        let ends = format!("{} to {}", quote(name), quote(&to.name));
+        let message = format!("the kernel carries {ends} while no pktsieve judges it; uncounted packets: {packets}");
+        match wanted.contains(&[name, &to.name]) {
             true => Finding::ok(CHECK, message),
             false => Finding::new(Status::Note, CHECK, message, "unless that is intended: pktsieve detach --all"),
         }
     });
-    let absent = wanted.iter().filter(|name| !found.iter().any(|relay| relay.name == **name)).map(|name| {
-        Finding::new(
-            Status::Note,
-            CHECK,
-            format!("the kernel does not carry {} yet", quote(name)),
-            "start pktsieve once",
-        )
-    });
+    let absent =
+        wanted.iter().map(|[from, _]| from).filter(|name| !found.iter().any(|relay| relay.name == **name)).map(
+            |name| {
+                Finding::new(
+                    Status::Note,
+                    CHECK,
+                    format!("the kernel does not carry {} yet", quote(name)),
+                    "start pktsieve once",
+                )
+            },
+        );
     present.chain(absent).collect()
 }
