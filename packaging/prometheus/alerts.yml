@@ -8,7 +8,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} does not answer"
-          description: A bridge carries nothing while pktsieve is down. See `systemctl status pktsieve`.
+          description: Meanwhile a bridge carries nothing, or with while_down everything unjudged. See `systemctl status pktsieve`.
 
       - alert: PktsieveNotJudging
         expr: pktsieve_device_up == 0

@@ -46,8 +46,11 @@ impl Run {
         match (returned.failure.take(), watchdog) {
             (Some(error), None) => self.break_down(Loss::DeviceFailed, error),
             (Some(error), Some(watchdog)) => watchdog.report_fault(&error),
-            (None, Some(watchdog)) => watchdog.pace.note(returned.batch.len(), since, Instant::now()),
-            (None, None) => {}
+            // One that has passed unjudged says nothing of what packets cost.
+            (None, Some(watchdog)) if returned.is_judged => {
+                watchdog.pace.note(returned.batch.len(), since, Instant::now())
+            }
+            (None, _) => {}
         }
         Some(returned)
     }
