@@ -5,16 +5,19 @@ use std::{fmt, io};
 
 use derive_more::Display;
 
+use serde::{Deserialize, Serialize};
+
 /// A result whose error is ready to show to the user.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why something was refused or failed.
-#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[derive(Debug, Clone, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[display("{message}")]
 pub struct Error {
     message: String,
     details: Vec<String>,
     invalid_input: bool,
+    #[serde(skip)]
     io_kind: Option<io::ErrorKind>,
 }
 

@@ -91,8 +91,9 @@ impl Feed for Recycler {
 fn route(batches: u64) -> Duration {
     let config = Config::parse(Path::new("bridge.toml"), BRIDGE).unwrap();
     let ports = Ports { capacity: Some(CAPACITY), ..Ports::default() };
-    let pipeline =
-        Engine::default().start(Plan::new(config).unwrap(), Purpose::Live { waits_for_device: false }, ports).unwrap();
+    let pipeline = Engine::with_opener(Box::new(|_, _| Ok(Vec::new())))
+        .start(Plan::new(config).unwrap(), Purpose::Live, ports)
+        .unwrap();
     let (elapsed, outcome) = pipeline.run(vec![Box::new(FullBatches(batches))], pipeline.output(), &Stop::default());
     outcome.unwrap();
     assert_eq!(pipeline.counters().ports[1].sent, batches * CAPACITY.packets as u64);

@@ -1,24 +1,65 @@
 //! Page-aligned memory that one owner reads and writes, and that a device may keep pinned.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::process::Passed;
 
 /// Zeroed memory with a single owner.
-pub struct Memory(Arc<MmapRaw>);
+pub struct Memory(Arc<Mapping>);
 
 /// Keeps a [`Memory`] mapped without giving access to it.
 #[derive(Clone)]
-pub struct Anchor(Arc<MmapRaw>);
+pub struct Anchor(Arc<Mapping>);
+
+#[derive(derive_more::Deref)]
+struct Mapping {
+    #[deref]
+    pages: MmapRaw,
+    /// For memory that another process can map.
+    file: Option<File>,
+}
 
 impl Memory {
     pub fn new(len: usize) -> io::Result<Self> {
-        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
+        Ok(Self::of(MmapOptions::new().len(len).map_anon()?.into(), None))
+    }
+
+    /// Another process can map it: see [`Anchor::pass`]. The two must agree on who owns it when.
+    pub fn shared(len: usize) -> io::Result<Self> {
+        let file = File::from(memfd_create(c"pktsieve", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+        file.set_len(len as u64)?;
+        fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
+        Self::map(Passed(file.into()))
+    }
+
+    pub fn map(Passed(file): Passed) -> io::Result<Self> {
+        let file = File::from(file);
+        Ok(Self::of(MmapRaw::map_raw(&file)?, Some(file)))
+    }
+
+    fn of(pages: MmapRaw, file: Option<File>) -> Self {
         // Huge pages only make copies and pinning faster, so a refusal does not matter.
-        let _ = map.advise(Advice::HugePage);
-        Ok(Self(Arc::new(map)))
+        let _ = pages.advise(Advice::HugePage);
+        Self(Arc::new(Mapping { pages, file }))
+    }
+
+    /// From now on, a write to the whole pages among the first `len` bytes ends this process.
+    pub(super) fn protect(&mut self, len: usize) -> io::Result<()> {
+        // SAFETY: this only reads a setting.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        // SAFETY: the range lies within the mapping, and stays readable.
+        let result =
+            unsafe { libc::mprotect(self.0.as_mut_ptr().cast(), len.min(self.0.len()) / page * page, libc::PROT_READ) };
+        Ok(Errno::result(result).map(drop)?)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -47,12 +88,28 @@ impl Anchor {
         self.0.len()
     }
 
-    /// Fills `to` from this offset on, for when the owner is stuck in a device. It is only for the parts that a
-    /// device reads and never writes: descriptors, and the packets of a chain that rewrites none.
-    pub(super) fn copy_to(&self, offset: usize, to: &mut [u8]) {
-        assert!(offset + to.len() <= self.size());
-        // SAFETY: the range lies within the live mapping. The owner only waits, and no kernel writes there.
-        unsafe { std::ptr::copy_nonoverlapping(self.address().add(offset), to.as_mut_ptr(), to.len()) };
+    /// Whether its [`Memory`], or another anchor, is still there.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// Has the kernel map every page now, where it can, and changes no byte.
+    pub fn populate(&self) {
+        // In steps, as each holds up this process's other mappings.
+        for start in (0..self.size()).step_by(1 << 20) {
+            let _ = self.0.advise_range(Advice::PopulateWrite, start, (self.size() - start).min(1 << 20));
+        }
+    }
+
+    pub fn pass(&self) -> io::Result<Passed> {
+        Passed::copy_of(self.0.file.as_ref().ok_or(io::ErrorKind::Unsupported)?)
+    }
+
+    /// A word that a device may be writing.
+    pub(super) fn word(&self, offset: usize) -> u32 {
+        assert!(offset + 4 <= self.size() && offset.is_multiple_of(4));
+        // SAFETY: the word is aligned and lies within the live mapping, and its owner only waits.
+        unsafe { AtomicU32::from_ptr(self.address().add(offset).cast()) }.load(Ordering::Relaxed)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A batch: its bytes, the descriptors that point into them, and their outcomes.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use super::memory::{Anchor, Memory, prefetch};
 use super::outputs::{OutputLabel, Outputs};
 use super::records::{Descriptor, Event, Outcome, Tally};
 use crate::error::{Error, Result};
+use crate::process::Passed;
 
 /// Kernels read whole words, so this many bytes past the last packet belong to the buffer.
 pub const READ_AHEAD: usize = 128;
@@ -22,7 +24,7 @@ const PAGE: usize = 4096;
 const DESCRIPTORS_AHEAD: usize = 128;
 
 /// How much a batch holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub bytes: usize,
     pub packets: usize,
@@ -39,11 +41,28 @@ pub struct Placement {
     pub bytes: Range<usize>,
 }
 
+impl Placement {
+    /// See [`Tally::pulse`].
+    pub fn pulse(&self) -> u32 {
+        self.memory.word(self.report.start + std::mem::offset_of!(Tally, pulse))
+    }
+}
+
+/// What a device must know of a batch beside its memory.
+#[derive(Serialize, Deserialize)]
+pub struct Filling {
+    len: usize,
+    bytes_used: usize,
+    port: u8,
+}
+
 /// Where a batch's packets came from.
 #[derive(Debug, Default, Clone)]
 pub struct Origin {
     /// Index of the ingress port in the config.
     pub port: u8,
+    /// What flows know that port by, where reloads have changed its index.
+    pub lasting_port: Option<u8>,
     /// Index of the source among the pipeline's.
     pub source: usize,
     /// Index of the capture file among those replayed.
@@ -55,6 +74,12 @@ pub struct Origin {
     /// Every link type that the packets may have.
     pub link_types: Vec<u16>,
     pub framing: Framing,
+}
+
+impl Origin {
+    pub fn flows_port(&self) -> u8 {
+        self.lasting_port.unwrap_or(self.port)
+    }
 }
 
 /// What the indices in an [`Event`] stand for.
@@ -101,6 +126,22 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(id: usize, capacity: Capacity) -> Result<Self> {
+        Self::allocate(id, capacity, Memory::new)
+    }
+
+    pub(super) fn allocate(id: usize, capacity: Capacity, allocate: fn(usize) -> io::Result<Memory>) -> Result<Self> {
+        Self::within(id, capacity, allocate).map_err(|error| {
+            Error::failed(format!("cannot allocate a batch: {error}; lower batch_size or batches_in_flight"))
+        })
+    }
+
+    /// Another process's batch. If it `only_reads` the packets, a write to them ends this process.
+    pub fn map(id: usize, capacity: Capacity, memory: Passed, only_reads: bool) -> io::Result<Self> {
+        let mut batch = Self::within(id, capacity, |_| Memory::map(memory))?;
+        batch.memory.protect(if only_reads { batch.placement.report.start } else { 0 }).map(|()| batch)
+    }
+
+    fn within(id: usize, capacity: Capacity, memory: impl FnOnce(usize) -> io::Result<Memory>) -> io::Result<Self> {
         let after = |previous: &Range<usize>, len: usize| {
             let start = previous.end.next_multiple_of(PAGE);
             start..start + len
@@ -108,9 +149,7 @@ impl Batch {
         let bytes = 0..capacity.bytes + READ_AHEAD;
         let descriptors = after(&bytes, capacity.packets * size_of::<Descriptor>());
         let report = after(&descriptors, size_of::<Tally>() + capacity.packets * size_of::<Outcome>());
-        let memory = Memory::new(report.end.next_multiple_of(PAGE)).map_err(|error| {
-            Error::failed(format!("cannot allocate a batch: {error}; lower batch_size or batches_in_flight"))
-        })?;
+        let memory = memory(report.end.next_multiple_of(PAGE))?;
         let placement = Placement { memory: memory.anchor(), report, descriptors, bytes };
         Ok(Self {
             id,
@@ -171,6 +210,21 @@ impl Batch {
         let mut link_types = std::mem::take(&mut self.origin.link_types);
         link_types.clear();
         self.origin = Origin { link_types, ..Origin::default() };
+    }
+
+    pub fn filling(&self) -> Filling {
+        Filling { len: self.len, bytes_used: self.bytes_used, port: self.origin.port }
+    }
+
+    /// Takes the packets that another process has put in its memory.
+    pub fn assume(&mut self, Filling { len, bytes_used, port }: Filling) {
+        self.clear();
+        (self.len, self.bytes_used, self.origin.port) = (len, bytes_used, port);
+    }
+
+    /// See [`Descriptor::BARRED`].
+    pub fn bar(&mut self, index: usize) {
+        self.filler().descriptors[index].flags |= Descriptor::BARRED;
     }
 
     /// The whole byte area, used or not.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::{Batch, Capacity, Descriptor, Placement};
+use super::{Batch, Capacity, Memory, Placement};
 use crate::error::Result;
 
 /// A handle on the empty batches. Clones share them.
@@ -21,13 +21,23 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(batches: usize, capacity: Capacity) -> Result<Self> {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let id = MADE.fetch_add(1, Ordering::Relaxed);
-        let (returns, empty) = bounded(batches);
-        let batches: Vec<Batch> = (0..batches).map(|id| Batch::new(id, capacity)).collect::<Result<_>>()?;
-        let pool = Self { id, empty, returns, placements: batches.iter().map(Batch::placement).collect(), capacity };
+        Self::with_sharing(batches, capacity, false)
+    }
+
+    /// `is_shared` lets another process map the batches.
+    pub fn with_sharing(batches: usize, capacity: Capacity, is_shared: bool) -> Result<Self> {
+        let batch = |id| Batch::allocate(id, capacity, if is_shared { Memory::shared } else { Memory::new });
+        let batches: Vec<Batch> = (0..batches).map(batch).collect::<Result<_>>()?;
+        let pool = Self::around(&batches, capacity);
         batches.into_iter().for_each(|batch| pool.put(batch));
         Ok(pool)
+    }
+
+    /// One whose batches are all out.
+    pub fn around(batches: &[Batch], capacity: Capacity) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (id, (returns, empty)) = (MADE.fetch_add(1, Ordering::Relaxed), bounded(batches.len()));
+        Self { id, empty, returns, placements: batches.iter().map(Batch::placement).collect(), capacity }
     }
 
     /// An empty batch, if one comes back within `patience`.
@@ -39,18 +49,6 @@ impl Pool {
         batch.clear();
         // The channel has room for every batch, and this handle keeps it connected.
         let _ = self.returns.try_send(batch);
-    }
-
-    /// A batch to take the place of one that a hung device will not give back, with the same `len` packets.
-    /// No device knows its memory. The device must not be one that writes to these packets.
-    pub fn replace_stranded(&self, id: usize, len: usize) -> Result<Batch> {
-        let (placement, mut batch) = (&self.placements[id], Batch::new(id, self.capacity)?);
-        let (mut descriptors, mut filler) = (vec![Descriptor::default(); len], batch.filler());
-        placement.memory.copy_to(placement.descriptors.start, bytemuck::cast_slice_mut(&mut descriptors));
-        placement.memory.copy_to(placement.bytes.start, filler.bytes);
-        descriptors.iter().for_each(|descriptor| _ = filler.describe(*descriptor));
-        batch.origin.link_types.extend(descriptors.first().map(|descriptor| descriptor.link_type));
-        Ok(batch)
     }
 
     /// No other pool of this process has it.

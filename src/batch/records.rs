@@ -34,6 +34,12 @@ impl Descriptor {
     pub const CHECKSUM_PENDING: u8 = 1;
     /// The packet comes from a big-endian capture file, which matters to the loopback link type.
     pub const BIG_ENDIAN_CAPTURE: u8 = 2;
+    /// A live chain drops it, and shows it to no filter.
+    pub const BARRED: u8 = 4;
+
+    pub fn is_barred(&self) -> bool {
+        self.flags & Self::BARRED != 0
+    }
 }
 
 /// What the chain decided for one packet.
@@ -77,6 +83,9 @@ pub struct Tally {
     /// Packets that are steered or copied.
     pub rerouted: u32,
     pub events: u32,
+    /// A CPU changes it as it gets on with a live batch.
+    pub pulse: u32,
+    unused: u32,
     pub filters: [FilterTally; MAX_FILTERS],
 }
 

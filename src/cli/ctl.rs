@@ -36,6 +36,8 @@ enum Command {
     },
     /// Load the config again, and wait until it is in use
     Reload,
+    /// Hand over to a new process of the installed version, which loads the config while this one judges
+    Restart,
     /// Follow the matches of filters with the action "event", as JSON lines
     Events,
     /// Read, write or clear a filter's buffer
@@ -100,9 +102,9 @@ enum BufferCommand {
 
 #[derive(Subcommand)]
 enum ListCommand {
-    /// Add entries, until a restart
+    /// Add entries, until the daemon is stopped
     Add(Entries),
-    /// Take entries out, until a restart
+    /// Take entries out, until the daemon is stopped
     Remove(Entries),
     /// Print the changes so far: +ENTRY if it is added, and -ENTRY if it is removed
     Changes { name: String },
@@ -139,6 +141,7 @@ pub fn run(Options { socket, command }: Options) -> Result<()> {
         }
         Command::Buffer(BufferCommand::Clear { name }) => Request::Clear { name },
         Command::Reload => Request::Reload,
+        Command::Restart => Request::Restart,
         Command::Set { name, value } => Request::Set { name, value },
         Command::List(ListCommand::Changes { name }) => {
             let lines: Vec<String> = ask(&socket, &Request::Edits { name })?;

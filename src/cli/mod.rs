@@ -14,6 +14,7 @@ mod explain;
 mod extcap;
 mod filters;
 mod generate;
+mod judge;
 mod manual;
 mod new;
 
@@ -84,15 +85,22 @@ enum Command {
     /// Compile a program from standard input, for the daemon that is about to load it
     #[command(hide = true)]
     WarmCache,
+    /// Compile and run filters for the daemon
+    #[command(hide = true)]
+    Judge,
 }
 
 /// Runs the `pktsieve` command with the process's arguments. Call it before starting any thread.
 pub fn main() -> ExitCode {
     crate::device::prepare_environment();
     let cli = Cli::parse();
+    if let Command::Judge = cli.command {
+        exit_at_once(terminal::conclude(judge::run()));
+    }
     terminal::start_logging(matches!(cli.command, Command::Run(_)));
     let outcome = match cli.command {
         Command::Run(options) => exit_at_once(terminal::conclude(run::run(options))),
+        Command::Judge => Ok(()),
         Command::WarmCache => crate::device::warm_cache(),
         Command::Ctl(options) => ctl::run(options),
         Command::Detach(options) => detach::run(&options),

@@ -17,8 +17,13 @@ pub struct Options {
     /// Print the closing summary as one JSON object on stdout
     #[arg(long)]
     json: bool,
+    /// Take over from the daemon at the other end of standard input
+    #[arg(long = daemon::SUCCEEDS, hide = true)]
+    is_successor: bool,
 }
 
-pub fn run(Options { config, device, json }: Options) -> Result<()> {
-    daemon::run(ConfigFile { path: config, devices: device.device }, move |summary| Report(summary).show(json))
+pub fn run(Options { config, device, json, is_successor }: Options) -> Result<()> {
+    daemon::run(ConfigFile { path: config, devices: device.device }, is_successor, move |summary| {
+        Report(summary).show(json)
+    })
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
 
 use super::syntax::{Document, Words, duration_value, size_value};
@@ -57,7 +57,7 @@ pub enum PortKind {
 }
 
 /// When a file port begins a new file, and how many it keeps.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rotation {
     pub size: Option<u64>,
     /// Counted from the file's first packet.
@@ -245,6 +245,10 @@ fn parse_cpus(cpus: &[i64], threads: usize) -> std::result::Result<Vec<usize>, S
 }
 
 impl Port {
+    pub fn is_xdp(&self) -> bool {
+        matches!(self.kind, PortKind::Interface { mode: Mode::Xdp, .. })
+    }
+
     /// Empty unless it is a group.
     pub fn members(&self) -> &[u8] {
         if let PortKind::Group { members } = &self.kind { members } else { &[] }

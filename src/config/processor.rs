@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
 
 use super::fallback::{FALLBACKS, Fallback};
@@ -15,7 +15,7 @@ pub const BATCHES_IN_FLIGHT: RangeInclusive<i64> = 1..=32;
 pub const WORK_GROUPS: RangeInclusive<i64> = 1..=1024;
 
 /// Which OpenCL device to use.
-#[derive(Debug, Default, Clone, PartialEq, Eq, derive_more::Display)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, derive_more::Display, Serialize, Deserialize)]
 #[display(rename_all = "lowercase")]
 pub enum Selector {
     /// A GPU if there is one, else a CPU.
@@ -41,7 +41,7 @@ impl From<&str> for Selector {
 }
 
 /// How packets reach the device.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transfer {
     /// In place on PoCL's CPU device, else as `Pinned`.
     #[default]
@@ -53,7 +53,7 @@ pub enum Transfer {
 }
 
 /// How a thread waits for a device's verdicts.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wait {
     /// In the driver, which may spin.
     #[default]
@@ -74,8 +74,6 @@ pub struct Processor {
     pub on_failure: Fallback,
     /// How long the device may take over a live batch before it counts as hung.
     pub deadline: Duration,
-    /// How long the daemon carries on without a device before it exits to be restarted.
-    pub restart_after: Duration,
     pub wait: Wait,
     pub batch_size: Option<usize>,
     pub batches_in_flight: Option<usize>,
@@ -92,7 +90,6 @@ impl Default for Processor {
             busy_poll: Duration::ZERO,
             on_failure: Fallback::Drop,
             deadline: Duration::from_secs(2),
-            restart_after: Duration::from_secs(10),
             wait: Wait::Driver,
             batch_size: None,
             batches_in_flight: None,
@@ -137,11 +134,11 @@ impl Keys {
             }
         };
         let deadline = document.convert("deadline", &self.deadline, within_a_day(Duration::from_millis(20)))?;
-        let restart_after = document.convert("restart_after", &self.restart_after, within_a_day(Duration::ZERO))?;
+        // Configs may have it, though no fault needs a restart.
+        document.convert("restart_after", &self.restart_after, within_a_day(Duration::ZERO))?;
         let waits = [("driver", Wait::Driver), ("sleep", Wait::Sleep)];
         Ok(Processor {
             deadline: deadline.unwrap_or(usual.deadline),
-            restart_after: restart_after.unwrap_or(usual.restart_after),
             wait: document.word("wait", &self.wait, &waits)?.unwrap_or_default(),
             devices: document.convert("device", &self.device, selectors)?.unwrap_or_default(),
             max_delay: max_delay.unwrap_or(usual.max_delay),

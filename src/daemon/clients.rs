@@ -43,7 +43,8 @@ pub enum Answer {
 }
 
 pub struct Server<P> {
-    protocol: P,
+    pub protocol: P,
+    pub accepts: bool,
     clients: Vec<Client>,
 }
 
@@ -51,14 +52,16 @@ impl<P: Protocol> Server<P> {
     pub fn new(protocol: P, main_loop: &MainLoop) -> Result<Self> {
         let watched = main_loop.watch(protocol.listener().as_raw_fd());
         watched
-            .map(|()| Self { protocol, clients: Vec::new() })
+            .map(|()| Self { protocol, accepts: true, clients: Vec::new() })
             .map_err(|error| Error::failed(format!("cannot watch a socket: {error}")))
     }
 
     /// Takes each client as far as it can go now.
     pub fn serve(&mut self, main_loop: &MainLoop, now: Instant, mut answer: impl FnMut(&[u8]) -> Answer) {
         // A failed accept, as when descriptors have run out, is tried again in the next turn.
-        while let Ok(mut stream) = self.protocol.accept() {
+        while self.accepts
+            && let Ok(mut stream) = self.protocol.accept()
+        {
             if self.clients.len() == MOST_CLIENTS {
                 let _ = stream.write_all(&P::refusal());
             } else if main_loop.watch(stream.as_raw_fd()).is_ok() {

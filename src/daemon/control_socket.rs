@@ -14,13 +14,22 @@ use nix::sys::stat::{Mode, fchmod};
 use super::clients::{MOST_CLIENTS, Protocol, Stream};
 use super::protocol::{LONGEST_REQUEST, reply};
 use crate::error::{Error, Result};
+use crate::process::Passed;
 
 const OWNER_AND_GROUP: u32 = 0o660;
 
-/// Its file is removed on drop.
-pub struct ControlSocket(UnixListener, PathBuf);
+pub struct ControlSocket {
+    pub listener: UnixListener,
+    path: PathBuf,
+    /// Whether its file is removed on drop.
+    pub owns_file: bool,
+}
 
 impl ControlSocket {
+    pub fn adopt(path: &Path, Passed(listener): Passed) -> Self {
+        Self { listener: listener.into(), path: path.to_owned(), owns_file: false }
+    }
+
     /// Takes the place of a socket that nobody listens on, and of nothing else.
     pub fn open(path: &Path) -> Result<Self> {
         let refusal = |why: &dyn std::fmt::Display| {
@@ -37,13 +46,15 @@ impl ControlSocket {
             },
             Err(_) => {}
         }
-        listen_privately(path).map(|socket| Self(socket, path.to_owned())).map_err(|error| refusal(&error))
+        listen_privately(path)
+            .map(|listener| Self { listener, path: path.to_owned(), owns_file: true })
+            .map_err(|error| refusal(&error))
     }
 }
 
 impl Drop for ControlSocket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.1);
+        let _ = self.owns_file.then(|| fs::remove_file(&self.path));
     }
 }
 
@@ -51,11 +62,11 @@ impl Protocol for ControlSocket {
     const LONGEST_REQUEST: usize = LONGEST_REQUEST as usize;
 
     fn listener(&self) -> &dyn AsRawFd {
-        &self.0
+        &self.listener
     }
 
     fn accept(&self) -> io::Result<Box<dyn Stream>> {
-        Ok(Box::new(self.0.accept()?.0))
+        Ok(Box::new(self.listener.accept()?.0))
     }
 
     fn ends_request(bytes: &[u8]) -> bool {

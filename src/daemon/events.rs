@@ -24,6 +24,7 @@ struct Notice {
     event: Event,
     timestamp: u64,
     port: u8,
+    ports: Arc<[String]>,
     filters: Arc<[FilterLabel]>,
 }
 
@@ -49,12 +50,13 @@ impl Follower {
 #[derive(Clone)]
 pub struct Broadcast {
     followers: Arc<Mutex<Vec<Follower>>>,
+    ports: Arc<[String]>,
     main_loop: Arc<Waker>,
 }
 
 impl Broadcast {
     pub fn new(main_loop: Arc<Waker>) -> Self {
-        Self { followers: Arc::default(), main_loop }
+        Self { followers: Arc::default(), ports: Arc::default(), main_loop }
     }
 
     pub fn follow(&self, config: &Config) -> Answer {
@@ -62,14 +64,13 @@ impl Broadcast {
             let why = "no filter has the action \"event\"; write action = [\"event\", \"drop\"] for one, and reload";
             return Answer::Now(reply::<()>(Err(Error::invalid(why))));
         }
-        let ports = config.port_names();
         let ((sender, notices), missed) = (bounded::<Notice>(BACKLOG), Arc::<AtomicU64>::default());
         let mut followers = lock(&self.followers);
         followers.retain(Follower::is_there);
         followers.push(Follower { notices: sender, missed: Arc::clone(&missed) });
         let mut lines = reply(Ok(()));
         Answer::Endless(Box::new(move || {
-            for Notice { event, timestamp, port, filters } in notices.try_iter().take(notices.len()) {
+            for Notice { event, timestamp, port, ports, filters } in notices.try_iter().take(notices.len()) {
                 let found = Match::new(&event, timestamp, &filters[usize::from(event.filter)]);
                 add_line(&mut lines, &Line { port: &ports[usize::from(port)], found });
             }
@@ -82,6 +83,10 @@ impl Broadcast {
 }
 
 impl Sink for Broadcast {
+    fn name_ports(&mut self, names: &[String]) {
+        self.ports = names.into();
+    }
+
     fn send(&mut self, batch: &Batch, _: &[u32]) -> Result<Losses> {
         if batch.events.is_empty() {
             return Ok(Losses::default());
@@ -91,8 +96,8 @@ impl Sink for Broadcast {
         for Follower { notices, missed } in followers.iter() {
             let (mut events, room) = (logged(batch), BACKLOG - notices.len());
             for (&event, timestamp) in events.by_ref().take(room) {
-                let filters = Arc::clone(&batch.filters);
-                let _ = notices.try_send(Notice { event, timestamp, port: batch.origin.port, filters });
+                let (ports, filters) = (Arc::clone(&self.ports), Arc::clone(&batch.filters));
+                let _ = notices.try_send(Notice { event, timestamp, port: batch.origin.port, ports, filters });
             }
             missed.fetch_add(events.count() as u64, Ordering::Relaxed);
             let _ = (room > 0).then(|| self.main_loop.wake());

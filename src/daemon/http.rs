@@ -9,7 +9,7 @@ use mio::net::TcpListener;
 use super::clients::{Protocol, Stream};
 use crate::error::{Error, Place, Result};
 
-pub struct Http(TcpListener);
+pub struct Http(pub TcpListener);
 
 impl Http {
     pub fn bind(address: SocketAddr, place: &Place) -> Result<Self> {

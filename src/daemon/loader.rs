@@ -2,15 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
+use super::link::Link;
 use super::status::Status;
+use super::succession::Listeners;
 use super::systemd::{self, NotifyState};
 use crate::config::{Config, Selector};
-use crate::engine::ports::{Claims, LivePorts, Tenures};
-use crate::engine::{Engine, Health, Plan};
+use crate::engine::ports::{Claims, LivePorts, describe_routes, expected_ports};
+use crate::engine::{Engine, Health, Plan, suspects};
 use crate::error::{Error, Result};
 use crate::filter::Binding;
-use crate::process::lock;
+use crate::process::{Stop, lock};
 
 /// Where the daemon's plans come from.
 pub struct ConfigFile {
@@ -37,32 +40,55 @@ pub struct Loader {
     pub status: Arc<Status>,
     pub engine: Engine,
     pub file: ConfigFile,
-    pub ports: LivePorts,
-    /// Held for as long as the daemon runs.
-    pub _tenures: Tenures,
+    pub link: Link,
+    /// For a successor: our sockets, and the file that it runs from.
+    pub listeners: Listeners,
+    pub program: PathBuf,
+    pub stop: Stop,
 }
 
 impl Loader {
     /// Puts the running plan on a fresh device, with no file read again. Returns whether packets are judged.
     pub fn rebuild(&mut self) -> bool {
-        if self.status.pipeline.health() == Health::Down {
-            match self.unload().and_then(|()| self.install(Plan::clone(&self.status.pipeline.plan()))) {
-                Ok(()) => log::info!("the device judges packets again; the filters' state starts afresh"),
-                Err(error) => {
-                    if lock(&self.status.loads).obstacle.replace(error.clone()).as_ref() != Some(&error) {
-                        log_error("cannot rebuild the device yet", &error);
-                    }
-                    return false;
+        if self.status.pipeline.health() == Health::Judging {
+            return true;
+        }
+        let started = Instant::now();
+        self.unload();
+        let rebuilt = self.install(Plan::clone(&self.status.pipeline.plan()));
+        match &rebuilt {
+            Ok(()) => log::info!(
+                "the device judges packets again, after {} ms; the filters' state starts afresh",
+                started.elapsed().as_millis()
+            ),
+            Err(error) => {
+                self.status.pipeline.watchdog().inspect(|watchdog| watchdog.end_hold());
+                if lock(&self.status.loads).obstacle.replace(error.clone()).as_ref() != Some(error) {
+                    log_error("cannot rebuild the device yet", error);
                 }
             }
         }
-        true
+        rebuilt.is_ok()
     }
 
-    fn unload(&mut self) -> Result<()> {
+    /// Begins or ends tracing, where a fault could be any of several filters'.
+    pub fn trace(&mut self, is_traced: bool) {
+        let mut plan = Plan::clone(&self.status.pipeline.plan());
+        if suspects(&plan.chain).len() > 1 && std::mem::replace(&mut plan.chain.is_traced, is_traced) != is_traced {
+            match self.install(plan) {
+                Ok(()) if is_traced => {
+                    log::info!("filters run one by one for a while, so that the next fault has a name")
+                }
+                Ok(()) => log::info!("filters run together again"),
+                Err(error) => log::debug!("cannot change how filters run: {error}"),
+            }
+        }
+    }
+
+    fn unload(&mut self) {
         // A refused filter or list says nothing against the device.
         let is_sound = lock(&self.status.loads).obstacle.as_ref().is_some_and(Error::is_invalid_input);
-        self.engine.unload(&self.status.pipeline, !is_sound)
+        self.engine.unload(&self.status.pipeline, !is_sound);
     }
 
     /// Swaps in the config on disk. If that fails, the running one stays as it is.
@@ -85,19 +111,40 @@ impl Loader {
 
     fn try_reload(&mut self) -> Result<String> {
         let (old, plan) = (self.status.pipeline.plan(), self.file.read()?);
-        self.ports.check_reload(&self.file.path, &plan)?;
+        self.link.ports.check_reload(&self.file.path, &plan.config)?;
+        let ports = LivePorts::check(&self.file.path, &plan, Some(&self.link.ports))?;
         if self.status.pipeline.health() != Health::Judging {
-            self.unload()?;
+            self.unload();
         }
         if old.config.log.eve.is_none() {
             self.status.eve.expect(&plan.config);
         }
-        self.install(plan)?;
+        self.install_with(plan, ports)?;
         let new = self.status.pipeline.plan();
         let is_kept =
             |ours: &&Binding| old.bindings.iter().flat_map(|all| &all.0).any(|theirs| ours.values == theirs.values);
         let kept = new.bindings.iter().flat_map(|all| &all.0).filter(is_kept).count();
+        if kept < new.chain.links.len() || kept < old.chain.links.len() {
+            self.status.pipeline.watchdog().inspect(|watchdog| watchdog.pardon());
+        }
         Ok(format!("reloaded (filters: {}, of which {kept} kept their state)", new.chain.links.len()))
+    }
+
+    fn install_with(&mut self, plan: Plan, ports: LivePorts) -> Result<()> {
+        let Link { ports: running, open, .. } = &self.link;
+        let is_rewired = !(ports.are_wired_like(running) && ports.are_open(open));
+        let (pipeline, expected) = (&self.status.pipeline, is_rewired.then(|| expected_ports(&plan.config)));
+        let prepared = self.engine.prepare(pipeline, plan, expected)?;
+        self.link.tenures.take(ports.config(), |port| ports.forwards_from(port))?;
+        if is_rewired {
+            self.link.change(ports, &prepared.sizing(), || pipeline.swap(prepared))?;
+            log::info!("ports: {}", describe_routes(self.link.ports.config()));
+        } else {
+            pipeline.swap(prepared);
+            self.link.settle(ports);
+        }
+        lock(&self.status.loads).obstacle = None;
+        Ok(())
     }
 
     pub fn install(&mut self, plan: Plan) -> Result<()> {
@@ -105,7 +152,7 @@ impl Loader {
     }
 }
 
-fn log_error(context: &str, error: &Error) {
+pub fn log_error(context: &str, error: &Error) {
     log::error!("{context}: {error}");
     error.details().iter().for_each(|line| log::error!("{line}"));
 }

@@ -8,19 +8,25 @@ mod clients;
 mod control_socket;
 mod eve;
 mod events;
-mod fault_note;
+mod flows_file;
 mod http;
+mod link;
 mod loader;
 mod metrics;
 pub mod protocol;
 mod recovery;
 mod requests;
+mod restart;
 mod service;
+mod start;
 mod status;
+mod succession;
 pub mod systemd;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod work_queue;
 
 pub use loader::ConfigFile;
 pub use service::run;
+pub use succession::SUCCEEDS;

@@ -19,6 +19,7 @@ pub const LONGEST_REQUEST: u64 = 129 << 20;
 pub enum Request {
     Stats,
     Reload,
+    Restart,
     Events,
     Buffers,
     Read { name: String, offset: usize, length: Option<usize> },

@@ -12,7 +12,6 @@ use super::protocol::{Request, reply};
 use super::status::Status;
 use super::work_queue::WorkQueue;
 use super::{http, metrics};
-use crate::engine::Health;
 use crate::error::{Error, Result};
 use crate::filter::ListChange;
 
@@ -33,6 +32,12 @@ impl Responder {
             Ok(Request::Buffers) => Answer::Now(reply(list_buffers(&self.status))),
             Ok(Request::Events) => self.events.follow(&self.status.pipeline.plan().config),
             Ok(Request::Reload) => self.load(Loader::reload),
+            Ok(Request::Restart) => {
+                let answer = self.load(Loader::restart);
+                // Only after the answer.
+                self.loader.add(Loader::leave_if_succeeded);
+                answer
+            }
             Ok(Request::Read { name, offset, length }) => self.load(move |loader| loader.read(&name, offset, length)),
             Ok(Request::Write { name, offset, data }) => self.load(move |loader| loader.write(&name, offset, data)),
             Ok(Request::Clear { name }) => self.load(move |loader| loader.clear(&name)),
@@ -55,14 +60,13 @@ impl Responder {
     }
 
     fn load<T: Serialize>(&self, work: impl FnOnce(&mut Loader) -> Result<T> + Send + 'static) -> Answer {
-        Answer::Later(self.loader.add(|loader| reply(work(loader))))
+        let too_late = || Err(Error::failed("the daemon has been restarted meanwhile; try again"));
+        Answer::Later(
+            self.loader.add(move |loader| reply(if loader.status.has_successor() { too_late() } else { work(loader) })),
+        )
     }
 
-    /// A device that has hung may have taken the reader with it, and is not asked anyway.
     fn read(&self, work: impl FnOnce(&Status) -> Vec<u8> + Send + 'static) -> Answer {
-        match self.status.pipeline.health() {
-            Health::Hung => Answer::Now(work(&self.status)),
-            _ => Answer::Later(self.reader.add(|status| work(status))),
-        }
+        Answer::Later(self.reader.add(|status| work(status)))
     }
 }

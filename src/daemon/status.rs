@@ -1,5 +1,6 @@
 //! What the daemon's threads share: the pipeline, and how its reloads and rebuilds have gone.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -22,13 +23,19 @@ pub struct Status {
     pub pipeline: Pipeline,
     pub loads: Mutex<Loads>,
     pub eve: EveLog,
+    /// The process that has taken over, or 0.
+    pub successor: AtomicU32,
     started: Instant,
     startup: OnceLock<Duration>,
 }
 
 impl Status {
     pub fn new(pipeline: Pipeline, eve: EveLog, started: Instant) -> Self {
-        Self { pipeline, loads: Mutex::default(), eve, started, startup: OnceLock::new() }
+        Self { pipeline, loads: Mutex::default(), eve, successor: AtomicU32::new(0), started, startup: OnceLock::new() }
+    }
+
+    pub fn has_successor(&self) -> bool {
+        self.successor.load(Ordering::Acquire) != 0
     }
 
     /// Refuses what needs a working device, with the reason if one is known.

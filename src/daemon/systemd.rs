@@ -23,11 +23,6 @@ pub fn status(text: &str) {
     notify(&[NotifyState::Status(&printable(text))]);
 }
 
-/// Whether an exit is likely to be followed by a restart.
-pub fn is_supervising() -> bool {
-    std::env::var_os("NOTIFY_SOCKET").is_some()
-}
-
 /// The unit's first `RuntimeDirectory=`.
 pub fn runtime_folder() -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("RUNTIME_DIRECTORY")?).next()

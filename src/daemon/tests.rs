@@ -11,13 +11,14 @@ use tempfile::TempDir;
 use super::clients::{Answer, MOST_CLIENTS, Server};
 use super::control_socket::ControlSocket;
 use super::eve::EveLog;
-use super::fault_note::FaultNote;
+use super::events::Broadcast;
+use super::link::Link;
 use super::loader::{ConfigFile, Loader};
 use super::recovery::{Recovery, Step};
 use super::status::Status;
+use super::traffic::Switchboard;
 use super::work_queue::WorkQueue;
-use crate::config::{Fallback, Processor};
-use crate::engine::ports::LivePorts;
+use crate::engine::ports::{LivePorts, OpenPorts};
 use crate::engine::tests::fake::{Fake, PATIENCE};
 use crate::engine::{Engine, Health, Ports, Purpose};
 use crate::error::Error;
@@ -27,64 +28,34 @@ use crate::process::MainLoop;
 const MS: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
-fn recovery(folder: &TempDir, on_failure: Fallback, is_supervised: bool, now: Instant) -> Recovery {
-    let note = FaultNote::read(Some(&folder.path().join("socket")));
-    Recovery::new(&Processor { on_failure, ..Processor::default() }, note, is_supervised, now)
-}
-
 #[test]
-fn rebuilds_grow_further_apart_until_the_device_has_lasted() {
-    let (folder, mut now) = (TempDir::new().unwrap(), Instant::now());
-    let mut recovery = recovery(&folder, Fallback::Drop, false, now);
-    assert_eq!(recovery.step(now, Health::Down, false), Some(Step::Rebuild));
-    assert_eq!(recovery.step(now + SECOND, Health::Down, false), None, "one at a time");
-    // A device that fails again at once is no better than one that cannot be rebuilt.
-    for (pause, has_succeeded) in
-        [50, 100, 200, 400, 800, 1600, 3200, 5000, 5000].into_iter().zip([false, true].into_iter().cycle())
-    {
-        recovery.end_rebuild(now, has_succeeded);
-        assert_eq!([now, now + (pause - 1) * MS].map(|at| recovery.step(at, Health::Down, true)), [None, None]);
+fn rebuilds_grow_further_apart_only_while_they_are_in_vain() {
+    let mut now = Instant::now();
+    let mut recovery = Recovery::new(SECOND, now);
+    assert_eq!(recovery.step(now, Health::Down, None), Some(Step::Rebuild));
+    assert_eq!(recovery.step(now, Health::Down, None), None, "one at a time");
+    for pause in [50, 100, 200, 400, 800, 1600, 3200, 5000, 5000] {
+        recovery.end_rebuild(now, true);
+        assert_eq!([now, now + (pause - 1) * MS].map(|at| recovery.step(at, Health::Down, None)), [None, None]);
         now += pause * MS;
-        assert_eq!(recovery.step(now, Health::Down, true), Some(Step::Rebuild));
+        assert_eq!(recovery.step(now, Health::Down, None), Some(Step::Rebuild));
     }
-    recovery.end_rebuild(now, true);
-    assert_eq!(recovery.step(now + 11 * SECOND, Health::Down, false), Some(Step::Rebuild));
+    recovery.end_rebuild(now, false);
+    assert_eq!(recovery.step(now, Health::Down, None), Some(Step::Rebuild));
+    recovery.end_rebuild(now, false);
+    let steps = [0, 599, 600, 9999].map(|seconds| recovery.step(now + seconds * SECOND, Health::Judging, None));
+    assert_eq!(steps, [Some(Step::Trace(true)), None, Some(Step::Trace(false)), None]);
 }
 
 #[test]
-fn each_hang_in_a_row_keeps_the_link_up_for_longer() {
-    let (folder, now) = (TempDir::new().unwrap(), Instant::now());
-    let exits_after = |on_failure, patience: Duration, judges_for| {
-        let (mut recovery, hung) = (recovery(&folder, on_failure, false, now), now + judges_for);
-        assert_eq!(recovery.step(hung, Health::Judging, false), None);
-        if !patience.is_zero() {
-            assert_eq!([hung, hung + patience - MS].map(|at| recovery.step(at, Health::Hung, false)), [None, None]);
-        }
-        assert!(
-            matches!(recovery.step(hung + patience, Health::Hung, false), Some(Step::Exit(why)) if why.contains("hung"))
-        );
-        recovery.end();
+fn only_a_batch_that_stays_while_the_daemon_runs_ends_it() {
+    let exits_at = |step: Duration, progress: fn(u32) -> Option<u64>| {
+        let now = Instant::now();
+        let mut recovery = Recovery::new(SECOND, now);
+        (0..200).find(|&turn| recovery.step(now + turn * step, Health::Judging, progress(turn)) == Some(Step::Exit))
     };
-    [10, 60, 360, 2160, 3600].into_iter().for_each(|seconds| exits_after(Fallback::Forward, seconds * SECOND, SECOND));
-    exits_after(Fallback::Drop, Duration::ZERO, SECOND);
-    exits_after(Fallback::Forward, 10 * SECOND, 601 * SECOND);
-    recovery(&folder, Fallback::Forward, false, now).end();
-    exits_after(Fallback::Forward, 10 * SECOND, SECOND);
-}
-
-#[test]
-fn a_rebuild_that_fails_or_sticks_ends_the_daemon_only_where_it_will_be_restarted() {
-    for (is_supervised, has_failed, seconds, exits) in
-        [(true, true, 0, true), (true, false, 60, false), (true, false, 61, true), (false, true, 61, false)]
-    {
-        let (folder, now) = (TempDir::new().unwrap(), Instant::now());
-        let mut recovery = recovery(&folder, Fallback::Drop, is_supervised, now);
-        assert_eq!(recovery.step(now, Health::Down, false), Some(Step::Rebuild));
-        assert_eq!(
-            matches!(recovery.step(now + seconds * SECOND, Health::Down, has_failed), Some(Step::Exit(_))),
-            exits
-        );
-    }
+    assert_eq!([exits_at(SECOND, |_| Some(7)), exits_at(3600 * SECOND, |_| Some(7))], [Some(61); 2]);
+    assert_eq!([exits_at(SECOND, |_| None), exits_at(SECOND, |turn| Some((turn / 50).into()))], [None; 2]);
 }
 
 const CONFIG: &str = "ports.q.nfqueue = 0\n[[filters]]\nuse = 'literals'\nargs.patterns = 'list.txt'\n";
@@ -93,14 +64,21 @@ fn loader(folder: &TempDir, fake: &Fake) -> Loader {
     let (file, fake) = (ConfigFile { path: folder.path().join("config.toml"), devices: Vec::new() }, fake.clone());
     fs::write(&file.path, CONFIG).and_then(|()| fs::write(folder.path().join("list.txt"), "evil\n")).unwrap();
     let (plan, mut engine) = (file.read().unwrap(), Engine::with_opener(Box::new(move |_, _| fake.open(1))));
-    let ports = LivePorts::check(&file.path, &plan).unwrap();
-    let pipeline = engine.start(plan, Purpose::Live { waits_for_device: true }, Ports::default()).unwrap();
+    let (ports, mut open) = (LivePorts::check(&file.path, &plan, None).unwrap(), OpenPorts::default());
+    ports.pretend_to_open(&mut open);
+    let pipeline = engine.start(plan, Purpose::Live, Ports::default()).unwrap();
+    let status = Arc::new(Status::new(pipeline, EveLog::start().unwrap(), Instant::now()));
+    let events = Broadcast::new(MainLoop::new(true).unwrap().waker);
+    let (switchboard, _) = Switchboard::new(Arc::clone(&status), events).unwrap();
+    let (tenures, listeners, program, stop) = Default::default();
     Loader {
-        status: Arc::new(Status::new(pipeline, EveLog::start().unwrap(), Instant::now())),
+        status,
         engine,
         file,
-        ports,
-        _tenures: Default::default(),
+        link: Link { ports, open, tenures, relays: None, switchboard },
+        listeners,
+        program,
+        stop,
     }
 }
 
@@ -109,9 +87,10 @@ fn a_refused_reload_changes_nothing() {
     let folder = TempDir::new().unwrap();
     let mut loader = loader(&folder, &Fake::default());
     let running = loader.status.pipeline.plan();
-    for (config, why) in
-        [(CONFIG.replace("= 0", "= 1"), "ports.q needs a restart"), (CONFIG.replace("list", "lost"), "lost.txt")]
-    {
+    for (config, why) in [
+        (format!("processor.wait = 'sleep'\n{CONFIG}"), "wait needs a restart"),
+        (CONFIG.replace("list", "lost"), "lost.txt"),
+    ] {
         fs::write(&loader.file.path, config).unwrap();
         assert!(loader.reload().unwrap_err().to_string().contains(why));
         assert!(Arc::ptr_eq(&running, &loader.status.pipeline.plan()));
@@ -132,7 +111,7 @@ fn a_rebuild_reads_no_file_and_keeps_the_changes_to_lists() {
     let state = || status.summary(0).daemon.map(|daemon| (daemon.state, daemon.problem)).unwrap();
     assert!(loader.rebuild() && fake.with(|state| state.times_opened) == 1, "a sound device is left alone");
 
-    status.pipeline.watchdog().unwrap().report_fault(&Error::failed("lost"));
+    status.pipeline.watchdog().unwrap().report_fault(&Error::failed("lost"), None, Instant::now());
     fake.with(|state| state.is_broken = true);
     assert_eq!((loader.rebuild(), state()), (false, ("rebuilding".into(), Some("the fake is broken".into()))));
     assert!(loader.edit("patterns", ListChange::Add, vec!["worst".into()]).is_err());

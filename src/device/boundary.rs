@@ -4,14 +4,25 @@ use std::ffi::c_void;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::batch::{Batch, Findings, Pool};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Batch, Findings, Memory, Pool};
 use crate::config::{Transfer, Wait};
 use crate::error::Result;
-use crate::kernel::{BufferId, KernelLimits, LaunchPlan, Program, Question};
+use crate::kernel::{BufferId, DevicePlan, KernelLimits, Program, Question};
+
+/// With more cores than this, PoCL's worker threads pay for their slower start.
+pub const MOST_CORES_IN_THREAD: u32 = 4;
+/// In deadlines: what a live batch may take, if it is seen to get on.
+pub const SLOWEST_BATCH: u32 = 30;
+
+/// Is told each filter just before a launch of its own, once all earlier launches have ended.
+pub type Trace = Arc<dyn Fn(usize) + Send + Sync>;
 
 /// What a device is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum DeviceKind {
@@ -23,7 +34,7 @@ pub enum DeviceKind {
     Other,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DeviceInfo {
     pub index: usize,
     pub name: String,
@@ -53,7 +64,7 @@ impl fmt::Display for DeviceInfo {
 }
 
 /// How a chain uses its device.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Tuning {
     pub batches_in_flight: usize,
     pub work_group: usize,
@@ -63,10 +74,12 @@ pub struct Tuning {
     pub wait: Wait,
     /// Whether batches get their `device_seconds`.
     pub is_timed: bool,
+    /// A device that can be killed has hung once a batch has not got on for so long.
+    pub deadline: Duration,
 }
 
 /// What the compiler made of a program.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Compiled {
     /// Whether the source or the options are at fault.
     pub is_refused: bool,
@@ -78,7 +91,7 @@ pub struct Compiled {
 
 /// A chain to put on a device.
 pub struct Load<'a> {
-    pub plan: &'a LaunchPlan<'a>,
+    pub plan: &'a DevicePlan<'a>,
     /// In launch order, and compiled since the last load.
     pub programs: &'a [Program],
     /// The batches that it will be given.
@@ -88,12 +101,18 @@ pub struct Load<'a> {
     pub pipeline: u64,
     /// For a plan that has questions.
     pub host: Option<Box<dyn Host>>,
+    pub trace: Option<Trace>,
 }
 
 /// Work that the host does between a batch's launches, for one batch at a time.
 pub trait Host: Send {
     /// One for another batch. Twins may answer side by side where a chain has only one question.
     fn twin(&self) -> Box<dyn Host>;
+
+    /// Where its questions and answers must lie, if that is not the device's choice.
+    fn lend_memory(&mut self) -> Option<[Memory; 2]> {
+        None
+    }
 
     /// Gives the next batch its place, behind those that it and its twins have begun.
     fn begin_batch(&mut self);
@@ -114,11 +133,16 @@ pub trait Host: Send {
 
 /// What the kernels have written for the host.
 pub trait Questions {
-    /// So many bytes. Those beyond [`Question::usual_bytes`] may have to be fetched.
+    /// How many bytes need not be fetched: [`Question::usual_bytes`] at least.
+    fn at_hand(&self) -> usize {
+        usize::MAX
+    }
+
+    /// So many bytes.
     fn first(&mut self, len: usize) -> Result<&[u8]>;
 }
 
-#[derive(Default, Clone, Copy)]
+#[derive(Default, Clone, Copy, Serialize, Deserialize)]
 pub struct Answered {
     pub count: usize,
     /// How much of the buffer has been filled.
@@ -147,6 +171,11 @@ pub trait Device: Send + Sync {
 pub trait LoadedChain: Send + Sync {
     /// Starts judging a batch after those before it, first waiting for room if too many are in flight.
     fn submit(&self, batch: Batch) -> Box<dyn Job>;
+
+    /// Fails if the device is known to be gone. It never waits for it.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Waits for the kernels of every batch so far.
     fn wait_for_kernels(&self) -> Result<()>;

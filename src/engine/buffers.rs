@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::batch::Findings;
+use crate::batch::{Findings, Memory};
 use crate::device::LoadedChain;
 use crate::error::{Error, Result};
 use crate::filter::Slot;
@@ -88,6 +88,21 @@ impl Buffers {
         }
         let (buffer, part) = self.locate(slot, first..first.saturating_add(len / size))?;
         self.chains.iter().try_for_each(|chain| chain.write(buffer, part.start, bytes))
+    }
+
+    /// One device's copy of a buffer, in memory that another process can map. `None` if it has no elements.
+    pub(super) fn copy_out(&self, slot: Slot, device: usize) -> Result<Option<Memory>> {
+        let Some(all) = self.elements(slot).filter(|all| all.count * all.size > 0) else { return Ok(None) };
+        let bytes = all.bytes(0..all.count);
+        let mut memory =
+            Memory::shared(bytes.len()).map_err(|error| Error::failed(format!("cannot copy a buffer: {error}")))?;
+        memory.anchor().populate();
+        self.chains[device].read(all.buffer, bytes.start, memory.bytes_mut()).map(|()| Some(memory))
+    }
+
+    pub(super) fn copy_in(&self, slot: Slot, device: usize, memory: &Memory) -> Result<()> {
+        let all = self.elements(slot).filter(|all| all.count * all.size == memory.bytes().len());
+        all.map_or(Ok(()), |all| self.chains[device].write(all.buffer, all.bytes(0..0).start, memory.bytes()))
     }
 
     /// Fills a buffer with zeroes, on every device.

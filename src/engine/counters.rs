@@ -71,6 +71,15 @@ impl Counters {
         self.filters = forerunners.iter().map(|forerunner| counts(forerunner).unwrap_or_default()).collect();
     }
 
+    /// The same for ports. What a port that is gone has counted stays in the totals.
+    pub fn continue_ports(&mut self, forerunners: &[Option<usize>]) {
+        let take =
+            |forerunner: &Option<usize>| forerunner.map(|at| std::mem::take(&mut self.ports[at])).unwrap_or_default();
+        let mut ports: Vec<PortCounters> = forerunners.iter().map(take).collect();
+        ports.push(self.total());
+        self.ports = ports;
+    }
+
     pub fn port(&mut self, port: u8) -> &mut PortCounters {
         let index = usize::from(port).min(self.ports.len() - 1);
         &mut self.ports[index]

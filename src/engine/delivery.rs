@@ -8,8 +8,8 @@ use super::counters::PortCounters;
 use super::output::Output;
 use super::stages::Stages;
 use super::submitted::{Returned, Submitted};
-use crate::batch::Batch;
-use crate::config::Fallback;
+use super::watchdog::Watchdog;
+use crate::batch::{Batch, Pool};
 use crate::error::Error;
 use crate::port::{Lender, Loss, Losses, Stop};
 use crate::process::lock;
@@ -17,13 +17,14 @@ use crate::process::lock;
 /// What the threads of one run share.
 pub struct Run {
     pub stages: Arc<Stages>,
+    pub pool: Pool,
     pub stop: Stop,
     /// By source.
     pub lenders: Vec<Option<Mutex<Box<dyn Lender>>>>,
     pub failure: OnceLock<Error>,
     /// Once set, nothing more is delivered, for the reason given.
     pub broken: OnceLock<Loss>,
-    /// Batches sent to the processor's thread and not yet judged.
+    /// Batches that have left their capture thread and are not judged yet.
     pub at_device: AtomicUsize,
 }
 
@@ -39,20 +40,19 @@ impl Run {
         self.fail(error);
     }
 
-    /// Waits for the verdicts. `None` if that took so long that the packets have been rescued.
-    pub fn wait(&self, submitted: Submitted) -> Option<Returned> {
-        let (watchdog, since) = (self.stages.watchdog.as_ref(), submitted.since);
-        let mut returned = submitted.wait(|batch| watchdog.is_none_or(|watchdog| watchdog.leave(batch)))?;
-        match (returned.failure.take(), watchdog) {
+    /// Waits for the verdicts.
+    pub fn wait(&self, submitted: Submitted) -> Returned {
+        let (since, mut returned) = (submitted.since, submitted.wait());
+        match (returned.failure.take(), &self.stages.watchdog) {
             (Some(error), None) => self.break_down(Loss::DeviceFailed, error),
-            (Some(error), Some(watchdog)) => watchdog.report_fault(&error),
+            (Some(error), Some(watchdog)) => watchdog.report_fault(&error, Some(&returned.batch), Instant::now()),
             // One that has passed unjudged says nothing of what packets cost.
             (None, Some(watchdog)) if returned.is_judged => {
-                watchdog.pace.note(returned.batch.len(), since, Instant::now())
+                watchdog.note_judged(&returned.batch, since, Instant::now())
             }
             (None, _) => {}
         }
-        Some(returned)
+        returned
     }
 
     /// Sends a batch's packets on, counts them, and lets its source have them back.
@@ -61,7 +61,7 @@ impl Run {
             return;
         }
         let watchdog = self.stages.watchdog.as_ref();
-        let passes = *is_judged || watchdog.is_some_and(|watchdog| watchdog.on_failure == Fallback::Forward);
+        let passes = *is_judged || watchdog.is_some_and(Watchdog::lets_pass);
         let lost = self.broken.get().copied().or((!passes).then_some(Loss::DeviceFailed));
         if let Some(cause) = lost {
             self.count_lost(batch.origin.port, Losses::of(cause, batch.len() as u64), batch.wire_bytes());

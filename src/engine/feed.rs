@@ -1,63 +1,54 @@
 //! The pipeline as one capture thread sees it.
 
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
 use super::delivery::Run;
 use super::output::Output;
+use super::submitted::Submitted;
+use super::watchdog::Watchdog;
 use crate::batch::Batch;
 use crate::port::{Feed, Losses};
+use crate::process::lock;
 
 /// How often a source that waits for a batch looks whether the pipeline has failed.
 const POOL_PATIENCE: Duration = Duration::from_millis(100);
 
-/// To the other threads. Each has room for the whole pool.
+/// How a full batch gets to the device.
 #[derive(Clone)]
-pub struct Channels {
-    /// To the processor's thread. Without one, batches are judged in the capture thread.
-    pub full: Option<Sender<Batch>>,
-    /// Past a device that has hung. A stuck thread keeps it open, so `None` is its end.
-    pub bypass: Sender<Option<Batch>>,
+pub enum Way {
+    /// The capture thread drives all three stages.
+    Here,
+    /// The capture thread submits it, which saves a wake-up, and passes it to the output's thread in the same order.
+    Direct(Arc<Mutex<Sender<Submitted>>>),
+    /// By the processor's thread. The channel has room for the whole pool.
+    Processor(Sender<Batch>),
 }
 
 pub struct SourceFeed<'a> {
     run: &'a Run,
     source: usize,
     output: Output,
-    channels: Channels,
+    way: Way,
     /// The batch that this thread judged last. It is used again, being in the cache.
     spare: Option<Batch>,
 }
 
 impl<'a> SourceFeed<'a> {
-    pub fn new(run: &'a Run, source: usize, output: Output, channels: Channels) -> Self {
-        Self { run, source, output, channels, spare: None }
-    }
-
-    /// Passes a batch on, with a note for the watchdog if there is one. Once that has hung, it takes the bypass instead.
-    fn enter<T>(&self, mut batch: Batch, pass_on: impl FnOnce(Batch) -> T) -> Option<T> {
-        batch.origin.source = self.source;
-        match &self.run.stages.watchdog {
-            Some(watchdog) => watchdog.enter(batch, pass_on, &self.channels.bypass),
-            None => Some(pass_on(batch)),
-        }
+    pub fn new(run: &'a Run, source: usize, output: Output, way: Way) -> Self {
+        Self { run, source, output, way, spare: None }
     }
 
     fn judge_here(&mut self, batch: Batch) {
-        let Some(batch) = self.enter(batch, |batch| batch) else { return };
-        let Some(mut returned) = self.run.wait(self.run.stages.submit(batch)) else {
-            // The device has answered too late, and a standby has this thread's sockets.
-            loop {
-                std::thread::park();
-            }
-        };
+        let mut returned = self.run.wait(self.run.stages.submit(batch));
         self.run.deliver(&mut returned, &mut self.output, true);
         self.run.stages.mark_delivered();
         returned.batch.clear();
         if let Some(older) = self.spare.replace(returned.batch) {
-            self.run.stages.pool.put(older);
+            self.run.pool.put(older);
         }
     }
 }
@@ -65,7 +56,7 @@ impl<'a> SourceFeed<'a> {
 impl Drop for SourceFeed<'_> {
     fn drop(&mut self) {
         if let Some(batch) = self.spare.take() {
-            self.run.stages.pool.put(batch);
+            self.run.pool.put(batch);
         }
     }
 }
@@ -73,24 +64,29 @@ impl Drop for SourceFeed<'_> {
 impl Feed for SourceFeed<'_> {
     fn take(&mut self) -> Option<Batch> {
         while self.run.broken.get().is_none() {
-            if let Some(mut batch) = self.spare.take().or_else(|| self.run.stages.pool.take(POOL_PATIENCE)) {
-                batch.allowance = self.run.stages.watchdog.as_ref().map(|watchdog| watchdog.pace.allowance());
+            if let Some(mut batch) = self.spare.take().or_else(|| self.run.pool.take(POOL_PATIENCE)) {
+                batch.allowance = self.run.stages.watchdog.as_ref().map(Watchdog::allowance);
                 return Some(batch);
             }
         }
         None
     }
 
-    fn send(&mut self, batch: Batch) {
-        match &self.channels.full {
-            _ if batch.is_empty() => self.run.stages.pool.put(batch),
-            None => self.judge_here(batch),
-            Some(full) => {
-                self.enter(batch, |batch| {
-                    self.run.at_device.fetch_add(1, Ordering::Relaxed);
-                    // It is closed only after a breakdown.
-                    let _ = full.send(batch);
-                });
+    fn send(&mut self, mut batch: Batch) {
+        batch.origin.source = self.source;
+        let set_off = || self.run.at_device.fetch_add(1, Ordering::Relaxed);
+        // The channels close only after a breakdown.
+        match &self.way {
+            _ if batch.is_empty() => self.run.pool.put(batch),
+            Way::Here => self.judge_here(batch),
+            Way::Direct(submitted) => {
+                set_off();
+                let submitted = lock(submitted);
+                let _ = submitted.send(self.run.stages.submit(batch));
+            }
+            Way::Processor(full) => {
+                set_off();
+                let _ = full.send(batch);
             }
         }
     }

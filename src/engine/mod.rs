@@ -5,16 +5,19 @@
 //! | `plan`, `sizing`, `ports` | what to run, how large its batches are, and where packets come and go |
 //! | `compile`, `processor`, `submitted`, `buffers` | a chain on its devices |
 //! | `stages`, `feed`, `threads`, `delivery`, `output` | a batch's way from a source to the sinks |
-//! | `watchdog`, `pace` | a device that fails or hangs, and one that is only slow |
+//! | `watchdog`, `quarantine`, `blame`, `pace` | a device that fails or hangs, and one that is only slow |
 //! | `counters`, `measures`, `summary`, `events` | what is reported |
+//! | `legacy` | state for a later process |
 //! | `pipeline`, `start` | what callers hold |
 
+mod blame;
 mod buffers;
 mod compile;
 mod counters;
 mod delivery;
 pub mod events;
 mod feed;
+pub mod legacy;
 mod measures;
 mod output;
 mod pace;
@@ -22,6 +25,7 @@ mod pipeline;
 mod plan;
 pub mod ports;
 mod processor;
+mod quarantine;
 mod sizing;
 mod stages;
 mod start;
@@ -32,6 +36,7 @@ pub mod tests;
 mod threads;
 mod watchdog;
 
+pub use blame::suspects;
 pub use buffers::Buffers;
 pub use measures::Histogram;
 pub use output::{Output, Tap};
@@ -39,4 +44,4 @@ pub use pipeline::Pipeline;
 pub use plan::{NO_PORT, Plan, Ports, Purpose};
 pub use sizing::Sizing;
 pub use start::Engine;
-pub use watchdog::{Health, LOOKS_PER_DEADLINE, Watchdog};
+pub use watchdog::{Health, Watchdog};

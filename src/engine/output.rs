@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::port::{LateLoss, Loss, Losses, Sink};
 use crate::process::lock;
 
-type SharedSink = Arc<Mutex<Box<dyn Sink>>>;
+pub type SharedSink = Arc<Mutex<Box<dyn Sink>>>;
 
 /// Which packets a sink that is no port gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +59,12 @@ impl Output {
     }
 
     pub fn connect(&mut self, port: usize, sink: Box<dyn Sink>) {
-        self.egresses[port].sink = Some(Arc::new(Mutex::new(sink)));
+        self.share(port, Arc::new(Mutex::new(sink)));
+    }
+
+    /// Connects one that outlasts this output.
+    pub fn share(&mut self, port: usize, sink: SharedSink) {
+        self.egresses[port].sink = Some(sink);
         self.egresses[port].is_claimed = Some(Arc::default());
     }
 
@@ -162,6 +167,10 @@ impl Output {
 
     fn sinks(&self) -> impl Iterator<Item = &SharedSink> {
         self.egresses.iter().filter_map(|egress| egress.sink.as_ref()).chain(self.taps.iter().map(|(_, sink)| sink))
+    }
+
+    pub fn name_ports(&mut self, names: &[String]) {
+        self.sinks().for_each(|sink| lock(sink).name_ports(names));
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {

@@ -30,6 +30,12 @@ impl Pace {
         lock(&self.state).0
     }
 
+    /// After a fault, which dear packets may have caused.
+    pub fn start_again(&self) {
+        let allowance = &mut lock(&self.state).0;
+        *allowance = FIRST_ALLOWANCE.min(*allowance);
+    }
+
     /// It falls at once, and grows only as batches that use it prove quick.
     pub fn note(&self, packets: usize, submitted: Instant, done: Instant) {
         let (allowance, latest) = &mut *lock(&self.state);

@@ -12,12 +12,15 @@ use super::plan::{Plan, Ports, Purpose};
 use super::processor::Processor;
 use super::sizing::Sizing;
 use super::stages::Stages;
+use super::submitted::Submitted;
 use super::summary::{DeviceSummary, Summary};
 use super::threads;
 use super::watchdog::{Health, Watchdog};
 use crate::batch::{Batch, Findings, Pool};
+use crate::config::Port;
 use crate::error::{Error, Result};
 use crate::filter::Link;
+use crate::flow::Tables;
 use crate::port::{Source, Stop};
 use crate::process::lock;
 
@@ -25,9 +28,24 @@ use crate::process::lock;
 #[derive(Clone)]
 pub struct Running {
     pub plan: Arc<Plan>,
+    pub ports: Ports,
     /// `None` while there is no device.
     pub buffers: Option<Buffers>,
+    /// By device. They outlast it.
+    pub flows: Vec<Tables>,
     pub device_names: Vec<String>,
+}
+
+/// A chain that is loaded, and does not judge yet.
+pub struct Prepared {
+    pub(super) processor: Processor,
+    pub(super) ports: Ports,
+}
+
+impl Prepared {
+    pub fn sizing(&self) -> Sizing {
+        self.processor.resources.sizing.clone()
+    }
 }
 
 pub struct Pipeline {
@@ -35,7 +53,8 @@ pub struct Pipeline {
     /// A swap waits for it, and packets for the swap, so let go of it at once.
     running: Mutex<Running>,
     pub(super) purpose: Purpose,
-    pub(super) ports: Ports,
+    /// No other in this process has it.
+    pub(super) id: u64,
     /// By device.
     pub(super) judged: Arc<[AtomicU64]>,
 }
@@ -43,21 +62,35 @@ pub struct Pipeline {
 impl Pipeline {
     /// It has no processor until [`Self::swap`].
     pub(super) fn new(plan: Plan, purpose: Purpose, ports: Ports, sizing: Sizing) -> Result<Self> {
-        let (config, is_live) = (&plan.config, matches!(purpose, Purpose::Live { .. }));
+        let (config, is_live) = (&plan.config, purpose == Purpose::Live);
         let counters = Counters::new(config.ports.len(), plan.chain.links.len());
         let stages = Arc::new(Stages::new(sizing, counters, is_live.then(|| Watchdog::new(&config.processor)))?);
         let judged = (0..config.processor.devices.len().max(1)).map(|_| AtomicU64::new(0)).collect();
-        let running = Mutex::new(Running { plan: Arc::new(plan), buffers: None, device_names: Vec::new() });
-        Ok(Self { stages, running, purpose, ports, judged })
+        let running = Mutex::new(Running {
+            plan: Arc::new(plan),
+            ports,
+            buffers: None,
+            flows: Vec::new(),
+            device_names: Vec::new(),
+        });
+        let id = lock(&stages.pool).id();
+        Ok(Self { stages, running, purpose, id, judged })
     }
 
-    /// Runs until every source has ended and every batch is delivered, even if the device hangs. Returns how long
-    /// that took, and the first failure.
-    pub fn run(&self, sources: Vec<Box<dyn Source>>, mut output: Output, stop: &Stop) -> (Duration, Result<()>) {
+    /// Runs until every source has ended and every batch is delivered. Returns how long that took, and the first failure.
+    pub fn run(&self, sources: Vec<Box<dyn Source>>, output: Output, stop: &Stop) -> (Duration, Result<()>) {
         let started = Instant::now();
-        let ran = threads::run(&self.stages, sources, &output, stop);
-        let finished = output.finish(&self.stages.counters);
-        (started.elapsed(), ran.and(finished))
+        let outcome = self.run_unfinished(sources, &output, stop).and(self.finish(output));
+        (started.elapsed(), outcome)
+    }
+
+    /// Leaves the sinks as they are, for another run.
+    pub fn run_unfinished(&self, sources: Vec<Box<dyn Source>>, output: &Output, stop: &Stop) -> Result<()> {
+        threads::run(&self.stages, sources, output, stop)
+    }
+
+    pub fn finish(&self, mut output: Output) -> Result<()> {
+        output.finish(&self.stages.counters)
     }
 
     /// Judges batches from [`Self::pool`] on the calling thread, several at a time, and counts nothing. `next` is told
@@ -75,15 +108,15 @@ impl Pipeline {
             {
                 in_flight.push_back(self.stages.submit(batch));
             }
-            let Some(returned) = in_flight.pop_front().and_then(|oldest| oldest.wait(|_| true)) else { return outcome };
+            let Some(returned) = in_flight.pop_front().map(Submitted::wait) else { return outcome };
             outcome = outcome.and_then(|()| deliver(returned.failure.map_or(Ok(&returned.batch), Err)));
             self.stages.mark_delivered();
             self.pool().put(returned.batch);
         }
     }
 
-    pub fn pool(&self) -> &Pool {
-        &self.stages.pool
+    pub fn pool(&self) -> Pool {
+        lock(&self.stages.pool).clone()
     }
 
     pub fn sizing(&self) -> &Sizing {
@@ -120,6 +153,23 @@ impl Pipeline {
         self.stages.health()
     }
 
+    /// How many batches have been delivered, if more are on their way.
+    pub fn progress(&self) -> Option<u64> {
+        self.stages.progress()
+    }
+
+    /// Notices a device that is gone, before a packet has to.
+    pub fn look_at_device(&self) {
+        // No other chain can be swapped in meanwhile, and be taken for this one.
+        let running = lock(&self.running);
+        let mut chains = running.buffers.iter().flat_map(|buffers| &buffers.chains);
+        if let Some((watchdog, error)) = self.watchdog().zip(chains.find_map(|chain| chain.check().err()))
+            && self.progress().is_none()
+        {
+            watchdog.report_fault(&error, None, Instant::now());
+        }
+    }
+
     /// A live pipeline's.
     pub fn watchdog(&self) -> Option<&Watchdog> {
         self.stages.watchdog.as_ref()
@@ -128,7 +178,7 @@ impl Pipeline {
     /// With at most `most_rules` of each filter. It reads the device beside the packets, and so holds none of them up.
     pub fn summary(&self, most_rules: usize, startup: Duration, elapsed: Duration) -> Summary {
         // A swap changes both while it holds the first.
-        let (Running { plan, buffers, device_names }, counters) = {
+        let (Running { plan, buffers, device_names, .. }, counters) = {
             let running = lock(&self.running);
             (running.clone(), self.counters())
         };
@@ -153,23 +203,28 @@ impl Pipeline {
         })
     }
 
-    /// Puts another processor in place between two batches. Filters keep the counts of their namesakes.
-    pub(super) fn swap(&self, new: Processor, plan: Arc<Plan>, device_names: Vec<String>) -> Result<()> {
-        let replaced = self.stages.between_batches(|processor| {
-            let mut running = lock(&self.running);
-            let namesake = |link: &Link| running.plan.chain.links.iter().position(|old| old.name == link.name);
-            lock(&self.stages.counters).continue_filters(&plan.chain.links.iter().map(namesake).collect::<Vec<_>>());
+    /// Puts another chain in place between two batches, or if its ports differ, between two runs. Filters and ports keep
+    /// the counts of their namesakes. Returns the old chain, which packets would wait for while it is freed.
+    pub fn swap(&self, Prepared { processor: new, ports }: Prepared) -> impl Sized + use<> {
+        let (plan, buffers) = (Arc::clone(&new.plan), new.buffers.clone());
+        let device_names = new.resources.devices.iter().map(|device| device.info().name.clone()).collect();
+        self.stages.between_batches(|processor| {
+            let (mut running, mut counters) = (lock(&self.running), lock(&self.stages.counters));
+            let Plan { chain, config, .. } = &*running.plan;
+            let namesake = |link: &Link| chain.links.iter().position(|old| old.name == link.name);
+            counters.continue_filters(&plan.chain.links.iter().map(namesake).collect::<Vec<_>>());
+            let namesake = |port: &Port| config.ports.iter().position(|old| old.name == port.name);
+            counters.continue_ports(&plan.config.ports.iter().map(namesake).collect::<Vec<_>>());
             // One that shares the old one's device shares its failure.
             self.watchdog().filter(|_| processor.is_none()).inspect(|watchdog| watchdog.end_failure());
-            let buffers = Some(new.buffers.clone());
-            Ok((std::mem::replace(&mut *running, Running { plan, buffers, device_names }), processor.replace(new)))
-        });
-        // Only now, since packets would wait for it to be freed.
-        replaced.map(drop)
+            let pool = std::mem::replace(&mut *lock(&self.stages.pool), new.resources.pool.clone());
+            let now = Running { plan, ports, flows: buffers.flows.clone(), buffers: Some(buffers), device_names };
+            (std::mem::replace(&mut *running, now), processor.replace(new), pool)
+        })
     }
 
     /// Takes out all that is on a device that has failed.
-    pub(super) fn unload(&self) -> Result<impl Sized + use<>> {
-        self.stages.between_batches(|processor| Ok((processor.take(), lock(&self.running).buffers.take())))
+    pub(super) fn unload(&self) -> impl Sized + use<> {
+        self.stages.between_batches(|processor| (processor.take(), lock(&self.running).buffers.take()))
     }
 }

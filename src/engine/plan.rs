@@ -3,7 +3,7 @@
 use crate::batch::Capacity;
 use crate::config::Config;
 use crate::error::Result;
-use crate::filter::{Bindings, BoundValue, Chain, Slot};
+use crate::filter::{Bindings, BoundValue, Chain, Imprint, Kinship, Slot};
 use crate::port::file::Inputs;
 use crate::signatures::RuleSet;
 
@@ -19,6 +19,11 @@ pub struct Plan {
     pub bindings: Option<Bindings>,
     /// Whether batches get their `device_seconds`, which costs speed.
     pub is_timed: bool,
+    /// The filters of an earlier process that it is to go on from, and once it is bound, each filter's kinship with them.
+    pub forebears: Vec<Imprint>,
+    pub kinship: Vec<Kinship>,
+    /// By port, where it is not the index: see [`crate::batch::Origin::lasting_port`].
+    pub lasting_ports: Vec<u8>,
 }
 
 impl Plan {
@@ -27,7 +32,22 @@ impl Plan {
     }
 
     pub fn with_chain(config: Config, chain: Chain) -> Self {
-        Self { config, chain, bindings: None, is_timed: false }
+        let (forebears, kinship, lasting_ports) = Default::default();
+        Self { config, chain, bindings: None, is_timed: false, forebears, kinship, lasting_ports }
+    }
+
+    /// By name.
+    pub fn lasting_ports(&self) -> Vec<(String, u8)> {
+        let number = |index: u8| self.lasting_ports.get(usize::from(index)).copied().unwrap_or(index);
+        self.config.port_names().into_iter().zip((0..).map(number)).collect()
+    }
+
+    /// Lets flows know each port by the number that its namesake had.
+    pub fn continue_ports(&mut self, earlier: &[(String, u8)]) {
+        let mut unused = (0..).filter(|number| earlier.iter().all(|(_, theirs)| theirs != number));
+        let number =
+            |name| earlier.iter().find(|(theirs, _)| *theirs == name).map(|(_, it)| *it).or_else(|| unused.next());
+        self.lasting_ports = self.config.port_names().into_iter().filter_map(number).collect();
     }
 
     /// With the events and the times that the daemon reports.
@@ -66,9 +86,8 @@ impl Plan {
 /// What a pipeline is for. Only a live one outlasts a failure of its device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Small batches and a short round trip. Unless it `waits_for_device`, packets get `on_failure` until
-    /// `Engine::replace`.
-    Live { waits_for_device: bool },
+    /// Small batches and a short round trip.
+    Live,
     /// Sized as a live one, for packets that are only copies.
     Listen,
     /// The highest rate.
@@ -81,7 +100,7 @@ pub enum Purpose {
 
 impl Purpose {
     pub fn has_live_packets(self) -> bool {
-        matches!(self, Self::Live { .. } | Self::Listen)
+        matches!(self, Self::Live | Self::Listen)
     }
 }
 

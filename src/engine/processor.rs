@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use super::blame::Blame;
 use super::buffers::Buffers;
 use super::compile::Compiler;
 use super::plan::Plan;
@@ -23,15 +24,17 @@ pub struct Resources {
     pub devices: Vec<Arc<dyn Device>>,
     pub sizing: Sizing,
     pub pool: Pool,
-    /// Whether a batch that the device fails to judge may still be sent on, and so must stay as it came.
-    pub keeps_originals: bool,
+    /// See [`Load::pipeline`].
+    pub pipeline: u64,
+    /// Whether the pipeline outlasts a failure. A batch may then be sent on unjudged, and so must stay as it came.
+    pub is_guarded: bool,
     /// By device: packets, over all of the pipeline's chains.
     pub judged: Arc<[AtomicU64]>,
 }
 
 pub struct Processor {
-    resources: Resources,
-    plan: Arc<Plan>,
+    pub resources: Resources,
+    pub plan: Arc<Plan>,
     bindings: Bindings,
     expressions: Expressions,
     divides_flows: bool,
@@ -45,29 +48,33 @@ pub struct Processor {
 }
 
 impl Processor {
-    /// It shares the buffers of equal values, and the flows, with the `earlier` processor on the same pool, so only one may judge at a time.
+    /// It shares the buffers of equal values, and these `flows`, with the pipeline's earlier processor, so only one may judge at a time.
     pub fn new(
         resources: Resources,
         plan: Arc<Plan>,
         bindings: Bindings,
-        earlier: Option<&Buffers>,
+        flows: Vec<Tables>,
         is_busy: bool,
     ) -> Result<Self> {
         let (chain, expressions) = (&plan.chain, plan.chain.compile_expressions()?);
         let divides_flows = resources.devices.len() > 1 && chain.division()? == Division::Flows;
         let copies = resources.sizing.tunings.iter().enumerate().map(|(index, tuning)| {
-            let judges_copies = (divides_flows && index > 0) || (resources.keeps_originals && chain.writes_packets());
+            let judges_copies = (divides_flows && index > 0) || (resources.is_guarded && chain.writes_packets());
             // One more than the device holds is being copied, and one more merged.
-            judges_copies.then(|| Pool::new(tuning.batches_in_flight + 2, resources.pool.capacity())).transpose()
+            judges_copies
+                .then(|| {
+                    Pool::with_sharing(tuning.batches_in_flight + 2, resources.pool.capacity(), resources.is_guarded)
+                })
+                .transpose()
         });
         let reports = ReportReader {
+            blame: resources.is_guarded.then(|| Blame::new(chain)),
             egress_ports: chain.egress_ports,
             writes_packets: chain.writes_packets(),
             expressions: expressions.labels().map(|label| (label, AtomicBool::new(false))).collect(),
             judged: Arc::clone(&resources.judged),
         };
         let (copies, reports) = (copies.collect::<Result<_>>()?, Arc::new(reports));
-        let flows = earlier.map(|earlier| earlier.flows.clone()).unwrap_or_default();
         let (buffers, labels) = (Buffers { chains: Vec::new(), flows, filters: Arc::default() }, Arc::default());
         let mut processor =
             Self { resources, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
@@ -76,15 +83,21 @@ impl Processor {
 
     /// Compiles the chain, and puts it on every device.
     fn load(&mut self, is_busy: bool) -> Result<()> {
-        let (Resources { devices, sizing, pool, .. }, chain) = (&self.resources, &self.plan.chain);
+        let (Resources { devices, sizing, pool, pipeline, .. }, chain) = (&self.resources, &self.plan.chain);
         let only_headers = chain.reads_only_headers() && self.expressions.stay_within(PLAIN_HEADERS);
         let (translation, mut chains, mut filters) = (self.expressions.translate(), Vec::new(), Vec::new());
         let mut flows = Vec::new();
         for (index, (device, tuning)) in devices.iter().zip(&sizing.tunings).enumerate() {
             let share = if self.divides_flows { Share { index, count: devices.len() } } else { Share::ALL };
             let (capacity, largest_buffer) = (pool.capacity(), device.info().largest_buffer);
-            let target =
-                Target { work_group: tuning.work_group, cores: device.info().cores(), share, capacity, largest_buffer };
+            let target = Target {
+                work_group: tuning.work_group,
+                cores: device.info().cores(),
+                share,
+                capacity,
+                largest_buffer,
+                is_live: sizing.is_live,
+            };
             let plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
             let programs = &Compiler { device: &**device, is_busy }.compile(chain, &plan)?;
             let earlier = self.buffers.flows.get(index).cloned().unwrap_or_default();
@@ -93,11 +106,12 @@ impl Processor {
             flows.push(tables);
             chains.push(device.load(Load {
                 host: (!plan.flows().is_empty()).then(|| Box::new(trackers) as _),
-                plan: &plan,
+                trace: self.reports.blame.as_ref().and_then(Blame::trace),
+                plan: &plan.device,
                 programs,
                 pool: self.copies[index].as_ref().unwrap_or(pool),
                 tuning: Tuning { pack_headers: tuning.pack_headers && only_headers, ..*tuning },
-                pipeline: pool.id(),
+                pipeline: *pipeline,
             })?);
             filters = plan.filters;
         }
@@ -115,6 +129,7 @@ impl Processor {
     /// Starts judging a batch, first waiting for room if too many are in flight.
     pub fn submit(&mut self, mut batch: Batch) -> Submitted {
         batch.filters = Arc::clone(&self.labels);
+        batch.origin.lasting_port = self.plan.lasting_ports.get(usize::from(batch.origin.port)).copied();
         if let Err(error) = self.prepare_for(&batch.origin.link_types) {
             return Submitted::unjudged(batch, Some(error));
         }

@@ -41,6 +41,7 @@ pub struct Sizing {
     pub readers: usize,
     /// Whether each capture thread drives all three stages.
     pub in_thread: bool,
+    pub is_live: bool,
 }
 
 impl Sizing {
@@ -70,6 +71,7 @@ impl Sizing {
             pack_headers: is_live,
             wait: settings.wait,
             is_timed: plan.is_timed,
+            deadline: settings.deadline,
         };
         let tunings: Vec<Tuning> = devices.iter().map(tuning).collect();
         let batches_in_flight = match devices {
@@ -84,6 +86,7 @@ impl Sizing {
             // One more is being delivered, and one more lets a source carry on meanwhile.
             batches: ports.capture_threads.max(batches_held(readers)) + batches_in_flight + 2,
             readers,
+            is_live,
             in_thread: !devices.is_empty() && devices.iter().all(|device| device.in_thread),
         }
     }

@@ -1,8 +1,8 @@
 //! What a pipeline's threads share, and how one of them gets the processor to itself.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, TryLockError};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use super::counters::{Counters, PortCounters};
 use super::processor::Processor;
@@ -17,7 +17,8 @@ use crate::process::lock;
 const DRAIN_PAUSE: Duration = Duration::from_micros(20);
 
 pub struct Stages {
-    pub pool: Pool,
+    /// Another takes its place only between two runs.
+    pub pool: Mutex<Pool>,
     pub sizing: Sizing,
     pub counters: Mutex<Counters>,
     /// Without one, a device's failure ends the run.
@@ -25,15 +26,17 @@ pub struct Stages {
     processor: Mutex<Option<Processor>>,
     /// Each batch passes it on the way to the processor, so whoever holds it is next, however busy that is.
     next_in_line: Mutex<()>,
-    /// Batches that have been submitted and are not counted yet.
-    undelivered: AtomicUsize,
+    /// How many batches have been submitted, and how many of them counted.
+    submitted: AtomicU64,
+    delivered: AtomicU64,
 }
 
 impl Stages {
     pub fn new(sizing: Sizing, counters: Counters, watchdog: Option<Watchdog>) -> Result<Self> {
-        let (pool, counters) = (Pool::new(sizing.batches, sizing.capacity)?, Mutex::new(counters));
-        let (processor, next_in_line, undelivered) = Default::default();
-        Ok(Self { pool, sizing, counters, watchdog, processor, next_in_line, undelivered })
+        let (pool, counters) =
+            (Pool::with_sharing(sizing.batches, sizing.capacity, watchdog.is_some())?, Mutex::new(counters));
+        let (processor, next_in_line, submitted, delivered) = Default::default();
+        Ok(Self { pool: Mutex::new(pool), sizing, counters, watchdog, processor, next_in_line, submitted, delivered })
     }
 
     pub fn health(&self) -> Health {
@@ -41,10 +44,17 @@ impl Stages {
     }
 
     /// Follow it with [`Self::mark_delivered`].
-    pub fn submit(&self, batch: Batch) -> Submitted {
-        drop(lock(&self.next_in_line));
-        let mut processor = lock(&self.processor);
-        self.undelivered.fetch_add(1, Ordering::Relaxed);
+    pub fn submit(&self, mut batch: Batch) -> Submitted {
+        let mut processor = loop {
+            self.watchdog.iter().for_each(Watchdog::sit_out_hold);
+            drop(lock(&self.next_in_line));
+            let processor = lock(&self.processor);
+            if !self.watchdog.as_ref().is_some_and(Watchdog::is_holding) {
+                break processor;
+            }
+        };
+        self.watchdog.iter().for_each(|watchdog| watchdog.quarantine.bar(&mut batch, Instant::now));
+        self.submitted.fetch_add(1, Ordering::Relaxed);
         match processor.as_mut().filter(|_| self.health() == Health::Judging) {
             Some(processor) => processor.submit(batch),
             None => Submitted::unjudged(batch, None),
@@ -59,28 +69,22 @@ impl Stages {
 
     /// Says that a batch has been delivered and counted.
     pub fn mark_delivered(&self) {
-        self.undelivered.fetch_sub(1, Ordering::Release);
+        self.delivered.fetch_add(1, Ordering::Release);
+    }
+
+    /// How many batches have been delivered, if more are on their way.
+    pub fn progress(&self) -> Option<u64> {
+        let delivered = self.delivered.load(Ordering::Acquire);
+        (delivered < self.submitted.load(Ordering::Relaxed)).then_some(delivered)
     }
 
     /// Runs `work` while no batch is between the processor and the counters. Packets wait meanwhile.
-    pub fn between_batches<T>(&self, work: impl FnOnce(&mut Option<Processor>) -> Result<T>) -> Result<T> {
-        let pause_unless_hung = || {
-            std::thread::sleep(DRAIN_PAUSE);
-            if self.health() == Health::Hung { Health::Hung.check() } else { Ok(()) }
-        };
+    pub fn between_batches<T>(&self, work: impl FnOnce(&mut Option<Processor>) -> T) -> T {
         let _next = lock(&self.next_in_line);
-        // A thread that is stuck in the device holds the lock for ever.
-        let mut processor = loop {
-            match self.processor.try_lock() {
-                Ok(processor) => break processor,
-                Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
-                Err(TryLockError::WouldBlock) => pause_unless_hung()?,
-            }
-        };
-        while self.undelivered.load(Ordering::Acquire) > 0 {
-            pause_unless_hung()?;
+        let mut processor = lock(&self.processor);
+        while self.progress().is_some() {
+            std::thread::sleep(DRAIN_PAUSE);
         }
-        let _ours = self.watchdog.as_ref().map(Watchdog::host_work);
         work(&mut processor)
     }
 }

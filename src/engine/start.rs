@@ -4,10 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::compile::Compiler;
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, Prepared};
 use super::plan::{Plan, Ports, Purpose};
 use super::processor::{Processor, Resources};
 use super::sizing::Sizing;
+use crate::batch::Pool;
 use crate::config::{Fallback, Selector, Transfer};
 use crate::device::{self, Device, DeviceInfo};
 use crate::error::{Error, Result};
@@ -32,6 +33,11 @@ impl Default for Engine {
 }
 
 impl Engine {
+    /// Its devices are in a child process, and only for [`Purpose::Live`].
+    pub fn isolated() -> Self {
+        Self::with_opener(Box::new(device::open_isolated))
+    }
+
     pub fn with_opener(opener: Opener) -> Self {
         Self { opener, open: None }
     }
@@ -40,8 +46,7 @@ impl Engine {
     pub fn start(&mut self, mut plan: Plan, purpose: Purpose, ports: Ports) -> Result<Pipeline> {
         plan.chain.expect_link_types(ports.link_types.iter().copied());
         // With "forward" the link comes first: it opens without a device, which follows when it can.
-        let fails_open =
-            matches!(purpose, Purpose::Live { .. }) && plan.config.processor.on_failure == Fallback::Forward;
+        let fails_open = purpose == Purpose::Live && plan.config.processor.on_failure == Fallback::Forward;
         let carry_on = |error: Error| {
             if !fails_open || error.is_invalid_input() {
                 return Err(error);
@@ -49,14 +54,11 @@ impl Engine {
             log::error!("{error}; packets are forwarded unjudged until the device is rebuilt");
             Ok(())
         };
-        let devices = match purpose {
-            Purpose::Live { waits_for_device: false } => Vec::new(),
-            _ => self.devices(&plan, purpose).or_else(|error| carry_on(error).map(|()| Vec::new()))?,
-        };
+        let devices = self.devices(&plan, purpose).or_else(|error| carry_on(error).map(|()| Vec::new()))?;
         let sizing = Sizing::new(&infos(&devices), &plan, purpose, &ports);
         let pipeline = Pipeline::new(plan.clone(), purpose, ports, sizing)?;
         if !devices.is_empty() {
-            self.load(&pipeline, plan).or_else(carry_on)?;
+            self.replace(&pipeline, plan).or_else(carry_on)?;
         }
         Ok(pipeline)
     }
@@ -64,42 +66,43 @@ impl Engine {
     /// Builds a chain beside the running one, and swaps it in between two batches. After an error, nothing has changed.
     ///
     /// Unchanged filters keep their state. In a live pipeline, a plan with `bindings` must have the running filters.
-    pub fn replace(&mut self, pipeline: &Pipeline, mut plan: Plan) -> Result<()> {
-        if plan.bindings.is_none() {
-            plan.chain.expect_link_types(pipeline.ports.link_types.iter().copied());
-        }
-        self.load(pipeline, plan)
+    pub fn replace(&mut self, pipeline: &Pipeline, plan: Plan) -> Result<()> {
+        self.prepare(pipeline, plan, None).map(|prepared| drop(pipeline.swap(prepared)))
     }
 
-    fn load(&mut self, pipeline: &Pipeline, mut plan: Plan) -> Result<()> {
+    /// The first half of [`Self::replace`], perhaps for other `ports`.
+    pub fn prepare(&mut self, pipeline: &Pipeline, mut plan: Plan, ports: Option<Ports>) -> Result<Prepared> {
         let (devices, running) = (self.devices(&plan, pipeline.purpose)?, pipeline.running());
-        let is_live = pipeline.watchdog().is_some();
+        let (has_other_ports, ports) = (ports.is_some(), ports.unwrap_or(running.ports));
+        let (is_live, is_edit) = (pipeline.watchdog().is_some(), plan.bindings.is_some());
         let in_use = running.buffers.as_ref().filter(|_| is_live);
-        let (is_edit, earlier) =
-            (plan.bindings.is_some(), running.plan.bindings.as_ref().map(|values| (&running.plan.chain, values)));
-        let bindings = plan.bindings.take().map_or_else(|| bind(&*devices[0], in_use.is_some(), &plan, earlier), Ok)?;
+        if !is_edit {
+            plan.chain.expect_link_types(ports.link_types.iter().copied());
+            plan.continue_ports(&running.plan.lasting_ports());
+        }
+        let earlier = running.plan.bindings.as_ref().map(|values| (&running.plan.chain, values));
+        let mut bindings =
+            plan.bindings.take().map_or_else(|| bind(&*devices[0], in_use.is_some(), &plan, earlier), Ok)?;
+        if !plan.forebears.is_empty() {
+            plan.kinship = plan.chain.take_after(&mut bindings, &std::mem::take(&mut plan.forebears))?;
+        }
         let plan = Arc::new(Plan { bindings: Some(bindings.clone()), ..plan });
-        let names = devices.iter().map(|device| device.info().name.clone()).collect();
-        let resources = Resources {
-            sizing: Sizing::new(&infos(&devices), &plan, pipeline.purpose, &pipeline.ports),
-            devices,
-            pool: pipeline.pool().clone(),
-            keeps_originals: is_live,
-            judged: Arc::clone(&pipeline.judged),
-        };
-        let processor =
-            Processor::new(resources, Arc::clone(&plan), bindings, running.buffers.as_ref(), in_use.is_some())?;
+        let (sizing, mut pool) = (Sizing::new(&infos(&devices), &plan, pipeline.purpose, &ports), pipeline.pool());
+        if has_other_ports && sizing.batches > pool.placements().len() {
+            pool = Pool::with_sharing(sizing.batches, pool.capacity(), is_live)?;
+        }
+        let judged = Arc::clone(&pipeline.judged);
+        let resources = Resources { sizing, devices, pool, pipeline: pipeline.id, is_guarded: is_live, judged };
+        let processor = Processor::new(resources, plan, bindings, running.flows, in_use.is_some())?;
         in_use.filter(|_| is_edit).map(|earlier| processor.buffers.carry_hits(earlier)).transpose()?;
-        pipeline.swap(processor, plan, names)
+        Ok(Prepared { processor, ports })
     }
 
-    /// Takes the chain off a device that has failed, so that the next one starts afresh. A driver frees a failed
-    /// context only once nothing of it is left.
-    pub fn unload(&mut self, pipeline: &Pipeline, closes_devices: bool) -> Result<()> {
-        let remains = (pipeline.unload()?, self.open.take_if(|_| closes_devices));
+    /// Takes the chain off a device that has failed, so that the next one starts afresh, but for its flows.
+    pub fn unload(&mut self, pipeline: &Pipeline, closes_devices: bool) {
+        let remains = (pipeline.unload(), self.open.take_if(|_| closes_devices));
         // opencl3 panics where a lost device refuses to release a program or a context.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(remains)));
-        Ok(())
     }
 
     /// Reads a plan's arguments ahead of a start: see [`Chain::bind`].
@@ -122,6 +125,7 @@ impl Engine {
             share: Share::ALL,
             capacity,
             largest_buffer,
+            is_live: false,
         };
         compiler.compile(chain, &LaunchPlan::new(chain, &bindings, &translation, target)?).map(drop)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
+use super::blame::Blame;
 use crate::batch::{Batch, Event, Pool};
 use crate::device::{Job, check_report};
 use crate::error::{Error, Place, Result};
@@ -29,7 +30,7 @@ pub enum Original {
 /// A batch that no device has any longer.
 pub struct Returned {
     pub batch: Batch,
-    /// If not, its packets are as they came, where the processor `keeps_originals`.
+    /// If not, its packets are as they came, where the processor `is_guarded`.
     pub is_judged: bool,
     pub failure: Option<Error>,
 }
@@ -45,8 +46,7 @@ impl Submitted {
         }
     }
 
-    /// Waits for the devices. Only then is `is_ours` asked, and unless it agrees, the batch is left untouched.
-    pub fn wait(self, is_ours: impl FnOnce(&Batch) -> bool) -> Option<Returned> {
+    pub fn wait(self) -> Returned {
         let is_kept = matches!(self.original, Original::Kept(_));
         let (mut batch, mut outcome) = match self.original {
             Original::AtDevice(job) => job.wait(),
@@ -58,20 +58,21 @@ impl Submitted {
             outcome = outcome.and(theirs);
             copies.push((copy, pool, device));
         }
-        is_ours(&batch).then_some(())?;
         if is_kept {
             batch.reset_tally();
         }
-        let read = self
-            .reader
-            .and_then(|reader| outcome.and_then(|()| reader.read(&mut batch, self.device, &copies)).map_err(Some));
+        let read = self.reader.and_then(|reader| {
+            let read = outcome.and_then(|()| reader.read(&mut batch, self.device, &copies));
+            read.map_err(|error| Some(reader.blame.iter().fold(error, |error, blame| blame.add_to(error))))
+        });
         copies.into_iter().for_each(|(copy, pool, _)| pool.put(copy));
-        Some(Returned { batch, is_judged: read.is_ok(), failure: read.err().flatten() })
+        Returned { batch, is_judged: read.is_ok(), failure: read.err().flatten() }
     }
 }
 
 /// What it takes to read one chain's reports.
 pub struct ReportReader {
+    pub blame: Option<Blame>,
     pub egress_ports: u32,
     pub writes_packets: bool,
     /// Each with whether it has been warned of.

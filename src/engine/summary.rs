@@ -105,7 +105,7 @@ pub enum State {
 /// What only `run` has.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DaemonSummary {
-    /// "judging", "rebuilding" or "hung".
+    /// "judging" or "rebuilding".
     pub state: String,
     /// Why the last rebuild failed, until one succeeds.
     pub problem: Option<String>,

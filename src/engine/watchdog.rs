@@ -1,23 +1,21 @@
-//! The health of a live pipeline's device, and a note of each batch that waits for it, so that a hang can be noticed
-//! and its packets rescued. Nothing here calls the device, or reads a clock.
+//! The health of a live pipeline's device, and what becomes of packets while it is replaced. The time is passed in.
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
-
-use crossbeam_channel::{Receiver, Sender, bounded};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::pace::Pace;
-use crate::batch::{Batch, Framing};
+use super::quarantine::Quarantine;
+use crate::batch::Batch;
 use crate::config::{Fallback, Processor};
 use crate::error::{Error, Result};
 use crate::process::lock;
 
-/// How often to look within the deadline. Looks are counted, and not time, so that a process that was suspended does
-/// not blame the device.
-pub const LOOKS_PER_DEADLINE: u32 = 4;
-/// How many deadlines a delay may take that is not the device's.
-const DEADLINES_FOR_HOST_WORK: u32 = 5;
+/// Faults that are closer than this may be someone's doing, so they let nothing pass.
+const REPEAT: Duration = Duration::from_secs(60);
+/// The longest that packets wait for a rebuild.
+const LONGEST_HOLD: Duration = Duration::from_secs(10);
+/// After so many faults and no packet judged, it is the chain that is broken.
+const FAULTS_OF_A_BROKEN_CHAIN: u32 = 4;
 
 /// Whether packets are being judged.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -28,8 +26,6 @@ pub enum Health {
     #[default]
     #[strum(to_string = "rebuilding")]
     Down,
-    /// A batch has overrun the deadline. Only a new process can use the device again.
-    Hung,
 }
 
 impl Health {
@@ -38,60 +34,35 @@ impl Health {
         match self {
             Self::Judging => Ok(()),
             Self::Down => Err(Error::failed("the device has failed; try again once it is rebuilt")),
-            Self::Hung => Err(Error::failed("the device has hung; only a restart can use it again")),
         }
     }
-}
-
-/// What is needed to make a batch again from its memory.
-pub struct PendingBatch {
-    pub id: usize,
-    pub len: usize,
-    pub port: u8,
-    pub source: usize,
-    pub framing: Framing,
 }
 
 #[derive(Default)]
 struct State {
     health: Health,
-    /// Oldest first.
-    pending: VecDeque<PendingBatch>,
-    looks_without_progress: u32,
-    host_work: usize,
     failures: u64,
+    latest_fault: Option<Instant>,
+    /// Until then, packets wait for the rebuild, and none passes unjudged.
+    hold: Option<Instant>,
+    /// Of this chain. `None` once it has judged a packet.
+    faults_at_first: Option<u32>,
 }
 
 pub struct Watchdog {
-    pub on_failure: Fallback,
+    on_failure: Fallback,
     pub pace: Pace,
-    deadline: Duration,
+    pub quarantine: Quarantine,
     state: Mutex<State>,
-    /// Takes a hang's pending batches to whoever rescues them.
-    pub stranded: (Sender<VecDeque<PendingBatch>>, Receiver<VecDeque<PendingBatch>>),
+    released: Condvar,
     pub on_fault: OnceLock<Box<dyn Fn() + Send + Sync>>,
-}
-
-/// While it lives, batches may be held up by the host.
-pub struct HostWork<'a>(&'a Watchdog);
-
-impl Drop for HostWork<'_> {
-    fn drop(&mut self) {
-        let mut state = lock(&self.0.state);
-        (state.looks_without_progress, state.host_work) = (0, state.host_work - 1);
-    }
 }
 
 impl Watchdog {
     pub fn new(&Processor { on_failure, deadline, .. }: &Processor) -> Self {
-        Self {
-            on_failure,
-            pace: Pace::new(deadline),
-            deadline,
-            state: Mutex::default(),
-            stranded: bounded(1),
-            on_fault: OnceLock::new(),
-        }
+        let (quarantine, released, on_fault) = Default::default();
+        let state = Mutex::new(State { faults_at_first: Some(0), ..State::default() });
+        Self { on_failure, pace: Pace::new(deadline), quarantine, state, released, on_fault }
     }
 
     pub fn health(&self) -> Health {
@@ -103,77 +74,85 @@ impl Watchdog {
         lock(&self.state).failures
     }
 
-    /// A new device takes over, unless the old one has hung.
+    /// Whether the chain fails whatever the packets are, so that there is no hurry to rebuild it.
+    pub fn is_chain_broken(&self) -> bool {
+        lock(&self.state).faults_at_first >= Some(FAULTS_OF_A_BROKEN_CHAIN)
+    }
+
+    /// A new device takes over.
     pub fn end_failure(&self) {
-        let health = &mut lock(&self.state).health;
-        if *health == Health::Down {
-            *health = Health::Judging;
-        }
+        lock(&self.state).health = Health::Judging;
+        self.end_hold();
     }
 
-    /// Stops using the device, and asks for it to be rebuilt.
-    pub fn report_fault(&self, error: &Error) {
+    /// Packets get `on_failure` from now on, unless there is a device.
+    pub fn end_hold(&self) {
+        lock(&self.state).hold = None;
+        self.released.notify_all();
+    }
+
+    /// For other filters, which have done no harm yet.
+    pub fn pardon(&self) {
+        lock(&self.state).faults_at_first = Some(0);
+        self.quarantine.lift();
+    }
+
+    /// Stops using the device, and asks for it to be rebuilt. `batch` is the one at fault, if any is.
+    pub fn report_fault(&self, error: &Error, batch: Option<&Batch>, now: Instant) {
         let mut state = lock(&self.state);
-        if state.health == Health::Judging {
-            (state.health, state.failures) = (Health::Down, state.failures + 1);
-            drop(state);
-            log::error!("{error}; packets are {} until the device is rebuilt", self.fate());
-            self.on_fault.get().inspect(|notify| notify());
-        }
-    }
-
-    /// What becomes of packets meanwhile.
-    pub fn fate(&self) -> &'static str {
-        if self.on_failure == Fallback::Forward { "forwarded unjudged" } else { "lost" }
-    }
-
-    /// Notes a batch, and hands it to `pass_on` before another can be noted; or after a hang, to `bypass`.
-    pub fn enter<T>(
-        &self,
-        batch: Batch,
-        pass_on: impl FnOnce(Batch) -> T,
-        bypass: &Sender<Option<Batch>>,
-    ) -> Option<T> {
-        let mut state = lock(&self.state);
-        if state.health == Health::Hung {
-            let _ = bypass.send(Some(batch));
-            return None;
-        }
-        let (id, len, origin) = (batch.id(), batch.len(), &batch.origin);
-        let (port, source, framing) = (origin.port, origin.source, origin.framing.clone());
-        state.pending.push_back(PendingBatch { id, len, port, source, framing });
-        Some(pass_on(batch))
-    }
-
-    /// Takes back a batch's note. False if its packets have been rescued.
-    pub fn leave(&self, batch: &Batch) -> bool {
-        let mut state = lock(&self.state);
-        state.looks_without_progress = 0;
-        let position = state.pending.iter().position(|pending| pending.id == batch.id());
-        position.and_then(|position| state.pending.remove(position)).is_some()
-    }
-
-    pub fn host_work(&self) -> HostWork<'_> {
-        lock(&self.state).host_work += 1;
-        HostWork(self)
-    }
-
-    /// Declares a hang once batches have waited for a deadline's worth of looks, and none has come back.
-    pub fn look(&self) {
-        let mut state = lock(&self.state);
-        state.looks_without_progress += u32::from(!state.pending.is_empty());
-        let deadlines = if state.host_work > 0 { DEADLINES_FOR_HOST_WORK } else { 1 };
-        if state.pending.is_empty() || state.looks_without_progress <= deadlines * LOOKS_PER_DEADLINE {
+        if state.health != Health::Judging {
             return;
         }
-        (state.health, state.failures) = (Health::Hung, state.failures + 1);
-        let _ = self.stranded.0.send(std::mem::take(&mut state.pending));
+        let since = state.latest_fault.replace(now).map(|latest| now.saturating_duration_since(latest));
+        (state.health, state.failures) = (Health::Down, state.failures + 1);
+        state.faults_at_first.iter_mut().for_each(|faults| *faults += u32::from(batch.is_some()));
+        let is_repeated = since.is_some_and(|since| since < REPEAT);
+        let waits = (is_repeated || self.on_failure == Fallback::Drop)
+            && state.faults_at_first < Some(FAULTS_OF_A_BROKEN_CHAIN);
+        state.hold = waits.then(|| now + LONGEST_HOLD);
         drop(state);
-        log::error!(
-            "the device has not judged a batch within the deadline of {:?}: a filter may loop for ever; \
-             packets are {} until a restart",
-            self.deadline,
-            self.fate()
-        );
+        log::error!("{error}; packets {} until the device is rebuilt", self.fate());
+        self.pace.start_again();
+        batch.inspect(|batch| self.quarantine.accuse(batch, since, now));
+        self.on_fault.get().inspect(|notify| notify());
+    }
+
+    pub fn note_judged(&self, batch: &Batch, submitted: Instant, now: Instant) {
+        self.pace.note(batch.len(), submitted, now);
+        if batch.descriptors().iter().any(|packet| !packet.is_barred()) {
+            lock(&self.state).faults_at_first = None;
+        }
+    }
+
+    /// The most packets for the next batch.
+    pub fn allowance(&self) -> usize {
+        if self.quarantine.is_searching() { 1 } else { self.pace.allowance() }
+    }
+
+    /// What packets do while there is no device.
+    pub fn fate(&self) -> &'static str {
+        match self.on_failure {
+            _ if self.is_holding() => "wait",
+            Fallback::Forward => "are forwarded unjudged",
+            Fallback::Drop => "are lost",
+        }
+    }
+
+    pub fn is_holding(&self) -> bool {
+        lock(&self.state).hold.is_some()
+    }
+
+    /// For a batch that has not been judged.
+    pub fn lets_pass(&self) -> bool {
+        self.on_failure == Fallback::Forward && !self.is_holding()
+    }
+
+    pub fn sit_out_hold(&self) {
+        let mut state = lock(&self.state);
+        while let Some(until) = state.hold {
+            let left = until.saturating_duration_since(Instant::now());
+            state = self.released.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0;
+            state.hold.take_if(|_| left.is_zero());
+        }
     }
 }

@@ -22,6 +22,8 @@ pub struct Chain {
     pub default_drop: bool,
     pub dry_run: bool,
     pub tunnels: bool,
+    /// Whether each filter has launches of its own, to find the one that fails.
+    pub is_traced: bool,
     pub egress_ports: u32,
     /// `None` where no port is a group.
     pub balance_by: Option<BalanceBy>,
@@ -58,6 +60,7 @@ impl Chain {
             default_drop: config.default == Fallback::Drop,
             dry_run: config.dry_run,
             tunnels: config.tunnels,
+            is_traced: false,
             egress_ports: config.egress_ports(),
             balance_by: config.has_groups().then_some(config.balance_by),
             flows: config.flows,

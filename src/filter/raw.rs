@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::lexer::{Kind, Token, split_list};
 use super::number::{as_integer, without_suffix};
 use super::parameter::Parameter;
@@ -72,7 +74,7 @@ impl RawKernel {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Term {
     Number(u64),
     Packets,
@@ -82,7 +84,7 @@ enum Term {
 }
 
 /// Such as `PACKETS * 64` or `BYTES / chunk`. Each term multiplies, or if flagged divides and rounds up.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Amount(Vec<(bool, Term)>);
 
 impl Amount {

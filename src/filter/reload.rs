@@ -38,7 +38,8 @@ impl Chain {
                 link.has_arguments_of(other)
                     && pairs.all(|(ours, pair)| ours.shared.is_some() || have_same_contents(pair))
             };
-            let kept = earlier.filter(is_unchanged).map(|(_, binding)| binding.clone());
+            let mut kept = earlier.filter(is_unchanged).map(|(_, binding)| binding.clone());
+            kept.iter_mut().for_each(|kept| link.renumber_ports(kept, &values));
             let mut new = Binding { values, overrides: Vec::new() };
             earlier.into_iter().for_each(|earlier| link.keep_streams(&mut new, earlier));
             link.warn_of_unbounded_matches(&new, &self.flows);
@@ -119,6 +120,18 @@ impl Link {
         let (ours, theirs) = (&self.definition, &other.definition);
         (&ours.source.text, &ours.declared, &ours.filter.name, &ours.options)
             == (&theirs.source.text, &theirs.declared, &theirs.filter.name, &theirs.options)
+    }
+
+    /// The same names stand for other bits once ports have come or gone.
+    fn renumber_ports(&self, kept: &mut Binding, fresh: &[BoundValue]) {
+        for (parameter, (kept, fresh)) in self.definition.parameters.iter().zip(kept.values.iter_mut().zip(fresh)) {
+            if let (Role::Scalar(Scalar::Ports), Bound::Scalar(old), Bound::Scalar(new)) =
+                (&parameter.role, &**kept, &**fresh)
+                && old != new
+            {
+                *kept = fresh.clone();
+            }
+        }
     }
 
     fn has_arguments_of(&self, other: &Self) -> bool {

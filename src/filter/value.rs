@@ -58,7 +58,9 @@ pub struct BoundValue {
 impl BoundValue {
     pub fn new(bound: Bound) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { id: MADE.fetch_add(1, Ordering::Relaxed), bound: Arc::new(bound) }
+        // Held bytes are tagged with these, and may come from an earlier process.
+        let id = (u64::from(std::process::id()) << 32) + MADE.fetch_add(1, Ordering::Relaxed);
+        Self { id, bound: Arc::new(bound) }
     }
 
     pub fn has_clones(&self) -> bool {

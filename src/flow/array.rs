@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -9,6 +10,27 @@ use bytemuck::Pod;
 use crate::batch::Memory;
 use crate::error::{Error, Result};
 use crate::process::lock;
+
+static IS_SHARED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, tables are memory that another process can take over. Such memory seldom gets huge pages.
+pub fn share_tables() {
+    IS_SHARED.store(true, Ordering::Relaxed);
+}
+
+/// All that is kept of flows consists of these.
+pub enum Leaf<'a> {
+    Memory(&'a mut Memory),
+    Number(&'a mut u64),
+}
+
+impl Leaf<'_> {
+    pub fn visit_number<T: Copy + TryFrom<u64> + TryInto<u64>>(number: &mut T, visit: &mut dyn FnMut(Leaf)) {
+        let mut wide = (*number).try_into().unwrap_or(0);
+        visit(Leaf::Number(&mut wide));
+        *number = T::try_from(wide).unwrap_or(*number);
+    }
+}
 
 pub struct Array<T> {
     memory: Memory,
@@ -20,14 +42,20 @@ impl<T: Pod> Array<T> {
     /// `key` is the setting that decides its length.
     pub fn new(len: usize, key: &str) -> Result<Self> {
         let size = len * size_of::<T>();
-        let mut memory = Memory::new(size.max(1)).map_err(|error| refusal(size, key, error))?;
+        let allocate = if IS_SHARED.load(Ordering::Relaxed) { Memory::shared } else { Memory::new };
+        let mut memory = allocate(size.max(1)).map_err(|error| refusal(size, key, error))?;
         // Packets must not wait for the kernel to find pages.
+        memory.anchor().populate();
         memory.bytes_mut().iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0));
         Ok(Self { memory, len, element: PhantomData })
     }
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn leaf(&mut self) -> Leaf<'_> {
+        Leaf::Memory(&mut self.memory)
     }
 
     #[inline]
@@ -64,6 +92,10 @@ impl<T: Pod> Sharded<T> {
         let pieces =
             (0..len).step_by(piece_len).map(|start| Array::new(piece_len.min(len - start), key).map(Mutex::new));
         Ok(Self { pieces: Mutex::new((piece_len, pieces.collect::<Result<_>>()?)), len, key })
+    }
+
+    pub fn visit_leaves(&self, visit: &mut dyn FnMut(Leaf)) {
+        lock(&self.pieces).1.iter().for_each(|piece| visit(lock(piece).leaf()));
     }
 
     /// A chain that has other shards than the one before it has the elements dealt out anew.

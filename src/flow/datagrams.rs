@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::array::Array;
+use super::array::{Array, Leaf};
 use super::held::{Directory, Held, Needs};
 use super::pages::Pages;
 use super::tracked::{FIN, Kind, Piece, SYN, TCP};
@@ -82,6 +82,12 @@ impl Datagrams {
 
     pub fn new(buckets: usize, key: &str, pages: Option<Pages>) -> Result<Self> {
         Ok(Self { buckets: Array::new(buckets, key)?, pages, made: 0 })
+    }
+
+    pub fn visit_leaves(&mut self, visit: &mut dyn FnMut(Leaf)) {
+        let Self { buckets, pages, made } = self;
+        [buckets.leaf(), Leaf::Number(made)].into_iter().for_each(&mut *visit);
+        pages.iter_mut().for_each(|pages| pages.visit_leaves(visit));
     }
 
     /// The fragment's places must lie within the batch.

@@ -24,6 +24,7 @@ mod pages;
 mod parts;
 mod placing;
 mod round;
+mod saved;
 mod shard;
 mod stage;
 mod stream;
@@ -39,6 +40,8 @@ mod trackers;
 mod turns;
 mod ways;
 
+pub use array::share_tables;
+pub use saved::SavedTables;
 pub use stage::finish;
 pub use tables::{Staged, Tables};
 pub use trackers::Trackers;

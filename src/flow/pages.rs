@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::array::Array;
+use super::array::{Array, Leaf};
 use crate::batch::prefetch;
 use crate::error::Result;
 
@@ -89,6 +89,13 @@ impl Pages {
         let (labels, pages) = (Array::new(count, key)?, Array::new(count, key)?);
         let (hand, timestamp, stale_after, newest_lost) = Default::default();
         Ok(Self { labels, pages, counts: [count, 0, 0, 0], hand, clock: 1, timestamp, stale_after, newest_lost })
+    }
+
+    pub fn visit_leaves(&mut self, visit: &mut dyn FnMut(Leaf)) {
+        let Self { labels, pages, counts, hand, clock, timestamp, stale_after, newest_lost } = self;
+        [labels.leaf(), pages.leaf()].into_iter().for_each(&mut *visit);
+        [clock, timestamp, stale_after, newest_lost].into_iter().for_each(|number| visit(Leaf::Number(number)));
+        counts.iter_mut().chain([hand]).for_each(|number| Leaf::visit_number(number, visit));
     }
 
     /// Pages go stale after two time-outs, as a live stream's end is marked only every half, and at its flow's next packet.

@@ -192,7 +192,7 @@ impl Stage {
         headers: &'a [Header],
         batch: &'a Batch,
     ) -> impl Iterator<Item = Packet<'a>> {
-        let (bytes, port) = (&batch.bytes()[..batch.bytes_used()], batch.origin.port);
+        let (bytes, port) = (&batch.bytes()[..batch.bytes_used()], batch.origin.flows_port());
         let (mut extras, mut place) = (self.extras.iter().filter(move |extra| extra.shard == shard).peekable(), 0);
         std::iter::from_fn(move || {
             let next = indices.get(place).copied();

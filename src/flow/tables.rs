@@ -29,7 +29,7 @@ type ById<T> = HashMap<u64, Arc<Sharded<T>>>;
 
 /// For one device: the shared table, and by id those of the filters that have their own.
 #[derive(Default, Clone)]
-pub struct Tables(HashMap<Option<u64>, Stores>);
+pub struct Tables(pub(super) HashMap<Option<u64>, Stores>);
 
 /// One table's. Each goes to the next chain that has a use for it as it is.
 #[derive(Default, Clone)]

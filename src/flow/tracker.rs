@@ -115,7 +115,7 @@ impl Tracker {
         let volumes = plan.volumes[question.filter].filter(|_| question.is_for_filter);
         let room = Room::new(buffer, batch.len(), volumes.is_some(), limits.is_some()).with_held_size(plan.held_size);
         let sources = Sources { batch: &batch.bytes()[..batch.bytes_used()], spill };
-        let (port, timestamp, room) = (batch.origin.port, batch.descriptors()[0].timestamp, Mutex::new(room));
+        let (port, timestamp, room) = (batch.origin.flows_port(), batch.descriptors()[0].timestamp, Mutex::new(room));
         let round = Round { question, port, timestamp, routes, sightings, fragments, sources, limits, room };
 
         let parts = Parts::new(plan, stores, rules.map(|rules| rules.id), volumes)?;

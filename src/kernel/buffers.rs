@@ -23,6 +23,12 @@ pub enum BufferId {
     Private(usize),
 }
 
+impl BufferId {
+    pub fn is_handed_on(self) -> bool {
+        !matches!(self, Self::Private(_))
+    }
+}
+
 /// A buffer as it starts: zeroes, but for `contents`.
 pub struct Buffer<'a> {
     pub id: BufferId,
@@ -32,7 +38,7 @@ pub struct Buffer<'a> {
 }
 
 /// The elements of a buffer that has a preamble.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Elements {
     pub buffer: BufferId,
     pub count: usize,

@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     pks_totals totals;
+    uint pulse, unused;
     pks_filter_tally filters[PKS_MAX_FILTERS];
 } pks_tally;
 
@@ -45,7 +46,17 @@ typedef struct {
         global const uint4 *pks_code, uint pks_count, uint pks_port, uint pks_share
 
 #define PKS_OUTCOMES ((global pks_outcome *)(pks_report + 1))
-#define PKS_LOAD(pkt, index) pks_load(pkt, pks_bytes, pks_descriptors, index, pks_port)
+#define PKS_LOAD(pkt, index) (pks_beat(pks_report, index), pks_load(pkt, pks_bytes, pks_descriptors, index, pks_port))
+#define PKS_BARRED 4
+
+// Lets the host tell a slow batch from a stuck one, where it shares our memory. All cores write here, so seldom.
+PKS_INLINE void pks_beat(global pks_tally *report, uint index)
+{
+#ifndef PKS_WIDE
+    if (PKS_LIVE && index % 16 == 0)
+        *(volatile global uint *)&report->pulse = index;
+#endif
+}
 
 #ifdef PKS_WIDE
 #define PKS_EACH_PACKET(index) for (uint index = get_global_id(0); index < pks_count; index += get_global_size(0))
@@ -79,10 +90,12 @@ PKS_INLINE ulong pks_spreading_hash(const packet *pkt, ulong seed, bool by_ports
     return by_ports ? flow_hash(pkt, seed) : hash_add(hash_address(seed, pkt->src) + hash_address(seed, pkt->dst), 0);
 }
 
-// Starts a packet's way through the chain, unless its flow is another device's.
+// Starts a packet's way through the chain, unless it is barred, or its flow is another device's.
 PKS_INLINE pks_outcome pks_begin(const packet *pkt)
 {
     pks_outcome outcome = {0};
+    if (PKS_LIVE && pkt->pks_flags & PKS_BARRED)
+        outcome.fate = PKS_FATE_DROP;
     if (PKS_DEVICES > 1 && (uint)pks_spreading_hash(pkt, 0xd1, !PKS_DIVIDES_HOSTS) % PKS_DEVICES != PKS_DEVICE)
         outcome.fate = PKS_FATE_ELSEWHERE;
     return outcome;

@@ -14,8 +14,7 @@ const BYTES_PER_LANE: usize = 16;
 /// So that a `uint` can number them.
 pub const MOST_ITEMS: usize = u32::MAX as usize;
 
-/// Its serialised form is enough to compile it, and to launch it with no packets.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Program {
     pub source: String,
     /// For the compiler.
@@ -26,15 +25,14 @@ pub struct Program {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub kernel: String,
+    /// The first that it is for.
+    pub filter: usize,
     pub arguments: Vec<Argument>,
     pub group: Group,
-    #[serde(skip)]
     pub(super) items: Items,
     /// The host answers this just before it.
-    #[serde(skip)]
     pub question: Option<Question>,
     /// Whether it is launched again, with the one before it, for each further round of answers.
-    #[serde(skip)]
     pub is_in_rounds: bool,
 }
 
@@ -74,7 +72,7 @@ pub enum Group {
 }
 
 /// The work-items in a launch.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub enum Items {
     #[default]
     One,
@@ -110,7 +108,7 @@ impl BatchSize {
 }
 
 /// What a device allows one compiled kernel.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KernelLimits {
     pub largest_group: usize,
     /// Of a group, by dimension.

@@ -13,11 +13,11 @@ mod schedule;
 mod target;
 mod tasks;
 
-pub use buffers::{BufferId, Elements, FilterBuffers};
+pub use buffers::{Buffer, BufferId, Elements, FilterBuffers};
 #[cfg(test)]
 pub use flows::OpeningRules;
-pub use flows::{FlowPlan, StagePlan, StreamRules};
+pub use flows::{FlowPlan, StagePlan, StreamRules, flow_seed};
 pub use launch::{Argument, BatchSize, Group, KernelLimits, Launch, Program};
-pub use plan::{LaunchPlan, size_probe};
+pub use plan::{DevicePlan, LaunchPlan, size_probe};
 pub use target::{Share, Target};
 pub use tasks::Question;

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::buffers::{Buffer, BufferId, BufferList, Elements, FilterBuffers};
 use super::codegen;
 use super::flows::{FlowLayout, FlowPlan};
@@ -20,10 +22,11 @@ use crate::text::quote;
 /// The size of a `pks_ballot` in `batch.h`.
 const BALLOT: usize = 16;
 
-/// A chain's buffers, and the source of its [`Program`]s.
-pub struct LaunchPlan<'a> {
+/// What a device needs to know of a chain, beside its programs.
+#[derive(Serialize, Deserialize)]
+pub struct DevicePlan<'a> {
+    #[serde(skip)]
     pub buffers: Vec<Buffer<'a>>,
-    pub filters: Vec<FilterBuffers>,
     /// Zeroed before each batch. Each comes with whether it has an element a packet.
     pub transients: Vec<(Elements, bool)>,
     /// Fetched after each batch, by label.
@@ -31,9 +34,35 @@ pub struct LaunchPlan<'a> {
     pub output_labels: Arc<[OutputLabel]>,
     /// For one batch.
     pub most_events: usize,
+    /// The room for a batch's questions, and for their answers.
+    pub mailbox: [usize; 2],
+    pub has_stage: bool,
     pub writes_packets: bool,
     /// Whether the launches before the first question need not wait for the rest of the batch before.
     pub runs_ahead: bool,
+}
+
+impl DevicePlan<'_> {
+    pub fn without_buffers(&self) -> DevicePlan<'static> {
+        let Self { most_events, mailbox, has_stage, writes_packets, runs_ahead, .. } = *self;
+        DevicePlan {
+            buffers: Vec::new(),
+            transients: self.transients.clone(),
+            outputs: self.outputs.clone(),
+            output_labels: Arc::clone(&self.output_labels),
+            most_events,
+            mailbox,
+            has_stage,
+            writes_packets,
+            runs_ahead,
+        }
+    }
+}
+
+/// A chain's buffers, and the source of its [`Program`]s.
+pub struct LaunchPlan<'a> {
+    pub device: DevicePlan<'a>,
+    pub filters: Vec<FilterBuffers>,
     chain: &'a Chain,
     bindings: &'a Bindings,
     expressions: &'a Translation,
@@ -78,16 +107,23 @@ impl<'a> LaunchPlan<'a> {
                 outputs.push(elements);
             }
         }
-        use Argument::*;
-        Ok(Self {
+        let plans = flows.iter().flat_map(|flows| &flows.plans);
+        let largest = |size: fn(&FlowPlan) -> usize| plans.clone().map(size).max().unwrap_or(1);
+        let device = DevicePlan {
             buffers: list.buffers,
-            filters,
             transients,
             outputs,
             output_labels: labels.into(),
             most_events: packets * chain.events_per_packet() + watched,
+            mailbox: [largest(|plan| plan.question_size), largest(|plan| plan.answer_size)],
+            has_stage: plans.clone().any(|plan| plan.stage.is_some()),
             writes_packets: chain.writes_packets(),
             runs_ahead: schedule::can_run_ahead(chain),
+        };
+        use Argument::*;
+        Ok(Self {
+            device,
+            filters,
             chain,
             bindings,
             expressions,
@@ -159,7 +195,15 @@ impl<'a> LaunchPlan<'a> {
         let question = if let Task::Flow(FlowTask::Take(question)) = step.task { Some(question) } else { None };
         let is_in_rounds = matches!(step.task, Task::Flow(FlowTask::Scan(_) | FlowTask::Evaluate(_)))
             && self.chain.links[first].flows.stream.is_some();
-        Ok(Launch { kernel: codegen::kernel_name(number), arguments, group, items, question, is_in_rounds })
+        Ok(Launch {
+            kernel: codegen::kernel_name(number),
+            filter: first,
+            arguments,
+            group,
+            items,
+            question,
+            is_in_rounds,
+        })
     }
 
     fn raw_shape(&self, filter: usize, raw: &RawKernel) -> std::result::Result<(Items, Group), String> {
@@ -196,8 +240,15 @@ fn items(task: Task, layout: Layout) -> Items {
 /// A program that reports the size of one of a filter's types.
 pub fn size_probe(definition: &Definition, spelling: &str) -> Program {
     let (kernel, arguments) = (codegen::kernel_name(0), vec![Argument::Report]);
-    let launch =
-        Launch { kernel, arguments, group: Group::AtMost(1), items: Items::One, question: None, is_in_rounds: false };
+    let launch = Launch {
+        kernel,
+        filter: 0,
+        arguments,
+        group: Group::AtMost(1),
+        items: Items::One,
+        question: None,
+        is_in_rounds: false,
+    };
     let source = codegen::size_probe(definition, spelling);
     Program { source, options: definition.options.clone(), launches: vec![launch] }
 }

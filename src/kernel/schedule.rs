@@ -80,7 +80,9 @@ pub fn steps(chain: &Chain, filters: Range<usize>, target: Target) -> Vec<Step> 
             chain.links[step.filters.clone()].iter().any(|earlier| chain.links[index].shares_whole_buffer_with(earlier))
         };
         match steps.last_mut() {
-            Some(last) if last.task == Task::Judge && tasks == [Task::Judge] && !waits_for(last) => {
+            Some(last)
+                if last.task == Task::Judge && tasks == [Task::Judge] && !waits_for(last) && !chain.is_traced =>
+            {
                 last.filters.end += 1;
                 last.uses_flows |= uses_flows;
             }
@@ -173,5 +175,5 @@ pub fn can_run_ahead(chain: &Chain) -> bool {
     let shares = |link: &Link| {
         link.definition.parameters.iter().any(|ours| ours.shared.is_some() || link.definition.is_zeroed_by_host(ours))
     };
-    !(early.iter().any(shares) || (has_lines(early) && has_lines(late)))
+    !(chain.is_traced || early.iter().any(shares) || (has_lines(early) && has_lines(late)))
 }

@@ -32,6 +32,8 @@ pub struct Target {
     pub capacity: Capacity,
     /// In bytes.
     pub largest_buffer: u64,
+    /// Whether kernels keep a pulse, and drop barred packets.
+    pub is_live: bool,
 }
 
 impl Target {

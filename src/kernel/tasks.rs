@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::records::{question_parts, stage_parts};
 
 /// What one kernel does.
@@ -53,7 +55,7 @@ pub enum FlowTask {
 }
 
 /// What the host is asked to do with a batch, just before one filter.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
     pub filter: usize,
     /// Whether it is about the filter's own table, and not the one that the chain shares.

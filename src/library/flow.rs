@@ -73,7 +73,7 @@ pub(super) fn judge(
     fill: impl FnMut(&mut Packets) -> io::Result<bool>,
     deliver: Deliver,
 ) -> Result<()> {
-    let mut filling = Filling { pool: pipeline.pool(), fill, sent: 0, has_more: Ok(true) };
+    let mut filling = Filling { pool: &pipeline.pool(), fill, sent: 0, has_more: Ok(true) };
     pipeline
         .judge(|_| filling.next(), |batch| guarded(|| deliver(batch.map_err(Error::ours)?)))
         .and(filling.has_more.map(drop))
@@ -81,7 +81,7 @@ pub(super) fn judge(
 
 /// Fills on another thread, so that a source which waits holds up no verdict.
 pub(super) fn run(pipeline: &Pipeline, source: &mut dyn Source, deliver: Deliver) -> Result<()> {
-    let (pool, stop, (full, to_judge)) = (pipeline.pool(), &Stop::default(), unbounded());
+    let (pool, stop, (full, to_judge)) = (&pipeline.pool(), &Stop::default(), unbounded());
     let capture = move || {
         let fill = |packets: &mut Packets| Ok(!stop.is_requested() && source.fill(packets)?);
         let mut filling = Filling { pool, fill, sent: 0, has_more: Ok(true) };

@@ -35,12 +35,6 @@ pub trait Source: Send {
         None
     }
 
-    /// A source on the same sockets, to carry on if this one never returns from [`Feed::send`] or
-    /// [`Feed::rehearse`]. Asked once, before it runs.
-    fn standby(&self) -> Option<Box<dyn Source>> {
-        None
-    }
-
     /// Feeds packets in order until there are no more or `stop` is requested, which it notices
     /// within a quarter of a second. Every batch taken is sent, on failure too.
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()>;
@@ -73,6 +67,9 @@ pub trait Sink: Send {
     fn twin(&self) -> Option<Box<dyn Sink>> {
         None
     }
+
+    /// Gives the ingress ports their names, by index, which may be another from now on.
+    fn name_ports(&mut self, _names: &[String]) {}
 
     /// Called when no batch is waiting: passes on whatever is buffered.
     fn flush(&mut self) -> Result<()> {

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Output};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -28,9 +30,16 @@ pub fn is_our_variable(name: &str) -> bool {
     lock(&OUR_VARIABLES).contains(&name)
 }
 
-/// This program again, even if its file has been replaced. Our variables would look like the user's to it.
+/// This program again, even if its file has been replaced.
 pub fn own_command() -> Command {
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = command_for(Path::new("/proc/self/exe"));
+    command.arg0("pktsieve");
+    command
+}
+
+/// Some version of this program. Our variables would look like the user's to it.
+pub fn command_for(program: &Path) -> Command {
+    let mut command = Command::new(program);
     lock(&OUR_VARIABLES).iter().for_each(|name| _ = command.env_remove(name));
     command
 }

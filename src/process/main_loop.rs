@@ -97,19 +97,12 @@ impl MainLoop {
         self.poll.registry().register(&mut SourceFd(&socket), ANY, Interest::READABLE | Interest::WRITABLE)
     }
 
-    /// Starts a thread that wakes the loop as it ends.
     pub fn spawn<T: Send + 'static>(
         &self,
         name: &str,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<Worker<T>> {
-        let has_ended = Arc::<AtomicBool>::default();
-        let notice = EndNotice(Arc::clone(&has_ended), Arc::clone(&self.waker));
-        let thread = start_thread(name, move || {
-            let _notice = notice;
-            work()
-        });
-        thread.map(|thread| Worker { thread, has_ended })
+        Worker::start(Arc::clone(&self.waker), name, work)
     }
 
     /// Waits for `work`, on a thread of its own. `None` if a signal comes before [`Interrupt::begin_work`].
@@ -168,7 +161,18 @@ pub struct Worker<T> {
     has_ended: Arc<AtomicBool>,
 }
 
-impl<T> Worker<T> {
+impl<T: Send + 'static> Worker<T> {
+    /// Starts a thread that wakes the loop as it ends.
+    pub fn start(waker: Arc<Waker>, name: &str, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
+        let has_ended = Arc::<AtomicBool>::default();
+        let notice = EndNotice(Arc::clone(&has_ended), waker);
+        let thread = start_thread(name, move || {
+            let _notice = notice;
+            work()
+        });
+        thread.map(|thread| Self { thread, has_ended })
+    }
+
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(Ordering::SeqCst)
     }

@@ -1,11 +1,15 @@
 //! The process itself: its main loop and signals, its threads, its children and its standard output.
 
+mod channel;
+mod confine;
 mod crash;
 mod environment;
 mod main_loop;
 mod stdout;
 mod threads;
 
+pub use channel::{Channel, Passed};
+pub use confine::{confine, offer_to_oom_killer};
 pub use crash::exit_at_once;
 pub use environment::*;
 pub use main_loop::{Interrupt, MainLoop, Worker, run_task};

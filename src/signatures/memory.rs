@@ -11,6 +11,8 @@ use super::index::RuleSet;
 use super::model::{Count, Counts, Packet};
 use super::report::{Arbiter, Decision};
 use super::rule::Id;
+use super::saved::{pack, side_by_side, unpack};
+use crate::error::{Error, Result};
 use crate::process::lock;
 
 /// How many rules a profile lists.
@@ -21,6 +23,12 @@ pub struct Memory {
     shards: Vec<Mutex<Shard>>,
     arbiter: Mutex<Arbiter>,
     totals: Mutex<(Counts, HashMap<Id, Cost>)>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are shards")]
+enum Restored {
+    Rest(Arbiter),
+    Shard(Shard),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +90,43 @@ impl Memory {
         let decision = lock(&self.arbiter).decide(notes, set, &mut counts);
         lock(&self.totals).0.take_from(&mut counts);
         decision
+    }
+
+    /// For another process: a part for what spans flows, and then one for each shard.
+    ///
+    /// Called between batches. It changes nothing, as the old process goes on if the new one fails.
+    pub fn save(&self) -> Vec<Vec<u8>> {
+        let count = self.shards.len() + 1;
+        side_by_side(count, |place| match place.checked_sub(1) {
+            None => pack(place, count, &*lock(&self.arbiter)),
+            Some(shard) => pack(place, count, &*lock(&self.shards[shard])),
+        })
+    }
+
+    /// Into a fresh one with the same number of shards. After an error it is still fresh. Counts stay behind.
+    pub fn restore(&self, parts: &[Vec<u8>], set: &RuleSet) -> Result<()> {
+        let count = self.shards.len() + 1;
+        if parts.len() != count {
+            return Err(Error::failed(format!("the saved flows have {} parts, not {count}", parts.len())));
+        }
+        let restored = side_by_side(count, |place| {
+            if place == 0 {
+                return unpack(place, count, &parts[place]).map(Restored::Rest);
+            }
+            let mut shard: Shard = unpack(place, count, &parts[place])?;
+            shard.settle_in(set);
+            Ok(Restored::Shard(shard))
+        });
+        for (place, part) in restored.into_iter().collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
+            match part {
+                Restored::Shard(shard) => *lock(&self.shards[place - 1]) = shard,
+                Restored::Rest(mut arbiter) => {
+                    arbiter.alerts.clear();
+                    *lock(&self.arbiter) = arbiter;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn count(&self, count: Count) {

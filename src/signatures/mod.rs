@@ -11,6 +11,7 @@
 //! | `protocols/` | streams and datagrams to fields |
 //! | `follow/` | one shard's flows, and the rules that match them |
 //! | `report/` | what spans flows, the verdicts and the log |
+//! | `memory`, `saved` | all that is remembered, and the form in which another process gets it |
 
 mod follow;
 mod index;
@@ -20,6 +21,9 @@ mod protocols;
 mod reading;
 mod report;
 mod rule;
+mod saved;
+#[cfg(test)]
+mod saved_tests;
 
 pub use follow::Note;
 pub use index::RuleSet;

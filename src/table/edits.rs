@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::kind::Kind;
 use super::list::{Line, List, split_lines};
 
 /// Entries are in their plain form: see [`Kind::plain_entries`].
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Edits {
     /// They follow the list's last line. One that is removed again leaves an empty place for the next.
     added: Vec<String>,

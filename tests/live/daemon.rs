@@ -1,11 +1,13 @@
 //! Starts `pktsieve run`, reads its log, stops it and checks its summary.
 
 use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -33,6 +35,8 @@ pub fn bridge_config(threads: usize) -> String {
 /// A `pktsieve run` process, killed on drop.
 pub struct Daemon {
     process: Child,
+    /// That process's, or its latest successor's.
+    pub id: u32,
     folder: TempDir,
 }
 
@@ -81,7 +85,32 @@ impl Daemon {
             .stdout(File::create(folder.path().join("stdout")).unwrap())
             .stderr(File::create(folder.path().join("stderr")).unwrap());
         change(&mut command);
-        Self { process: command.spawn().unwrap(), folder }
+        let process = command.spawn().unwrap();
+        Self { id: process.id(), process, folder }
+    }
+
+    /// Goes on with the process that `ctl restart` starts.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        nix::sys::prctl::set_child_subreaper(true).unwrap();
+        let answer = self.ctl(&["restart"]);
+        assert_eq!(self.await_exit().code(), Some(0));
+        self.id = answer.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
+    }
+
+    /// The child process that runs its filters.
+    pub fn judge(&self) -> u32 {
+        let is_ours = |id: &u32| {
+            let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, rest)| !rest.starts_with('Z') && rest.split(' ').nth(1) == Some(&self.id.to_string()))
+        };
+        fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|it| it.file_name().to_str()?.parse().ok())
+            .find(is_ours)
+            .unwrap()
     }
 
     /// A file beside its config.
@@ -91,10 +120,10 @@ impl Daemon {
 
     /// Its resident KiB, its descriptors and its threads.
     pub fn footprint(&self) -> [usize; 3] {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap();
         let resident =
             status.lines().find_map(|row| row.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse().ok());
-        let entries = |folder| fs::read_dir(format!("/proc/{}/{folder}", self.process.id())).unwrap().count();
+        let entries = |folder| fs::read_dir(format!("/proc/{}/{folder}", self.id)).unwrap().count();
         [resident.unwrap(), entries("fd"), entries("task")]
     }
 
@@ -112,20 +141,20 @@ impl Daemon {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.id as i32), signal).unwrap();
     }
 
     /// Suspends it, so that frames pile up in the kernel until it is stopped.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
         let is_frozen = |task: fs::DirEntry| fs::read_to_string(task.path().join("stat")).unwrap().contains(") T ");
-        let tasks = || fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
+        let tasks = || fs::read_dir(format!("/proc/{}/task", self.id)).unwrap().flatten();
         assert!(eventually(|| tasks().all(is_frozen)));
     }
 
     /// The processor time that it has used, in hundredths of a second.
     pub fn processor_time(&self) -> u64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id)).unwrap();
         let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
         fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
     }
@@ -146,19 +175,19 @@ impl Daemon {
 
     /// How many of the packet sockets in its namespace are receiving.
     pub fn receiving_sockets(&self) -> usize {
-        let table = fs::read_to_string(format!("/proc/{}/net/packet", self.process.id())).unwrap();
+        let table = fs::read_to_string(format!("/proc/{}/net/packet", self.id)).unwrap();
         table.lines().filter(|row| row.split_whitespace().nth(5) == Some("1")).count()
     }
 
     /// How many of the packet sockets in its namespace only send.
     pub fn sending_sockets(&self) -> usize {
-        let table = fs::read_to_string(format!("/proc/{}/net/packet", self.process.id())).unwrap();
+        let table = fs::read_to_string(format!("/proc/{}/net/packet", self.id)).unwrap();
         table.lines().filter(|row| row.split_whitespace().nth(5) == Some("0")).count()
     }
 
     /// The CPUs that each capture thread may run on.
     pub fn capture_cpus(&self) -> Vec<String> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.id)).unwrap().flatten();
         let statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
         let cpus =
             |status: String| Some(status.lines().find_map(|row| row.strip_prefix("Cpus_allowed_list:\t"))?.to_owned());
@@ -166,8 +195,26 @@ impl Daemon {
     }
 
     pub fn await_exit(&mut self) -> ExitStatus {
-        assert!(eventually(|| self.process.try_wait().unwrap().is_some()), "it did not exit");
-        self.process.wait().unwrap()
+        let mut status = None;
+        assert!(
+            eventually(|| {
+                status = self.try_wait();
+                status.is_some()
+            }),
+            "it did not exit"
+        );
+        status.unwrap()
+    }
+
+    fn try_wait(&mut self) -> Option<ExitStatus> {
+        if self.id == self.process.id() {
+            return self.process.try_wait().unwrap();
+        }
+        match waitpid(Pid::from_raw(self.id as i32), Some(WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::StillAlive) => None,
+            Ok(WaitStatus::Exited(_, code)) => Some(ExitStatus::from_raw(code << 8)),
+            _ => Some(ExitStatus::from_raw(Signal::SIGKILL as i32)),
+        }
     }
 
     pub fn stop(&mut self) -> Summary {
@@ -182,9 +229,14 @@ impl Daemon {
         self.summary()
     }
 
+    /// One for each of its processes.
+    pub fn summaries(&self) -> Vec<Summary> {
+        fs::read_to_string(self.path("stdout")).unwrap().lines().map(|line| Summary(line.parse().unwrap())).collect()
+    }
+
     /// What it printed at its exit, whose counters must add up.
     pub fn summary(&self) -> Summary {
-        let summary = Summary(serde_json::from_slice(&fs::read(self.folder.path().join("stdout")).unwrap()).unwrap());
+        let summary = self.summaries().pop().unwrap();
         let ports: Vec<Summary> = summary.0["ports"].as_object().unwrap().values().cloned().map(Summary).collect();
         ports.iter().chain([&summary]).for_each(Summary::assert_balanced);
         for key in ["received", "forwarded", "dropped", "lost", "bytes"] {
@@ -196,7 +248,9 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = self.process.kill();
+        if self.try_wait().is_none() {
+            self.signal(Signal::SIGKILL);
+        }
         let _ = self.process.wait();
         if std::thread::panicking() {
             eprintln!("pktsieve's log:\n{}", self.log());

@@ -1,15 +1,17 @@
-//! A device that errors, and a kernel that never ends.
+//! A device that errors, and filters that crash or never end.
 
 use std::fs;
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::ctl::CONTROL;
 use crate::daemon::{Daemon, FILTER, own_filter};
+use crate::eventually;
 use crate::mode::{Flows, Mode};
 use crate::net::Net;
-use crate::systemd::Systemd;
 
 /// In the capture thread, and on threads of the processor's own.
 const PROCESSORS: [&str; 2] = ["[processor]\n", "[processor]\ntransfer = \"copy\"\nwait = \"sleep\"\n"];
@@ -28,13 +30,9 @@ impl Faults {
     }
 
     fn start(&self, net: &Net, config: &str) -> Daemon {
-        self.start_with(net, config, &[])
-    }
-
-    fn start_with(&self, net: &Net, config: &str, more: &[(&str, &str)]) -> Daemon {
         let (folder, loader) = (self.0.path(), self.0.path().join("loader.so"));
         let environment = [("FAULTS", folder.to_str().unwrap()), ("OPENCL_DYLIB_PATH", loader.to_str().unwrap())];
-        Daemon::start_with(net, config, &[&environment, more].concat())
+        Daemon::start_with(net, config, &environment)
     }
 
     fn begin(&self, calls: &[&str]) {
@@ -102,45 +100,107 @@ fn with_forward_a_start_that_meets_a_fault_opens_the_link() {
     assert_eq!(daemon.stop().fates(), [2, 5, 0]);
 }
 
-#[test]
-fn under_systemd_a_device_that_cannot_be_rebuilt_ends_the_daemon() {
-    let Some(net) = Mode::Packet.net(1) else { return };
-    let faults = Faults::new();
-    let nobody = faults.0.path().join("notify");
-    let config = Mode::Packet.ports(1) + FILTER;
-    let mut daemon = faults.start_with(&net, &config, &[("NOTIFY_SOCKET", nobody.to_str().unwrap())]);
-    faults.begin(&["launch"]);
-    Flows::new(&net).send(b"good", 0);
-    assert_eq!((daemon.await_exit().code(), daemon.summary().fates()), (Some(1), [0, 0, 1]));
-    assert!(daemon.log().contains("cannot be rebuilt, so pktsieve exits"));
-}
-
-fn endless_config(mode: Mode, threads: usize, processor: &str, keys: &str) -> String {
-    format!("{}{}{CONTROL}{processor}deadline = \"500ms\"\n{keys}", mode.ports(threads), own_filter("endless"))
+fn poisoned_config(mode: Mode, processor: &str, on_failure: &str) -> String {
+    let filters = FILTER.replace("evil", "vile") + &own_filter("poisoned");
+    format!("{}{filters}{CONTROL}{processor}deadline = '500ms'\non_failure = '{on_failure}'\n", mode.ports(1))
 }
 
 #[test]
-fn with_forward_a_hung_kernel_costs_no_packet_in_any_mode() {
+fn a_crash_or_a_hang_costs_only_its_batch_and_names_the_filter() {
     let [here, threaded] = PROCESSORS;
-    let cases = [(Mode::Packet, 1, here), (Mode::Xdp, 2, here), (Mode::Nfqueue, 2, here), (Mode::Xdp, 1, threaded)];
-    for (mode, threads, processor) in cases {
-        let Some(net) = mode.net(threads) else { continue };
-        let keys = "on_failure = \"forward\"\nrestart_after = \"1h\"\n";
-        let mut daemon = Daemon::start(&net, &endless_config(mode, threads, processor, keys));
-        let mut flows = Flows::new(&net);
+    for (mode, processor, poison, on_failure, cause) in [
+        (Mode::Packet, here, b"cras", "forward", "crashed with SIGSEGV"),
+        (Mode::Xdp, threaded, b"cras", "drop", "crashed with SIGSEGV"),
+        (Mode::Nfqueue, here, b"hang", "drop", "may loop for ever"),
+        (Mode::Xdp, threaded, b"hang", "forward", "may loop for ever"),
+    ] {
+        let Some(net) = mode.net(1) else { continue };
+        let (mut daemon, mut flows) =
+            (Daemon::start(&net, &poisoned_config(mode, processor, on_failure)), Flows::new(&net));
         assert_judged(&mut flows);
-        // The other queue may still hold some of those.
-        daemon.stats_after(6);
-        for starts in [[b"hang", b"good"], [b"evil", b"hang"]] {
-            let sent = (0..200).map(|index| flows.send(starts[index % 2], 0)).collect();
-            flows.expect(sent);
+        let (poison, passed) = (flows.send(poison, 0), usize::from(on_failure == "forward"));
+        daemon.await_log(&format!("{cause}; suspect the filter \"poisoned\""), 1);
+        if passed == 1 {
+            // As it came, though the filter has tried to write to it.
+            flows.expect(vec![poison]);
+            daemon.await_log("judges packets again", 1);
         }
-        assert_eq!(daemon.stats_after(406)["state"], "hung");
-        daemon.ctl_fails(&["reload"], 1, "only a restart");
+        assert_judged(&mut flows);
         let summary = daemon.stop();
-        assert_eq!((summary.fates(), flows.rest().len()), ([401, 5, 0], 0), "{mode:?}");
-        assert!(summary.get("unjudged") > 200 && daemon.times_logged("within the deadline") == 1);
+        assert_eq!((summary.fates(), summary.get("device_failures")), ([2 + passed, 10, 1 - passed], 1), "{mode:?}");
     }
+}
+
+#[test]
+fn a_packet_that_kills_again_and_again_cannot_hold_the_filter_open() {
+    for processor in PROCESSORS {
+        let Some(net) = Mode::Packet.net(1) else { return };
+        let (mut daemon, mut flows) =
+            (Daemon::start(&net, &poisoned_config(Mode::Packet, processor, "forward")), Flows::new(&net));
+        let killer = net.left.udp_socket(crate::net::LEFT_V4);
+        let kill = || killer.send_to(b"crash", flows.receiver.local_addr().unwrap()).unwrap();
+        kill();
+        daemon.await_log("judges packets again", 1);
+        assert_eq!(flows.rest(), [b"crash"]);
+        for _ in 0..200 {
+            killer.send_to(b"crash", flows.receiver.local_addr().unwrap()).unwrap();
+            (0..3).for_each(|_| drop(flows.send(b"evil", 0)));
+        }
+        daemon.stats_after(801);
+        assert_judged(&mut flows);
+        let summary = daemon.stop();
+        assert!(summary.get("unjudged") == 1 && summary.get("device_failures") <= 5, "{summary:?}");
+        assert!(daemon.log().contains(&format!("from {} to", killer.local_addr().unwrap())));
+    }
+}
+
+#[test]
+fn with_forward_a_chain_that_never_works_leaves_the_link_up() {
+    let Some(net) = Mode::Packet.net(1) else { return };
+    let (daemon, mut flows) =
+        (Daemon::start(&net, &poisoned_config(Mode::Packet, PROCESSORS[0], "forward")), Flows::new(&net));
+    assert!(eventually(|| {
+        flows.send(b"cras", 0);
+        daemon.stats()["device_failures"].as_u64() >= Some(5)
+    }));
+    assert!(daemon.times_logged("are forwarded unjudged until") >= 2 && !flows.rest().is_empty());
+}
+
+#[test]
+fn among_several_filters_of_ones_own_the_second_fault_has_a_name() {
+    for processor in PROCESSORS {
+        let Some(net) = Mode::Packet.net(1) else { return };
+        let counter = own_filter("first_few") + "args.most = 99\n";
+        let config = format!("{}{counter}{}{counter}{processor}", Mode::Packet.ports(1), own_filter("poisoned"));
+        let (daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+        flows.send(b"cras", 0);
+        daemon.await_log("suspect one of the filters", 1);
+        daemon.await_log("run one by one", 1);
+        flows.send(b"cras", 0);
+        daemon.await_log("it was running the filter \"poisoned\"", 1);
+    }
+}
+
+#[test]
+fn the_judge_has_no_capabilities_and_no_sockets_is_replaced_when_killed_and_ends_with_the_daemon() {
+    let Some(net) = Mode::Packet.net(1) else { return };
+    let (daemon, mut flows) =
+        (Daemon::start(&net, &poisoned_config(Mode::Packet, "[processor]\n", "drop")), Flows::new(&net));
+    let judge = daemon.judge();
+    for task in fs::read_dir(format!("/proc/{judge}/task")).unwrap().flatten() {
+        let status = fs::read_to_string(task.path().join("status")).unwrap();
+        assert!(status.contains("CapPrm:\t0000000000000000") && status.contains("NoNewPrivs:\t1"), "{status}");
+    }
+    let sockets = net.middle.run("ss -0p");
+    assert!(sockets.contains(&format!("pid={}", daemon.id)) && !sockets.contains(&format!("pid={judge},")));
+    kill(Pid::from_raw(judge as i32), Signal::SIGKILL).unwrap();
+    daemon.await_log("judges packets again", 1);
+    assert_judged(&mut flows);
+
+    let stat = format!("/proc/{}/stat", daemon.judge());
+    flows.send(b"hang", 0);
+    daemon.signal(Signal::SIGKILL);
+    assert!(eventually(|| !fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z "))));
 }
 
 #[test]
@@ -150,60 +210,31 @@ fn what_a_hung_filter_wrote_is_not_forwarded() {
     let sticky = format!("sticky = true\n{threaded}");
     for (mode, processor) in [(Mode::Packet, here), (Mode::Xdp, &sticky), (Mode::Nfqueue, here)] {
         let Some(net) = mode.net(1) else { continue };
-        let keys = "deadline = \"500ms\"\non_failure = \"forward\"\nrestart_after = \"1h\"\n";
+        let keys = "deadline = \"500ms\"\non_failure = \"forward\"\n";
         let mut daemon = Daemon::start(&net, &(mode.ports(1) + &own_filter("half_rewritten") + processor + keys));
         let mut flows = Flows::new(&net);
-        let sent = (0..20).map(|_| flows.send(b"hang", 0)).collect();
+        let sent = vec![flows.send(b"hang", 0)];
         flows.expect(sent);
-        assert_eq!(daemon.stop().get("unjudged"), 20, "{mode:?}");
+        assert_eq!(daemon.stop().get("unjudged"), 1, "{mode:?}");
     }
 }
 
 #[test]
-fn with_drop_a_hung_kernel_is_counted_and_ends_the_daemon() {
-    for processor in PROCESSORS {
-        let Some(net) = Mode::Packet.net(1) else { continue };
-        let mut daemon = Daemon::start(&net, &endless_config(Mode::Packet, 1, processor, "restart_after = \"1h\"\n"));
-        let mut flows = Flows::new(&net);
-        (0..50).for_each(|_| drop(flows.send(b"hang", 0)));
-        assert_eq!(daemon.await_exit().code(), Some(1));
-        let summary = daemon.summary();
-        assert_eq!((summary.fates(), summary.lost_as("device_failed"), flows.rest().len()), ([0, 0, 50], 50, 0));
-        assert!(daemon.log().contains("exits to be restarted"));
-    }
-}
-
-#[test]
-fn a_restart_that_meets_the_same_hang_keeps_the_link_up_for_longer() {
+fn the_first_dear_batch_after_cheap_ones_may_overrun_the_deadline() {
     let Some(net) = Mode::Packet.net(1) else { return };
-    let config =
-        endless_config(Mode::Packet, 1, "[processor]\n", "on_failure = \"forward\"\nrestart_after = \"200ms\"\n");
-    let runtime = TempDir::new().unwrap();
-    let runtime_folder = ("RUNTIME_DIRECTORY", runtime.path().to_str().unwrap());
-    let note = runtime.path().join("faults");
-    let mut flows = Flows::new(&net);
-    let mut hang = || {
-        let poison = flows.send(b"hang", 0);
-        flows.expect(vec![poison]);
-    };
-    let mut first = Daemon::start_with(&net, &config, &[runtime_folder]);
-    hang();
-    assert_eq!((first.await_exit().code(), fs::read_to_string(&note).unwrap().as_str()), (Some(1), "1"));
-
-    // Nine in a row make it wait for an hour.
-    fs::write(&note, "9").unwrap();
-    let systemd = Systemd::new();
-    let mut second = Daemon::start_with(&net, &config, &[runtime_folder, ("NOTIFY_SOCKET", &systemd.address)]);
-    assert!(second.log().contains("the last run ended over its device"));
-    second.await_log("judges packets again", 1);
-    hang();
-    systemd.await_message("STATUS=the device has hung");
-    // Before each of these it decides whether to exit, and two are further apart than `restart_after`.
-    (0..5).for_each(|_| systemd.await_message("WATCHDOG=1"));
-    drop(systemd);
-    assert_eq!(second.stats()["state"], "hung");
-    hang();
-    assert_eq!((second.stop().fates(), note.exists()), ([2, 0, 0], false));
+    let config = format!(
+        "{}{CONTROL}[processor]\ndeadline = '400ms'\n{}when = 'greater 99'\n",
+        Mode::Packet.ports(1),
+        own_filter("slow")
+    );
+    let (mut daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+    for (round, padding) in (1..).zip([0, 0, 100]) {
+        daemon.freeze();
+        (0..1500).for_each(|_| _ = flows.send(b"evil", padding));
+        daemon.signal(Signal::SIGCONT);
+        assert_eq!(daemon.stats_after(round * 1500)["device_failures"], 0);
+    }
+    assert_eq!(daemon.stop().fates(), [3000, 1500, 0]);
 }
 
 #[test]
@@ -216,7 +247,7 @@ fn a_flood_of_dear_packets_is_judged_and_is_no_hang() {
         // So that all could go into one batch.
         daemon.freeze();
         (0..1500).for_each(|_| _ = flows.send(b"evil", 0));
-        daemon.signal(nix::sys::signal::Signal::SIGCONT);
+        daemon.signal(Signal::SIGCONT);
         assert_eq!(daemon.stats_after(1500)["device_failures"], 0);
         assert_eq!(daemon.stop().fates(), [0, 1500, 0], "{mode:?}");
     }

@@ -71,7 +71,7 @@ pub fn xdp_net(queues: usize) -> Option<Net> {
 
 /// UDP sockets on the left that all send to one on the right.
 pub struct Flows {
-    senders: Vec<UdpSocket>,
+    pub senders: Vec<UdpSocket>,
     pub receiver: UdpSocket,
     rng: fastrand::Rng,
     pub sent: usize,
@@ -112,6 +112,24 @@ impl Flows {
         let wrong = arrived.iter().zip(&payloads).filter(|(ours, theirs)| ours != theirs);
         let wrong: Vec<_> = wrong.map(|(ours, theirs)| (start(ours), start(theirs))).take(20).collect();
         assert!(wrong.is_empty(), "a datagram was changed, or a flow reordered: {wrong:?}");
+    }
+
+    /// Sends pairs of an evil and a good datagram, a few at a time, until after `work`. Asserts that just the good ones
+    /// arrive, and returns their number.
+    pub fn expect_judged_during(&mut self, work: impl FnOnce() + Send) -> usize {
+        std::thread::scope(|scope| {
+            let (work, mut good) = (scope.spawn(work), 0);
+            loop {
+                let is_last = work.is_finished();
+                let pairs = (0..20).map(|_| (self.send(b"evil", 0), self.send(b"good", 0)).1).collect();
+                self.expect(pairs);
+                good += 20;
+                if is_last {
+                    return good;
+                }
+                std::thread::yield_now();
+            }
+        })
     }
 
     /// Every datagram that has been sent on to the right and has not been read.

@@ -128,9 +128,7 @@ fn unchanged_filters_keep_their_state_and_a_bad_config_changes_nothing() {
         (good.replace("[\"evil\"]", "\"absent.txt\""), "absent.txt"),
         (format!("{good}[[filters]]\nuse = \"broken.cl\"\n"), "broken.cl:2"),
         (format!("{good}[processor]\nmax_delay = \"1ms\"\n"), "processor.max_delay needs a restart"),
-        (good.replace("to = \"a\"\n", ""), "ports.b needs a restart"),
         (good.replace("control.sock", "other.sock"), "control.socket needs a restart"),
-        (good.clone() + &own_filter("swap"), "the filter swap (it rewrites"),
     ] {
         daemon.write("config.toml", config);
         daemon.ctl_fails(&["reload"], 2, reason);
@@ -141,7 +139,7 @@ fn unchanged_filters_keep_their_state_and_a_bad_config_changes_nothing() {
     daemon.ctl(&["reload"]);
     assert_eq!(arrivals(&daemon, 3), 2);
     let summary = daemon.stop();
-    assert_eq!([summary.get("reloads"), summary.get("failed_reloads")], [2, 7]);
+    assert_eq!([summary.get("reloads"), summary.get("failed_reloads")], [2, 5]);
     assert_eq!([&summary.0["filters"]["first_few"]["seen"], &summary.0["filters"]["literals"]["seen"]], [8, 6]);
 }
 

@@ -9,15 +9,35 @@ use crate::daemon::Daemon;
 use crate::mode::Mode;
 use crate::net::{Net, RIGHT_ADDRESSES};
 
-const PATTERN: &str = "a listed pattern";
+pub const PATTERN: &str = "a listed pattern";
 
-/// Sends the pattern one byte at a time, each once the one before has arrived, and returns the two ends.
-fn trickle(net: &Net, right: IpAddr) -> (TcpStream, TcpStream) {
+fn connect(net: &Net, right: IpAddr) -> (TcpStream, TcpStream) {
     let listener = net.right.enter(|| TcpListener::bind((right, 0))).unwrap();
-    let mut client = net.left.enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE)).unwrap();
-    let mut server = listener.accept().unwrap().0;
+    let client = net.left.enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE)).unwrap();
+    let server = listener.accept().unwrap().0;
     client.set_nodelay(true).unwrap();
     server.set_read_timeout(Some(PATIENCE)).unwrap();
+    (client, server)
+}
+
+/// Has one connection carry some megabytes before `change`, and as many after it.
+pub fn assert_tcp_crosses_during(net: &Net, right: IpAddr, change: impl FnOnce()) {
+    let (mut client, mut server) = connect(net, right);
+    let mut carry = || {
+        for number in 0..128 {
+            let mut arrived = [0; 32 << 10];
+            client.write_all(&[number; 32 << 10]).and_then(|()| server.read_exact(&mut arrived)).unwrap();
+            assert_eq!(arrived, [number; 32 << 10]);
+        }
+    };
+    carry();
+    change();
+    carry();
+}
+
+/// Sends the pattern one byte at a time, each once the one before has arrived, and returns the two ends.
+pub fn trickle(net: &Net, right: IpAddr) -> (TcpStream, TcpStream) {
+    let (mut client, mut server) = connect(net, right);
     for (index, byte) in PATTERN.bytes().enumerate() {
         client.write_all(&[byte]).unwrap();
         if index + 1 < PATTERN.len() {

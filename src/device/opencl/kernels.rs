@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::api::{Buffer, Event, Kernel, Queue};
 use super::timing::Span;
 use crate::batch::{Batch, OutputLabel};
-use crate::device::boundary::Answered;
+use crate::device::boundary::{Answered, Load, Trace};
 use crate::error::{Error, Result};
-use crate::kernel::{Argument, BatchSize, BufferId, Elements, Launch, LaunchPlan, Question};
+use crate::kernel::{Argument, BatchSize, BufferId, Elements, Launch, Question};
 
 /// Has the host answer a question, in its first round or a later one.
 pub type Ask<'a> = &'a mut dyn FnMut(&Question, bool) -> Result<Answered>;
@@ -91,6 +91,7 @@ pub struct Kernels {
     outputs: Vec<Elements>,
     output_labels: Arc<[OutputLabel]>,
     compute_units: usize,
+    trace: Option<Trace>,
     /// Whether the arguments that never change have been set, as the first launch does.
     is_set_up: bool,
     /// The end of the previous batch's last launch. State and scratch rely on batches not overlapping.
@@ -98,7 +99,12 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn new(launches: Vec<(Launch, Kernel)>, plan: &LaunchPlan, buffers: Buffers, compute_units: usize) -> Self {
+    pub fn new(
+        launches: Vec<(Launch, Kernel)>,
+        Load { plan, trace, .. }: &Load,
+        buffers: Buffers,
+        compute_units: usize,
+    ) -> Self {
         let with_group = |(launch, kernel): (Launch, Kernel)| {
             let group = launch.group_within(kernel.largest_group);
             (launch, kernel, group)
@@ -110,6 +116,7 @@ impl Kernels {
             outputs: plan.outputs.clone(),
             output_labels: Arc::clone(&plan.output_labels),
             compute_units,
+            trace: trace.clone(),
             is_set_up: false,
             previous: None,
         }
@@ -127,7 +134,7 @@ impl Kernels {
     pub fn split_off_first(&mut self, count: usize) -> Self {
         let (launches, buffers) = (self.launches.drain(..count).collect(), self.buffers.clone());
         let (transients, outputs, output_labels) = Default::default();
-        Self { launches, buffers, transients, outputs, output_labels, previous: None, ..*self }
+        Self { launches, buffers, transients, outputs, output_labels, trace: None, previous: None, ..*self }
     }
 
     /// Queues every launch for a batch, behind those of the batch before.
@@ -186,6 +193,10 @@ impl Kernels {
                 set_argument(kernel, index, argument, buffer, number)?;
             }
             let after = self.previous.take();
+            if let Some(trace) = self.trace.as_ref().filter(|_| batch.packets > 0) {
+                after.iter().try_for_each(Event::wait)?;
+                trace(launch.filter);
+            }
             self.previous = Some(queue.launch(kernel, launch.items(size, group), group, after.as_ref())?);
             *first = first.take().or_else(|| self.previous.clone());
         }

@@ -98,7 +98,7 @@ impl Loaded {
             };
             Ok(Views([view(&placement.bytes)?, view(&placement.descriptors)?, view(&placement.report)?]))
         };
-        let (labels, capacity, flows) = (&plan.output_labels, pool.capacity(), plan.flows());
+        let (labels, capacity) = (&plan.output_labels, pool.capacity());
         let outputs = || Ok((context.buffer(OutputLabel::total(labels, capacity.packets))?, Arc::clone(labels)));
         let (free_slots, mut to_pin) = (bounded(tuning.batches_in_flight), Vec::new());
         for _ in 0..tuning.batches_in_flight {
@@ -113,7 +113,7 @@ impl Loaded {
                 packed_headers,
                 mailbox: host
                     .as_ref()
-                    .map(|host| Mailbox::new(context, &queue, flows, host.twin(), in_place))
+                    .map(|host| Mailbox::new(context, &queue, plan.mailbox, host.twin(), in_place))
                     .transpose()?,
             });
         }
@@ -130,7 +130,7 @@ impl Loaded {
             .map(|(at, question)| (Mutex::new(kernels.split_off_first(at)), question));
         let (answering, tasks) = unbounded::<Box<dyn FnOnce() + Send>>();
         // A stage's batches share their threads, so more of them cost nothing.
-        let most = if flows.iter().any(|ours| ours.stage.is_some()) { usize::MAX } else { MOST_ANSWERED_AT_ONCE };
+        let most = if plan.has_stage { usize::MAX } else { MOST_ANSWERED_AT_ONCE };
         let at_once = if ahead.is_some() && kernels.questions() == 1 { most } else { 1 };
         for _ in (0..at_once.min(tuning.batches_in_flight)).filter(|_| question.is_some()) {
             let tasks = tasks.clone();

@@ -8,7 +8,7 @@ use crate::batch::{Batch, Memory};
 use crate::config::Wait;
 use crate::device::boundary::{Answered, Host, Questions};
 use crate::error::{Error, Result};
-use crate::kernel::{FlowPlan, Question};
+use crate::kernel::Question;
 
 /// Our own memory, and the buffer that stands for it on the device.
 struct Mirror {
@@ -18,8 +18,9 @@ struct Mirror {
 }
 
 impl Mirror {
-    fn new(context: &Context, queue: &Queue, size: usize, in_place: bool) -> Result<Self> {
-        let memory = Memory::new(size)
+    fn new(context: &Context, queue: &Queue, size: usize, lent: Option<Memory>, in_place: bool) -> Result<Self> {
+        let memory = lent
+            .map_or_else(|| Memory::new(size), Ok)
             .map_err(|error| Error::failed(format!("cannot allocate {size} bytes: {error}; lower batch_size")))?;
         let buffer = if in_place { context.wrap(&memory.anchor(), 0..size)? } else { context.zeroed(queue, size)? };
         // Without a pin, transfers are only slower.
@@ -42,19 +43,13 @@ impl Mailbox {
     pub fn new(
         context: &Context,
         queue: &Queue,
-        plans: &[FlowPlan],
-        host: Box<dyn Host>,
+        sizes: [usize; 2],
+        mut host: Box<dyn Host>,
         in_place: bool,
     ) -> Result<Self> {
-        let mirror = |size: fn(&FlowPlan) -> usize| {
-            Mirror::new(context, queue, plans.iter().map(size).max().unwrap_or(1), in_place)
-        };
-        Ok(Self {
-            host,
-            questions: mirror(|plan| plan.question_size)?,
-            answers: mirror(|plan| plan.answer_size)?,
-            in_place,
-        })
+        let (questions, answers) = host.lend_memory().map(<(_, _)>::from).unzip();
+        let mirror = |size, lent| Mirror::new(context, queue, size, lent, in_place);
+        Ok(Self { host, questions: mirror(sizes[0], questions)?, answers: mirror(sizes[1], answers)?, in_place })
     }
 
     pub fn buffers(&self) -> [Arc<Buffer>; 2] {
@@ -100,6 +95,10 @@ struct Fetcher<'a> {
 }
 
 impl Questions for Fetcher<'_> {
+    fn at_hand(&self) -> usize {
+        self.at_hand
+    }
+
     fn first(&mut self, len: usize) -> Result<&[u8]> {
         if len > self.at_hand {
             self.queue.start_download(&self.mirror.buffer, &self.mirror.memory.anchor(), 0..len)?.wait()?;

@@ -10,13 +10,10 @@ use super::list::{Listed, list, select};
 use super::loaded::{Loaded, pin};
 use super::warm_up;
 use crate::config::{Selector, Transfer};
-use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain};
+use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain, MOST_CORES_IN_THREAD};
 use crate::error::{Error, Result};
 use crate::kernel::{BufferId, Program};
 use crate::process::lock;
-
-/// With more cores than this, PoCL's worker threads pay for their slower start.
-const MOST_CORES_IN_THREAD: u32 = 4;
 
 /// At least one device. `small_batches` asks for the shortest round trip over the most cores, where a lone device
 /// offers both.
@@ -68,7 +65,7 @@ impl OpenCl {
         for wanted in &load.plan.buffers {
             let key = (load.pipeline, wanted.id);
             let buffer = match shared.get(&key).and_then(Weak::upgrade) {
-                Some(kept) if !matches!(wanted.id, BufferId::Private(_)) => kept,
+                Some(kept) if wanted.id.is_handed_on() => kept,
                 _ => {
                     let buffer = self.context.zeroed(queue, wanted.size)?;
                     wanted.contents.iter().try_for_each(|(offset, bytes)| queue.write(&buffer, *offset, bytes))?;
@@ -127,7 +124,7 @@ impl Device for OpenCl {
         }
         lock(&self.programs).retain(|_, built| Arc::strong_count(built) > 1);
         let buffers = self.buffers(&load, &queue)?;
-        let kernels = Kernels::new(launches, load.plan, buffers.clone(), self.info.cores());
+        let kernels = Kernels::new(launches, &load, buffers.clone(), self.info.cores());
         let in_place = load.tuning.transfer == Transfer::Auto && self.info.shares_memory;
         let pins = (!in_place && load.tuning.transfer != Transfer::Unpinned).then(|| self.pins(&load));
         Ok(Arc::new(Loaded::new(&self.context, load, [in_place, self.info.in_thread], queue, kernels, buffers, pins)?))

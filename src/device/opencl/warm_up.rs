@@ -14,7 +14,7 @@ use crate::batch::Tally;
 use crate::device::boundary::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::kernel::{BatchSize, Program};
-use crate::process::{end_with_parent, own_command};
+use crate::process::{end_with_parent, offer_to_oom_killer, own_command};
 
 /// In seconds.
 const LONGEST_COMPILE: u32 = 300;
@@ -62,6 +62,7 @@ pub fn in_child(device: &DeviceInfo, program: &Program) -> Result<()> {
 /// The child's side of [`in_child`].
 pub fn warm_cache() -> Result<()> {
     end_with_parent();
+    offer_to_oom_killer(1000);
     nix::unistd::alarm::set(LONGEST_COMPILE);
     let (index, in_thread, program): (usize, bool, Program) = serde_json::from_reader(io::stdin().lock())
         .map_err(|error| Error::invalid(format!("only the daemon runs this command: {error}")))?;

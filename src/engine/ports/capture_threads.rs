@@ -1,9 +1,11 @@
 //! Which capture thread reads which port.
 
+use std::sync::Arc;
+
 use crate::config::{Config, Port, PortKind};
 use crate::error::Result;
 use crate::port::Source;
-use crate::port::live::{Batcher, Inlet, Timing};
+use crate::port::live::{Batcher, Inlet, Pause, Timing};
 
 /// With no more CPUs than this, a second capture thread would only compete with the kernel's work on the packets.
 const FEW_CPUS: usize = 2;
@@ -11,7 +13,12 @@ const FEW_CPUS: usize = 2;
 /// Makes a source for each thread. `inlets` is by port, and `in_thread` says whether capture threads also judge.
 ///
 /// With few CPUs, the interfaces that ask for nothing else share one thread, so that a reply finds it awake.
-pub fn assign(config: &Config, inlets: Vec<Vec<Inlet>>, in_thread: bool) -> Result<Vec<Box<dyn Source>>> {
+pub fn assign(
+    config: &Config,
+    inlets: Vec<Vec<Inlet>>,
+    in_thread: bool,
+    pause: &Arc<Pause>,
+) -> Result<Vec<Box<dyn Source>>> {
     let timing = Timing { max_delay: config.processor.max_delay, busy_poll: config.processor.busy_poll };
 
     let shares = in_thread && std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() <= FEW_CPUS);
@@ -22,13 +29,14 @@ pub fn assign(config: &Config, inlets: Vec<Vec<Inlet>>, in_thread: bool) -> Resu
             continue;
         }
         let mut cpus = port.cpus.iter().cycle();
-        for batcher in inlets.into_iter().map(|inlet| Batcher::new(vec![inlet], timing)) {
+        for batcher in inlets.into_iter().map(|inlet| Batcher::new(vec![inlet], timing).with_pause(pause)) {
             let pinned = if let Some(&cpu) = cpus.next() { batcher.pinned_to(cpu) } else { Ok(batcher) };
             sources.push(Box::new(pinned.map_err(|error| error.within(&port.place))?));
         }
     }
-    if !shared.is_empty() {
-        sources.push(Box::new(Batcher::new(shared, timing)));
+    // With no thread at all, the run would end.
+    if !shared.is_empty() || sources.is_empty() {
+        sources.push(Box::new(Batcher::new(shared, timing).with_pause(pause)));
     }
     Ok(sources)
 }

@@ -5,126 +5,224 @@ use std::sync::Arc;
 
 use super::capture_threads;
 use super::files::file_ports;
-use super::relays::Relays;
+use super::opened::{Ends, OpenPorts, Opening};
 use super::routes::{self, Route};
-use crate::batch::LINK_ETHERNET;
-use crate::config::{Config, Fallback, Mode, Port, PortKind};
+use crate::batch::{Batch, LINK_ETHERNET};
+use crate::config::{Config, Fallback, Mode, Port, PortKind, bridges};
 use crate::engine::output::Output;
 use crate::engine::plan::{Plan, Ports};
 use crate::engine::sizing::Sizing;
 use crate::error::{Error, Result};
-use crate::port::Source;
 use crate::port::file::{SpooledFilePort, refuse_if_in_use};
-use crate::port::live::{Inlet, Interface, Lease, nfqueue, packet, xdp};
+use crate::port::live::{Inlet, Interface, Lease, Pause, nfqueue, packet, try_cpu, xdp};
+use crate::port::{Loss, Losses, Sink, Source};
 use crate::text::quote;
 
 /// The config's interfaces and queues, known to work together.
+#[derive(Clone)]
 pub struct LivePorts {
     pub(super) config: Config,
     pub(super) rewrites: bool,
-    pub(super) routes: Vec<Route>,
+    routes: Vec<Route>,
     /// By port.
-    pub(super) interfaces: Vec<Option<Interface>>,
+    interfaces: Vec<Option<Interface>>,
+}
+
+/// Stands in for a sink while it is opened anew.
+struct Closed;
+
+impl Sink for Closed {
+    fn send(&mut self, _: &Batch, picks: &[u32]) -> Result<Losses> {
+        Ok(Losses::of(Loss::LinkDown, picks.len() as u64))
+    }
 }
 
 impl LivePorts {
-    /// `path` is the config's.
-    pub fn check(path: &Path, Plan { config, chain, .. }: &Plan) -> Result<Self> {
+    /// `path` is the config's. An interface of the `running` ports may be gone for now.
+    pub fn check(path: &Path, Plan { config, chain, .. }: &Plan, running: Option<&Self>) -> Result<Self> {
         if config.ports.iter().all(|port| port.capture_threads() == 0) {
             let remedy = "add a [ports.NAME] table with interface = \"...\" or nfqueue = 0";
             return Err(Error::invalid(format!("{}: no port receives; {remedy}", path.display())));
         }
-        let (routes, interfaces) = (routes::all(config, chain), find_interfaces(&config.ports)?);
+        let known = running.map_or(&[][..], |running| &running.interfaces);
+        let (routes, interfaces) = (routes::all(config, chain), find_interfaces(&config.ports, known)?);
         let ports = Self { config: config.clone(), rewrites: chain.writes_packets(), routes, interfaces };
-        ports.xdp_plans(false)?;
+        for (port, _) in ports.openings().iter().filter(|(_, ours)| !running.is_some_and(|running| running.wants(ours)))
+        {
+            ports.xdp_plan(*port, false)?;
+        }
+        for port in &config.ports {
+            port.cpus
+                .iter()
+                .take(port.capture_threads())
+                .try_for_each(|cpu| try_cpu(*cpu))
+                .map_err(|error| error.within(&port.place))?;
+        }
         ports.routes.iter().try_for_each(|route| routes::check(route, config, &ports.interfaces))?;
         Ok(ports)
     }
 
-    /// By port. `in_thread` says whether each capture thread delivers its own batches. Else one thread delivers all.
-    fn xdp_plans(&self, in_thread: bool) -> Result<Vec<Option<xdp::Plan>>> {
-        let (Self { config, routes, interfaces, .. }, mut xdp_plans) = (self, Vec::new());
-        for (index, (port, interface)) in config.ports.iter().zip(interfaces).enumerate() {
-            let interface =
-                interface.as_ref().filter(|_| matches!(port.kind, PortKind::Interface { mode: Mode::Xdp, .. }));
-            let reaches_it =
-                |(from, _): &(usize, &Port)| routes.iter().any(|route| (route.from, route.to) == (*from, index));
-            let senders: usize =
-                config.ports.iter().enumerate().filter(reaches_it).map(|(_, from)| from.capture_threads()).sum();
-            // A filter can also work out a port for itself.
-            let senders = if in_thread { senders.max(port.sends.into()) } else { port.sends.into() };
-            let plan =
-                interface.map(|interface| xdp::Plan::new(interface, index as u8, port.capture_threads(), senders));
-            xdp_plans.push(plan.transpose().map_err(|error| error.within(&port.place))?);
-        }
-        Ok(xdp_plans)
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
-    /// Connects the sinks of interfaces, and returns the sources.
-    pub fn open(&self, sizing: &Sizing, relays: Option<&Relays>, output: &mut Output) -> Result<Vec<Box<dyn Source>>> {
-        let by_port = self.xdp_plans(sizing.in_thread)?;
-        let plans: Vec<&xdp::Plan> = by_port.iter().flatten().collect();
-        let frames =
-            (!plans.is_empty()).then(|| xdp::Frames::new(&plans, sizing.batches, self.rewrites)).transpose()?;
-        let mut inlets = Vec::new();
-        for (index, (port, plan)) in self.config.ports.iter().zip(&by_port).enumerate() {
-            let lease = relays.and_then(|relays| relays.lease_for(index));
-            let opened = self.open_port(index, frames.as_ref().zip(plan.as_ref()), lease, output);
-            inlets.push(opened.map_err(|error| error.within(&port.place))?);
+    /// Each with its port.
+    pub fn openings(&self) -> Vec<(usize, Opening)> {
+        let (config, mut openings) = (&self.config, Vec::new());
+        for (index, port) in config.ports.iter().enumerate() {
+            let is_leased = config.is_relayed && bridges(&config.ports).any(|(ours, _)| ours == index);
+            let (mut add, threads) = (|opening| openings.push((index, opening)), port.capture_threads());
+            match port.kind.clone() {
+                PortKind::Interface { name: interface, mode: Mode::Xdp, .. } => {
+                    add(Opening::Xdp { interface, threads, sends: port.sends, is_leased })
+                }
+                PortKind::Interface { name: interface, .. } => {
+                    port.sends.then(|| add(Opening::PacketOut { interface: interface.clone() }));
+                    port.receives.then(|| add(Opening::PacketIn { interface, threads, is_leased }));
+                }
+                PortKind::Nfqueue { queues, gso } => {
+                    let policy = nfqueue::Policy {
+                        fails_open: config.processor.on_failure == Fallback::Forward,
+                        wants_offloads: gso,
+                        rewrites: self.rewrites,
+                        reaches_interface: gso && self.forwards_from(index),
+                    };
+                    add(Opening::Nfqueue { queues, policy })
+                }
+                PortKind::File { path, rotation } => add(Opening::File { path, rotation }),
+                PortKind::Group { .. } => {}
+            }
         }
-        capture_threads::assign(&self.config, inlets, sizing.in_thread)
+        openings
+    }
+
+    pub fn wants(&self, opening: &Opening) -> bool {
+        self.openings().iter().any(|(_, ours)| ours == opening)
+    }
+
+    #[cfg(test)]
+    pub fn pretend_to_open(&self, open: &mut OpenPorts) {
+        open.0.extend(self.openings().into_iter().map(|(_, ours)| (ours, Ends::Inlets(Vec::new()))));
+    }
+
+    pub fn are_open(&self, open: &OpenPorts) -> bool {
+        self.openings().iter().all(|(_, ours)| open.find(ours).is_some())
+    }
+
+    /// `in_thread` says whether each capture thread delivers its own batches. Else one thread delivers all.
+    fn xdp_plan(&self, index: usize, in_thread: bool) -> Result<Option<xdp::Plan>> {
+        let port = &self.config.ports[index];
+        let Some(interface) = self.interfaces[index].as_ref().filter(|_| port.is_xdp()) else { return Ok(None) };
+        let reaches_it =
+            |(from, _): &(usize, &Port)| self.routes.iter().any(|route| (route.from, route.to) == (*from, index));
+        let senders: usize =
+            self.config.ports.iter().enumerate().filter(reaches_it).map(|(_, from)| from.capture_threads()).sum();
+        // A filter can also work out a port for itself.
+        let senders = if in_thread { senders.max(port.sends.into()) } else { port.sends.into() };
+        let plan = xdp::Plan::new(interface, index as u8, port.capture_threads(), senders);
+        plan.map(Some).map_err(|error| error.within(&port.place))
+    }
+
+    /// Opens what `open` lacks of the interfaces and queues, where nothing in it is in the way.
+    pub fn open_live(&self, open: &mut OpenPorts, sizing: &Sizing, lease: Option<&Arc<Lease>>) -> Result<()> {
+        let is_free = |ours: &Opening| !open.any_excludes(ours) && open.find(ours).is_none();
+        self.open_some(self.openings().into_iter().filter(|(_, ours)| is_free(ours)).collect(), open, sizing, lease)
+    }
+
+    /// Opens what can be while another process has `theirs` open. Any number can have an AF_PACKET sink.
+    pub fn open_beside(
+        &self,
+        theirs: &[Opening],
+        open: &mut OpenPorts,
+        sizing: &Sizing,
+        lease: Option<&Arc<Lease>>,
+    ) -> Result<()> {
+        let is_free = |ours: &Opening| {
+            matches!(ours, Opening::PacketOut { .. }) || theirs.iter().all(|it| it != ours && !it.excludes(ours))
+        };
+        self.open_some(self.openings().into_iter().filter(|(_, ours)| is_free(ours)).collect(), open, sizing, lease)
+    }
+
+    fn open_some(
+        &self,
+        wanted: Vec<(usize, Opening)>,
+        open: &mut OpenPorts,
+        sizing: &Sizing,
+        lease: Option<&Arc<Lease>>,
+    ) -> Result<()> {
+        let plans: Vec<_> =
+            wanted.iter().map(|(port, _)| self.xdp_plan(*port, sizing.in_thread)).collect::<Result<_>>()?;
+        let sharers: Vec<&xdp::Plan> = plans.iter().flatten().collect();
+        let frames = (!sharers.is_empty()).then(|| xdp::Frames::new(&sharers, sizing.batches)).transpose()?;
+        for ((port, opening), plan) in wanted.into_iter().zip(&plans) {
+            let lease = |is_leased: &bool| lease.filter(|_| *is_leased).cloned();
+            let ends = match (&opening, frames.as_ref().zip(plan.as_ref())) {
+                (Opening::PacketIn { interface, threads, is_leased }, _) => {
+                    packet::open_inlets(interface, *threads, lease(is_leased)).map(Ends::Inlets)
+                }
+                (Opening::PacketOut { interface }, _) => packet::open_sink(interface).map(Ends::sink),
+                (Opening::Xdp { is_leased, .. }, Some((frames, plan))) => {
+                    frames.open(plan, lease(is_leased)).map(Ends::Xdp)
+                }
+                (Opening::Nfqueue { queues, policy }, _) => {
+                    nfqueue::open_inlets(queues.clone(), *policy).map(Ends::Inlets)
+                }
+                _ => continue,
+            };
+            open.0.push((opening, ends.map_err(|error| error.within(&self.config.ports[port].place))?));
+        }
+        Ok(())
+    }
+
+    /// Rotates the old files, so it comes last. `are_inherited` lets the process before finish them first.
+    pub fn open_files(&self, open: &mut OpenPorts, are_inherited: bool) -> Result<()> {
+        for (_, path, rotation) in file_ports(&self.config) {
+            let opening = Opening::File { path: path.into(), rotation };
+            if open.find(&opening).is_none() {
+                let sink = SpooledFilePort::create(path, self.config.port_names(), rotation, are_inherited)?;
+                open.0.push((opening, Ends::sink(Box::new(sink))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a file port that another process writes, unless it is among those that are `inherited`.
+    pub fn check_files(&self, inherited: &[Opening]) -> Result<()> {
+        let is_inherited =
+            |ours: &Path| inherited.iter().any(|it| matches!(it, Opening::File { path, .. } if path == ours));
+        file_ports(&self.config)
+            .filter(|(_, path, _)| !is_inherited(path))
+            .try_for_each(|(_, path, _)| refuse_if_in_use(path))
+    }
+
+    /// The sources and the output for what is `open`.
+    pub fn wire(
+        &self,
+        open: &OpenPorts,
+        sizing: &Sizing,
+        pause: &Arc<Pause>,
+    ) -> Result<(Vec<Box<dyn Source>>, Output)> {
+        let (mut output, mut inlets) = (Output::new(&self.config.ports), vec![Vec::new(); self.config.ports.len()]);
+        for (port, opening) in self.openings() {
+            let ends = open.find(&opening);
+            match ends {
+                Some(Ends::Sink(sink)) => output.share(port, Arc::clone(sink)),
+                // Even one that does not send has a sink, which keeps its sockets until the last batch is done.
+                Some(Ends::Xdp(xdp)) => output.connect(port, xdp.sink(self.rewrites)),
+                None if !matches!(opening, Opening::PacketIn { .. } | Opening::Nfqueue { .. }) => {
+                    output.connect(port, Box::new(Closed))
+                }
+                _ => {}
+            }
+            inlets[port].extend(ends.into_iter().flat_map(Ends::inlets).cloned());
+            inlets[port].iter_mut().for_each(|inlet: &mut Inlet| inlet.port = port as u8);
+        }
+        Ok((capture_threads::assign(&self.config, inlets, sizing.in_thread, pause)?, output))
     }
 
     /// Whether a port's packets can leave by an interface.
     pub fn forwards_from(&self, port: usize) -> bool {
         routes::reaches_interface(&self.routes, port, &self.interfaces)
-    }
-
-    /// Refuses a file port that another process writes.
-    pub fn check_files(&self) -> Result<()> {
-        file_ports(&self.config).try_for_each(|(_, path, _)| refuse_if_in_use(path))
-    }
-
-    /// Rotates the old files, so it is for a start that can no longer fail.
-    pub fn open_files(&self, output: &mut Output) -> Result<()> {
-        for (index, path, rotation) in file_ports(&self.config) {
-            output.connect(index, Box::new(SpooledFilePort::create(path, self.config.port_names(), rotation)?));
-        }
-        Ok(())
-    }
-
-    fn open_port(
-        &self,
-        index: usize,
-        xdp: Option<(&xdp::Frames, &xdp::Plan)>,
-        lease: Option<Arc<Lease>>,
-        output: &mut Output,
-    ) -> Result<Vec<Inlet>> {
-        let (port, processor) = (&self.config.ports[index], &self.config.processor);
-        if let Some((frames, plan)) = xdp {
-            let (inlets, sink) = frames.open(plan, lease)?;
-            // Even a port that does not send has a sink, which keeps its sockets until the last batch is done.
-            output.connect(index, sink);
-            return Ok(inlets);
-        }
-        match &port.kind {
-            PortKind::Interface { name, threads, .. } => {
-                if port.sends {
-                    output.connect(index, packet::open_sink(name)?);
-                }
-                if port.receives { packet::open_inlets(name, index as u8, *threads, lease) } else { Ok(Vec::new()) }
-            }
-            PortKind::Nfqueue { queues, gso } => {
-                let policy = nfqueue::Policy {
-                    fails_open: processor.on_failure == Fallback::Forward,
-                    wants_offloads: *gso,
-                    rewrites: self.rewrites,
-                    reaches_interface: routes::reaches_interface(&self.routes, index, &self.interfaces),
-                };
-                nfqueue::open_inlets(queues.clone(), index as u8, policy)
-            }
-            PortKind::File { .. } | PortKind::Group { .. } => Ok(Vec::new()),
-        }
     }
 }
 
@@ -141,14 +239,15 @@ pub fn expected_ports(config: &Config) -> Ports {
 }
 
 /// By port.
-fn find_interfaces(ports: &[Port]) -> Result<Vec<Option<Interface>>> {
+fn find_interfaces(ports: &[Port], known: &[Option<Interface>]) -> Result<Vec<Option<Interface>>> {
     let mut interfaces: Vec<Option<Interface>> = Vec::new();
     for port in ports {
         let PortKind::Interface { name, .. } = &port.kind else {
             interfaces.push(None);
             continue;
         };
-        let interface = Interface::find(name).map_err(|error| error.within(&port.place))?;
+        let known = |error: Error| known.iter().flatten().find(|ours| ours.name == *name).cloned().ok_or(error);
+        let interface = Interface::find(name).or_else(known).map_err(|error| error.within(&port.place))?;
         if let Some(twin) = interfaces.iter().flatten().find(|other| other.index == interface.index) {
             let (ours, theirs) = (quote(name), quote(&twin.name));
             return Err(port.place.invalid(format!("{ours} is another name for {theirs}; give each port its own")));

@@ -3,6 +3,7 @@
 mod capture_threads;
 mod files;
 mod live;
+mod opened;
 mod relays;
 mod reload;
 mod routes;
@@ -10,6 +11,7 @@ mod tenures;
 
 pub use files::{Claims, file_ports};
 pub use live::{LivePorts, expected_ports};
+pub use opened::{Handed, OpenPorts, Opening};
 pub use relays::Relays;
 pub use routes::describe_routes;
 pub use tenures::{Tenures, relays_of};

@@ -1,13 +1,13 @@
 //! `while_down`: which relays a config wants in the kernel, and keeping them there.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::config::{Config, bridges};
 use crate::error::Result;
 use crate::port::live::relay::{Relay, failure};
 use crate::port::live::{Interface, Lease, RENEWAL_INTERVAL};
-use crate::process::{Stop, start_thread};
+use crate::process::{Stop, lock, start_thread};
 use crate::text::printable;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,29 +30,55 @@ impl Way {
     }
 }
 
+/// Clones share the ways.
+#[derive(Clone)]
 pub struct Relays {
-    ways: Vec<Way>,
-    lease: Arc<Lease>,
+    ways: Arc<Mutex<Vec<Way>>>,
+    pub lease: Arc<Lease>,
+}
+
+fn ways(config: &Config) -> Vec<Way> {
+    let way = |(port, [from, to]): (usize, [&str; 2])| Way { port: port as u8, from: from.into(), to: to.into() };
+    bridges(&config.ports).map(way).collect()
 }
 
 impl Relays {
     /// `None` for a config that wants none. It changes nothing yet.
-    pub fn new(config: &Config) -> Result<Option<Self>> {
-        let way = |(port, [from, to]): (usize, [&str; 2])| Way { port: port as u8, from: from.into(), to: to.into() };
-        let ways: Vec<Way> = bridges(&config.ports).filter(|_| config.is_relayed).map(way).collect();
-        let Some(first) = ways.first() else { return Ok(None) };
-        let lease = Lease::new().map_err(|errno| failure("load the programs of while_down for", &first.from, errno))?;
-        Ok(Some(Self { ways, lease: Arc::new(lease) }))
+    pub fn new(config: &Config, inherited: Option<Lease>) -> Result<Option<Self>> {
+        let ways = ways(config);
+        let Some(first) = ways.first().filter(|_| config.is_relayed) else { return Ok(None) };
+        let lease = inherited.map_or_else(Lease::new, Ok);
+        let lease = lease.map_err(|errno| failure("load the programs of while_down for", &first.from, errno))?;
+        Ok(Some(Self { ways: Arc::new(Mutex::new(ways)), lease: Arc::new(lease) }))
     }
 
-    /// What a port's sockets must heed.
-    pub fn lease_for(&self, port: usize) -> Option<Arc<Lease>> {
-        self.ways.iter().any(|way| usize::from(way.port) == port).then(|| Arc::clone(&self.lease))
+    /// Goes over to another config's bridges.
+    pub fn follow(&self, config: &Config) {
+        let (mut ours, new) = (lock(&self.ways), ways(config));
+        let is_among = |way: &Way, ways: &[Way]| ways.iter().any(|other| other.from == way.from);
+        let remove = |way: &Way| way.look()?.and_then(|(found, _)| found).map_or(Ok(()), |relay| relay.remove());
+        let removed = ours.iter().filter(|way| !is_among(way, &new)).map(remove);
+        for error in removed.chain(new.iter().map(|way| self.install(way))).filter_map(Result::err) {
+            log::warn!("{error}");
+        }
+        *ours = new;
+    }
+
+    /// Leaves them to another process. The lease is still renewed.
+    pub fn let_go(&self) {
+        lock(&self.ways).clear();
+    }
+
+    /// An earlier one keeps its counts, which go on growing until the lease holds.
+    fn install(&self, way: &Way) -> Result<()> {
+        let is_alike = |(found, fresh): &(Option<Relay>, Relay)| found.as_ref().is_some_and(|it| it.to == fresh.to);
+        let relay = way.look()?.map(|both| if is_alike(&both) { both.0.unwrap_or(both.1) } else { both.1 });
+        relay.map_or(Ok(()), |relay| relay.install(&self.lease))
     }
 
     /// Carries the bridge during the start, where no earlier run has left a relay that does.
     pub fn add_missing(&self) -> Result<()> {
-        self.ways.iter().try_for_each(|way| match way.look()? {
+        lock(&self.ways).iter().try_for_each(|way| match way.look()? {
             Some((found, fresh)) if found.as_ref().is_none_or(|found| found.to != fresh.to) => {
                 fresh.install(&self.lease)
             }
@@ -61,12 +87,15 @@ impl Relays {
     }
 
     /// Takes the frames from the kernel, until `stop`. `count` gets each port's packets and bytes that it has carried.
-    pub fn take_over(self, stop: Stop, count: impl Fn(u8, u64, u64) + Send + 'static) -> Result<()> {
-        for way in &self.ways {
-            // An earlier one keeps its counts, which go on growing until the lease holds.
-            way.look()?.map(|(found, fresh)| found.unwrap_or(fresh).install(&self.lease)).transpose()?;
-        }
-        self.lease.renew().map_err(|errno| failure("take over", &self.ways[0].from, errno))?;
+    /// If the lease `is_inherited`, it holds already, and must not lapse.
+    pub fn take_over(
+        &self,
+        is_inherited: bool,
+        stop: Stop,
+        count: impl Fn(u8, u64, u64) + Send + 'static,
+    ) -> Result<()> {
+        lock(&self.ways).iter().filter(|_| !is_inherited).try_for_each(|way| self.install(way))?;
+        self.lease.renew().map_err(|errno| failure("take over", "the bridge", errno))?;
         let (lease, ends) = (Arc::clone(&self.lease), stop.clone());
         // This thread does nothing else, as netlink can block for longer than a lease lasts.
         start_thread("lease", move || {
@@ -75,7 +104,10 @@ impl Relays {
             }
             lease.give_up()
         })?;
-        self.keep_up(&count)?;
+        let relays = self.clone();
+        if !is_inherited {
+            self.keep_up(&count)?;
+        }
         let keep_up = move || {
             let mut latest = Ok(());
             loop {
@@ -83,7 +115,7 @@ impl Relays {
                 if stop.is_requested() {
                     return;
                 }
-                let outcome = self.keep_up(&count);
+                let outcome = relays.keep_up(&count);
                 outcome
                     .as_ref()
                     .err()
@@ -112,6 +144,6 @@ impl Relays {
             Ok(())
         };
         // One that fails does not hold up the others.
-        self.ways.iter().map(keep_up).fold(Ok(()), Result::and)
+        lock(&self.ways).iter().map(keep_up).fold(Ok(()), Result::and)
     }
 }

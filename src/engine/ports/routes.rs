@@ -10,6 +10,7 @@ use crate::port::live::Interface;
 use crate::text::quote;
 
 /// A way from one port to another, by their indices.
+#[derive(Clone)]
 pub struct Route {
     pub from: usize,
     pub to: usize,

@@ -3,11 +3,13 @@
 //! Nobody renews such a relay's lease, so it carries every frame, also past a daemon that judges them.
 
 use std::collections::HashMap;
+use std::io;
 
 use crate::config::{Config, PortKind, bridges};
 use crate::error::{Error, Result};
 use crate::port::live::relay::Relay;
 use crate::port::live::{Interface, Tenure};
+use crate::process::Passed;
 use crate::text::{printable, quote};
 
 /// By interface.
@@ -29,6 +31,21 @@ pub fn relays_of(config: &Config) -> Result<Vec<Relay>> {
 }
 
 impl Tenures {
+    pub fn hand_over(&self) -> io::Result<Vec<(String, Passed)>> {
+        self.0.iter().filter_map(|(name, tenure)| Some(tenure.hand_over()?.map(|it| (name.clone(), it)))).collect()
+    }
+
+    pub fn adopt(handed: Vec<(String, Passed)>) -> Self {
+        Self(handed.into_iter().map(|(name, socket)| (name, Tenure::adopt(socket))).collect())
+    }
+
+    /// Gives up the interfaces of all but the ports that `forward`.
+    pub fn keep_only(&mut self, config: &Config, forwards: impl Fn(usize) -> bool) {
+        let has = |kind: &PortKind, held: &str| matches!(kind, PortKind::Interface { name, .. } if name == held || Interface::find(name).is_ok_and(|it| it.name == held));
+        self.0
+            .retain(|held, _| config.ports.iter().enumerate().any(|(at, port)| forwards(at) && has(&port.kind, held)));
+    }
+
     /// Takes the interfaces of the ports that `forward`, and removes the relays that would bypass this config.
     pub fn take(&mut self, config: &Config, forwards: impl Fn(usize) -> bool) -> Result<()> {
         let interfaces = interfaces(config);

@@ -18,7 +18,7 @@ use crate::port::memory::add_packet;
 use crate::port::{Feed, Loss, Losses, Sink, Source, Stop};
 use fake::{Fake, PATIENCE};
 
-const LIVE: Purpose = Purpose::Live { waits_for_device: true };
+const LIVE: Purpose = Purpose::Live;
 const FORWARD: &str = "on_failure = 'forward'";
 const FILTER: &str = "LENGTH(state, 4) FILTER f(const packet *pkt, uint first, global uchar *state) { return NEXT; }";
 const STATE: Slot = Slot { filter: 0, parameter: 1 };
@@ -37,14 +37,9 @@ fn plan(processor: &str, dropped: char, more: &str) -> Plan {
 }
 
 /// Makes a batch of each line's words.
-#[derive(Clone)]
 struct Lines(Receiver<String>);
 
 impl Source for Lines {
-    fn standby(&self) -> Option<Box<dyn Source>> {
-        Some(Box::new(self.clone()))
-    }
-
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
         for line in self.0.iter().take_while(|_| !stop.is_requested()) {
             let Some(mut batch) = feed.take() else { break };
@@ -105,11 +100,6 @@ impl Bridge {
         });
         self.send(line);
         drop(self.fake.wait_until(|state| state.submitted > before));
-    }
-
-    fn look(&self, times: u32) -> Health {
-        (0..times).for_each(|_| self.pipeline.watchdog().unwrap().look());
-        self.pipeline.health()
     }
 
     /// How the run ended, and the packets forwarded, of those unjudged, dropped, and lost to the device.
@@ -184,51 +174,6 @@ fn state_outlasts_a_swap_only_for_an_unchanged_filter() {
 }
 
 #[test]
-fn a_hang_forwards_the_waiting_packets_in_order_once_and_as_they_came() {
-    for (fake, more) in ["", "WRITES_PACKET"].into_iter().flat_map(|more| both_kinds().map(|fake| (fake, more))) {
-        let mut bridge = Bridge::start(fake, plan(FORWARD, 'x', more), LIVE);
-        assert_eq!(bridge.look(100), Health::Judging, "an idle device is not stuck");
-        bridge.send_stuck("x1 a1");
-        bridge.send("a2");
-        assert_eq!([bridge.look(LOOKS_PER_DEADLINE), bridge.look(1)], [Health::Judging, Health::Hung]);
-        bridge.send("x3");
-        bridge.expect("x1 a1 a2 x3");
-        // It answers too late.
-        bridge.fake.with(|state| state.is_stuck = false);
-        assert!(
-            bridge.engine.replace(&bridge.pipeline, plan(FORWARD, 'y', more)).unwrap_err().to_string().contains("hung")
-        );
-        bridge.send("x4");
-        bridge.expect("x4");
-        assert_eq!(bridge.pipeline.watchdog().unwrap().failures(), 1);
-        assert_eq!(bridge.finish(), (Ok(()), [5, 5, 0, 0]));
-    }
-}
-
-#[test]
-fn a_hang_with_drop_counts_the_packets_and_lets_the_run_end() {
-    for fake in both_kinds() {
-        let bridge = Bridge::start(fake, plan("", 'x', ""), LIVE);
-        bridge.send_stuck("a1 a2");
-        assert_eq!(bridge.look(LOOKS_PER_DEADLINE + 1), Health::Hung);
-        bridge.send("a3");
-        assert_eq!(bridge.finish(), (Ok(()), [0, 0, 0, 3]));
-    }
-}
-
-#[test]
-fn a_slow_device_that_makes_progress_has_not_hung() {
-    let [_, fake] = both_kinds();
-    let bridge = Bridge::start(fake, plan("", 'x', ""), LIVE);
-    for _ in 0..3 {
-        bridge.send_stuck("a");
-        assert_eq!(bridge.look(LOOKS_PER_DEADLINE), Health::Judging);
-        bridge.fake.with(|state| state.is_stuck = false);
-        bridge.expect("a");
-    }
-}
-
-#[test]
 fn after_an_error_packets_pass_as_they_came_until_a_rebuild() {
     for fake in both_kinds() {
         let mut bridge = Bridge::start(fake, plan(FORWARD, 'x', "WRITES_PACKET"), LIVE);
@@ -242,7 +187,7 @@ fn after_an_error_packets_pass_as_they_came_until_a_rebuild() {
         bridge.engine.replace(&bridge.pipeline, Plan::clone(&bridge.pipeline.plan())).unwrap();
         bridge.send("x3");
         bridge.expect("x3");
-        bridge.engine.unload(&bridge.pipeline, true).unwrap();
+        bridge.engine.unload(&bridge.pipeline, true);
         bridge.engine.replace(&bridge.pipeline, Plan::clone(&bridge.pipeline.plan())).unwrap();
         bridge.send("x4 a4");
         bridge.expect("a!");

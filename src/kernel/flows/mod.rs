@@ -18,4 +18,4 @@ pub use code::{BATCH_PARAMETERS, OPEN, body, headers};
 pub use layout::FlowLayout;
 #[cfg(test)]
 pub use plan::OpeningRules;
-pub use plan::{FlowPlan, StagePlan, StreamRules};
+pub use plan::{FlowPlan, StagePlan, StreamRules, flow_seed};

@@ -1,7 +1,7 @@
 //! What the host has to do for a chain's flows.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use crate::batch::{Capacity, READ_AHEAD};
@@ -20,8 +20,11 @@ const LEAST_SHARD_BUCKETS: usize = 8;
 /// The longest datagram.
 const LONGEST_PIECE: usize = 1 << 17;
 
-/// One for the process, as tables outlive chains.
-static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
+/// One for the process, as tables outlive chains. The first call may give that of the process that they come from.
+pub fn flow_seed(inherited: Option<u64>) -> u64 {
+    static SEED: OnceLock<u64> = OnceLock::new();
+    *SEED.get_or_init(|| inherited.unwrap_or_else(|| RandomState::new().hash_one(0)))
+}
 
 /// More shards than cores would only scatter each one's reads.
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -109,7 +112,7 @@ impl FlowPlan {
         let shards = ((chain.flows.memory / LEAST_STAGE_SHARD_MEMORY) as usize).clamp(1, MOST_SHARDS.min(4 * *CORES));
         Some(Self {
             settings: chain.flows,
-            seed: *SEED,
+            seed: flow_seed(None),
             stage: Some(Arc::new(stage)),
             buckets: shards,
             buckets_per_shard: 1,
@@ -126,7 +129,7 @@ impl FlowPlan {
     }
 
     fn shared(chain: &Chain, bindings: &Bindings) -> Result<Self> {
-        let mut plan = Self { settings: chain.flows, seed: *SEED, ..Self::default() };
+        let mut plan = Self { settings: chain.flows, seed: flow_seed(None), ..Self::default() };
         let id = |link: &Link, binding: &Binding, of| link.definition.implied(of).map(|at| binding.values[at].id);
         for (link, binding) in chain.links.iter().zip(&bindings.0) {
             let (reach, enforces) = (link.reach(binding, &chain.flows)?.into(), link.drops_matches());

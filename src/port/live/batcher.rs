@@ -1,14 +1,16 @@
 //! The loop that gathers live packets into batches: small and prompt under light load, large under heavy load.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::intake::{Fill, Inlet};
-use super::pinned::move_to;
+use super::pause::Pause;
+use super::pinned::{move_to, try_cpu};
 use super::sockets::PollList;
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::port::{Feed, Lender, Losses, Source};
-use crate::process::{Stop, start_thread};
+use crate::process::Stop;
 
 /// The longest sleep, which is how long a stop request can go unnoticed.
 const IDLE_WAIT: Duration = Duration::from_millis(200);
@@ -39,6 +41,7 @@ pub struct Batcher {
     /// `None` once the thread may sleep.
     last_batch: Option<Instant>,
     sockets: PollList,
+    pause: Option<Arc<Pause>>,
 }
 
 /// The pipeline has failed and takes no more batches.
@@ -48,19 +51,25 @@ type Fed<T> = std::result::Result<T, FeedClosed>;
 
 impl Batcher {
     pub fn new(inlets: Vec<Inlet>, timing: Timing) -> Self {
-        Self { inlets, timing, cpu: None, last_batch: None, sockets: PollList::default() }
+        Self { inlets, timing, cpu: None, last_batch: None, sockets: PollList::default(), pause: None }
     }
 
-    /// Makes it run on this CPU only. Its standby does not, since the stuck thread may be spinning there.
+    pub fn with_pause(self, pause: &Arc<Pause>) -> Self {
+        Self { pause: Some(Arc::clone(pause)), ..self }
+    }
+
+    fn is_to_end(&self, stop: &Stop) -> bool {
+        stop.is_requested() || self.pause.as_ref().is_some_and(|pause| pause.is_requested())
+    }
+
+    /// Makes it run on this CPU only.
     pub fn pinned_to(self, cpu: usize) -> Result<Self> {
-        // Only trying tells: an isolated CPU is allowed, although it is outside the inherited mask.
-        start_thread("capture", move || move_to(cpu))?.join().unwrap_or(Ok(()))?;
-        Ok(Self { cpu: Some(cpu), ..self })
+        try_cpu(cpu).map(|()| Self { cpu: Some(cpu), ..self })
     }
 
     fn feed_until_stopped(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Fed<()> {
         let mut last_upkeep = Instant::now();
-        while !stop.is_requested() {
+        while !self.is_to_end(stop) {
             if self.last_batch.is_none() && !self.inlets.iter().any(|inlet| inlet.intake().has_packets()) {
                 self.sleep();
             }
@@ -80,7 +89,7 @@ impl Batcher {
     fn feed_while_busy(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Fed<()> {
         let started = Instant::now();
         let mut last_launch = started;
-        while !stop.is_requested() && started.elapsed() < UPKEEP_INTERVAL {
+        while !self.is_to_end(stop) && started.elapsed() < UPKEEP_INTERVAL {
             if self.take_turns(feed, stop)? {
                 last_launch = Instant::now();
                 self.last_batch = Some(last_launch);
@@ -107,10 +116,11 @@ impl Batcher {
     }
 
     fn sleep(&mut self) {
-        if let [only] = self.inlets.as_slice() {
+        if let ([only], None) = (self.inlets.as_slice(), &self.pause) {
             return only.intake().wait(IDLE_WAIT);
         }
         self.sockets.clear();
+        self.pause.iter().for_each(|pause| self.sockets.add(pause));
         self.inlets.iter().for_each(|inlet| inlet.intake().list_sockets(&mut self.sockets));
         // What is no packet in a ring, such as a link's change, is for the intake to deal with.
         if self.sockets.await_input(IDLE_WAIT) && !self.inlets.iter().any(|inlet| inlet.intake().has_packets()) {
@@ -135,10 +145,7 @@ impl Batcher {
 }
 
 fn send_batch(inlet: &Inlet, max_delay: Duration, feed: &mut dyn Feed, stop: &Stop) -> Fed<()> {
-    let mut batch = feed.take().ok_or(FeedClosed)?;
-    batch.origin.port = inlet.port;
-    let mut intake = inlet.intake();
-    intake.describe(&mut batch.origin);
+    let (mut batch, mut intake) = (take_batch(inlet, feed)?, inlet.intake());
     let started = Instant::now();
     loop {
         let fill = intake.fill(&mut batch.filler());
@@ -154,6 +161,28 @@ fn send_batch(inlet: &Inlet, max_delay: Duration, feed: &mut dyn Feed, stop: &St
     drop(intake);
     feed.send(batch);
     Ok(())
+}
+
+/// Leaves no packet and no count behind but in the kernel.
+fn settle(inlet: &Inlet, feed: &mut dyn Feed) -> Fed<()> {
+    loop {
+        let mut batch = take_batch(inlet, feed)?;
+        inlet.intake().fill_with_held(&mut batch.filler());
+        let is_settled = batch.is_empty();
+        feed.send(batch);
+        if is_settled {
+            let losses = inlet.intake().upkeep();
+            report(inlet, feed, losses);
+            return Ok(());
+        }
+    }
+}
+
+fn take_batch(inlet: &Inlet, feed: &mut dyn Feed) -> Fed<Batch> {
+    let mut batch = feed.take().ok_or(FeedClosed)?;
+    batch.origin.port = inlet.port;
+    inlet.intake().describe(&mut batch.origin);
+    Ok(batch)
 }
 
 fn report(inlet: &Inlet, feed: &mut dyn Feed, losses: Losses) {
@@ -172,13 +201,12 @@ impl Source for Batcher {
         (!lenders.is_empty()).then(|| Box::new(LendersByPort(lenders)) as Box<dyn Lender>)
     }
 
-    fn standby(&self) -> Option<Box<dyn Source>> {
-        Some(Box::new(Self::new(self.inlets.clone(), self.timing)))
-    }
-
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
         self.cpu.map(move_to).transpose()?;
-        let fed = self.feed_until_stopped(feed, stop);
+        let mut fed = self.feed_until_stopped(feed, stop);
+        if fed.is_ok() && !stop.is_requested() {
+            fed = self.inlets.extract_if(.., |inlet| !inlet.is_retired()).try_for_each(|inlet| settle(&inlet, feed));
+        }
         self.inlets.iter().for_each(|inlet| inlet.intake().shut());
         if fed.is_ok() {
             self.drain(feed, stop);
@@ -216,6 +244,14 @@ mod tests {
         waiting: u64,
         later: VecDeque<u64>,
         stop: Stop,
+    }
+
+    impl Script {
+        fn inlet(self) -> Inlet {
+            let mut inlet = Inlet::new(self);
+            inlet.port = 3;
+            inlet
+        }
     }
 
     impl Intake for Script {
@@ -294,7 +330,7 @@ mod tests {
         let stop = Stop::default();
         let script = Script { waiting: 0, later: groups.iter().copied().collect(), stop: stop.clone() };
         let mut feed = Recorder { is_free, batches_left, sizes: Vec::new(), lost: 0 };
-        Batcher::new(vec![Inlet::new(script, 3)], Timing { max_delay, busy_poll: Duration::ZERO })
+        Batcher::new(vec![script.inlet()], Timing { max_delay, busy_poll: Duration::ZERO })
             .run(&mut feed, &stop)
             .unwrap();
         (feed.sizes, feed.lost)
@@ -324,7 +360,7 @@ mod tests {
     fn inlets_take_turns_and_each_is_drained() {
         let stop = Stop::default();
         stop.request();
-        let inlet = |waiting| Inlet::new(Script { waiting, later: VecDeque::new(), stop: stop.clone() }, 3);
+        let inlet = |waiting| Script { waiting, later: VecDeque::new(), stop: stop.clone() }.inlet();
         let mut feed = Recorder { is_free: true, batches_left: 99, sizes: Vec::new(), lost: 0 };
         let timing = Timing { max_delay: NEVER, busy_poll: NEVER };
         Batcher::new(vec![inlet(35), inlet(0), inlet(12)], timing).run(&mut feed, &stop).unwrap();

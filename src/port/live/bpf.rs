@@ -1,7 +1,7 @@
 //! Maps and small programs for the kernel, loaded with bpf(2).
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
@@ -85,6 +85,18 @@ struct Element {
 
 /// From small numbers to values of one type.
 pub struct Map<V>(OwnedFd, std::marker::PhantomData<V>);
+
+impl<V> From<OwnedFd> for Map<V> {
+    fn from(map: OwnedFd) -> Self {
+        Self(map, std::marker::PhantomData)
+    }
+}
+
+impl<V> AsFd for Map<V> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl<V: Pod> Map<V> {
     pub fn new(kind: MapKind, len: usize) -> nix::Result<Self> {

@@ -1,5 +1,8 @@
 //! What a live port gives a capture thread to read.
 
+use std::any::Any;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
@@ -12,21 +15,36 @@ use crate::process::lock;
 /// (512 KiB, with BIG TCP) and its headers.
 pub const MAX_FRAME: usize = (512 << 10) + 256;
 
-/// An intake, and the port that it belongs to. A clone is for a standby, so the lock is never contended.
+/// An intake, and the port that it belongs to. Clones share it, though only one thread uses it at a time.
 #[derive(Clone)]
 pub struct Inlet {
     intake: Arc<Mutex<dyn Intake>>,
-    pub(super) port: u8,
+    is_retired: Arc<AtomicBool>,
+    pub port: u8,
 }
 
 impl Inlet {
-    pub(super) fn new(intake: impl Intake + 'static, port: u8) -> Self {
-        Self { intake: Arc::new(Mutex::new(intake)), port }
+    pub(super) fn new(intake: impl Intake) -> Self {
+        Self { intake: Arc::new(Mutex::new(intake)), is_retired: Arc::default(), port: 0 }
     }
 
     /// Let go of it before a batch is sent.
     pub(super) fn intake(&self) -> MutexGuard<'_, dyn Intake + 'static> {
         lock(&self.intake)
+    }
+
+    /// For the kind of port that has made it.
+    pub(super) fn inspect<T: Intake, R>(&self, look: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
+        (&*self.intake() as &dyn Any).downcast_ref().map_or_else(|| Err(io::ErrorKind::InvalidInput.into()), look)
+    }
+
+    /// The next pause shuts and empties it, as a stop would.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
     }
 }
 
@@ -42,7 +60,7 @@ pub enum Fill {
 }
 
 /// One queue of packets from the kernel.
-pub trait Intake: Send {
+pub trait Intake: Any + Send {
     /// Sets the link types and the framing of the packets that it gives.
     fn describe(&self, origin: &mut Origin);
 
@@ -58,6 +76,9 @@ pub trait Intake: Send {
 
     /// Moves a short burst of packets into a batch without blocking. Any packet fits an empty batch.
     fn fill(&mut self, filler: &mut Filler) -> Fill;
+
+    /// Like [`Self::fill`], for only the packets that have left the kernel already.
+    fn fill_with_held(&mut self, _filler: &mut Filler) {}
 
     /// Sleeps until a packet may be waiting, for at most `timeout`.
     fn wait(&mut self, timeout: Duration);

@@ -1,5 +1,6 @@
 //! Finds a packet's IP and transport headers, and sums bytes as their checksums do.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use super::ethernet::{self, field};
@@ -43,6 +44,15 @@ impl Layers {
         let is_ipv4 = frame.get(ip)? >> 4 == 4;
         let (header_len, protocol) = if is_ipv4 { ipv4_header(&frame[ip..])? } else { ipv6_headers(&frame[ip..])? };
         (ip + header_len <= frame.len()).then_some(Self { ip, transport: ip + header_len, protocol, is_ipv4 })
+    }
+
+    /// The source and the destination.
+    pub fn addresses(&self, frame: &[u8]) -> [IpAddr; 2] {
+        let header = &frame[self.ip..];
+        [0, 1].map(|end| match self.is_ipv4 {
+            true => header[IPV4_ADDRESSES].as_chunks::<4>().0[end].into(),
+            false => header[IPV6_ADDRESSES].as_chunks::<16>().0[end].into(),
+        })
     }
 
     /// The pseudo-header's sum, without its length.

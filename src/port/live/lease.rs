@@ -2,12 +2,14 @@
 //!
 //! Sockets and the relay each read it for every frame, so no frame goes both ways, even if the process is frozen.
 
+use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use nix::time::ClockId;
 
 use super::bpf::{self, Instruction, Map, MapKind, ProgramKind, code, give, instruction};
+use crate::process::Passed;
 
 /// How long a renewal lasts.
 const TERM: Duration = Duration::from_millis(40);
@@ -52,6 +54,16 @@ impl Lease {
             bpf::load(ProgramKind::SocketFilter, guard(&end, Duration::ZERO, 0).into_iter().chain(give(ALL)))?;
         let classifier = bpf::load(ProgramKind::Classifier, guard(&end, MARGIN, ALL).into_iter().chain(give(0)))?;
         Ok(Self { end, lead: clock_lead().unwrap_or(0), socket_filter, classifier })
+    }
+
+    pub fn hand_over(&self) -> io::Result<[Passed; 3]> {
+        Ok([Passed::copy_of(&self.end)?, Passed::copy_of(&self.socket_filter)?, Passed::copy_of(&self.classifier)?])
+    }
+
+    /// Both processes can then renew it.
+    pub fn adopt([end, socket_filter, classifier]: [Passed; 3]) -> Self {
+        let lead = clock_lead().unwrap_or(0);
+        Self { end: end.0.into(), lead, socket_filter: socket_filter.0, classifier: classifier.0 }
     }
 
     /// The start of a program that receives, and returns `lapsed` where it must not.

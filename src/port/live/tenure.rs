@@ -6,22 +6,32 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
 
-use crate::process::status_field_of;
+use crate::process::{Passed, status_field_of};
 
 const NET_RAW: u32 = 13;
 
 /// A socket in the abstract namespace, which nobody accepts on.
 pub struct Tenure {
-    _socket: Option<UnixListener>,
+    socket: Option<UnixListener>,
 }
 
 impl Tenure {
+    pub fn hand_over(&self) -> Option<std::io::Result<Passed>> {
+        self.socket.as_ref().map(Passed::copy_of)
+    }
+
+    pub fn adopt(Passed(socket): Passed) -> Self {
+        // Others then see this process as its holder.
+        let _ = socket::listen(&socket, socket::Backlog::MAXCONN);
+        Self { socket: Some(socket.into()) }
+    }
+
     /// Fails with the id of the process that has it.
     pub fn take(interface: &str) -> Result<Self, i32> {
         let name = format!("pktsieve/forwards-from/{interface}");
         match SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address)) {
-            Ok(socket) => Ok(Self { _socket: Some(socket) }),
-            Err(_) => holder(&name).map_or(Ok(Self { _socket: None }), Err),
+            Ok(socket) => Ok(Self { socket: Some(socket) }),
+            Err(_) => holder(&name).map_or(Ok(Self { socket: None }), Err),
         }
     }
 }

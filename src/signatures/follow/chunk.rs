@@ -3,6 +3,8 @@
 //! Suricata searches a stream in chunks, and rules' depths count from a chunk's start. So it is here too. But a rule that
 //! more bytes could not undo is tried at once, and sees the end of the chunk before.
 
+use serde::{Deserialize, Serialize};
+
 use super::stream::Stream;
 use crate::signatures::rule::Rule;
 
@@ -11,6 +13,7 @@ pub const SIZE: u64 = 2560;
 pub const HTTP_SIZE: u64 = 40 << 10;
 
 /// A rule whose pattern has turned up.
+#[derive(Serialize, Deserialize)]
 struct Candidate {
     rule: u32,
     is_new: bool,
@@ -19,7 +22,7 @@ struct Candidate {
     matched_at: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Chunk {
     pub start: u64,
     /// Where the present message starts. Only an urgent rule looks further back.

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::chunk::{self, Chunk};
 use super::note::{Fate, Hit, Note, Remark};
 use super::stream::Stream;
@@ -20,7 +22,7 @@ pub enum Subject {
     Transaction(u32),
 }
 
-#[derive(Default, Clone, Copy, derive_more::AddAssign)]
+#[derive(Default, Clone, Copy, derive_more::AddAssign, Serialize, Deserialize)]
 pub struct Cost {
     pub tries: u64,
     pub matches: u64,
@@ -42,7 +44,7 @@ pub struct Desk {
 }
 
 /// What the flow has of its payloads.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Contents {
     pub session: Session,
     /// These two are by side.

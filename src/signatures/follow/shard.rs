@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::examiner::{Cost, Desk, Examiner};
 use super::flow::Flow;
@@ -18,12 +19,16 @@ const SAMPLES: usize = 8;
 /// So many packets' flows are looked up together, so that their cache misses overlap.
 const BLOCK: usize = 8;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Shard {
     flows: IndexMap<u64, Box<Flow>, foldhash::fast::FixedState>,
     /// Where the search for flows that have ended goes on.
     hand: usize,
+    /// The generation and the digest of the latest rules.
+    rules: (u32, u64),
+    #[serde(skip)]
     memory: usize,
+    #[serde(skip)]
     desk: Desk,
 }
 
@@ -62,6 +67,7 @@ impl Shard {
         shards: usize,
         is_logged: bool,
     ) {
+        self.rules = (set.generation, set.digest);
         let (mut desk, room) = (std::mem::take(&mut self.desk), Room::new(&set.settings.flows, shards));
         let mut examiner = Examiner { set, desk: &mut desk, index: 0, is_late: false, is_logged };
         let mut block = Vec::with_capacity(BLOCK);
@@ -160,6 +166,15 @@ impl Shard {
         let examiner = &mut Examiner { set, desk: &mut self.desk, index: 0, is_late: true, is_logged };
         self.flows.values_mut().filter(|flow| flow.holds_bytes()).for_each(|flow| flow.expire(examiner));
         self.memory = 0;
+    }
+
+    /// For a shard from another process. Unless the rules are the same, its flows take them up as after a reload.
+    pub fn settle_in(&mut self, set: &RuleSet) {
+        let (generation, digest) = std::mem::replace(&mut self.rules, (set.generation, set.digest));
+        for flow in self.flows.values_mut() {
+            flow.settle_in((digest == set.digest).then_some(generation), set);
+            self.memory = self.memory.saturating_add(flow.memory);
+        }
     }
 
     /// Hands over what it has found since the last time.

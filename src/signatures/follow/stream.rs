@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
 /// What a piece costs beside its bytes.
 const PIECE_OVERHEAD: usize = 64;
 /// A reader's time and memory are bounded only for a few packets' bytes at a time.
 const TAKEN_AT_ONCE: u64 = 4 << 10;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Stream {
     /// The latest bytes that are in order, and the place of the first.
+    #[serde(with = "serde_bytes")]
     kept: Vec<u8>,
     base: u64,
     /// Those behind a gap, by place. None overlap.
-    ahead: BTreeMap<u64, Vec<u8>>,
+    ahead: BTreeMap<u64, ByteBuf>,
     ahead_memory: usize,
 }
 
@@ -75,7 +79,7 @@ impl Stream {
         }
         for hole in holes {
             self.ahead_memory += (hole.end - hole.start) as usize + PIECE_OVERHEAD;
-            self.ahead.insert(hole.start, part(bytes, place, hole).to_vec());
+            self.ahead.insert(hole.start, part(bytes, place, hole).to_vec().into());
         }
         self.take_up();
     }
@@ -88,7 +92,7 @@ impl Stream {
             && let Some((_, bytes)) = self.ahead.pop_first()
         {
             self.ahead_memory -= bytes.len() + PIECE_OVERHEAD;
-            self.kept.extend(bytes);
+            self.kept.extend(bytes.into_vec());
         }
     }
 

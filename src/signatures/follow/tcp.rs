@@ -1,5 +1,7 @@
 //! What TCP's headers say about a connection.
 
+use serde::{Deserialize, Serialize};
+
 use crate::signatures::model::{ACK, FIN, Packet, RST, SYN, Side, TO_CLIENT, TO_SERVER};
 use crate::signatures::rule::tcp_option;
 
@@ -10,7 +12,7 @@ const STALE_REACH: i64 = 1 << 20;
 /// The option's kinds: the standard one, and that for experiments.
 const FAST_OPEN: [u8; 2] = [34, 254];
 
-#[derive(Default, Clone, Copy)]
+#[derive(Default, Clone, Copy, Serialize, Deserialize)]
 struct End {
     /// The sequence number of its first byte.
     start: Option<u32>,
@@ -24,7 +26,7 @@ struct End {
     has_answered: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tcp {
     ends: [End; 2],
     /// The side and first number of a SYN that would begin the connection anew, if it were answered.

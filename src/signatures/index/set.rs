@@ -1,5 +1,6 @@
 //! A filter's rules, ready to run.
 
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use strum::EnumCount;
@@ -41,6 +42,8 @@ pub struct RuleSet {
     pub has_urgent: bool,
     /// Tells it from the sets before a reload.
     pub generation: u32,
+    /// The same, in any process, for sets that have the same rules in the same places.
+    pub digest: u64,
     pub explained: Option<u32>,
     /// For TCP, UDP and the rest.
     payloads: [PayloadIndex; 3],
@@ -59,11 +62,14 @@ fn transports(rule: &Rule) -> impl Iterator<Item = usize> {
 }
 
 impl RuleSet {
-    pub fn new(Loaded { mut rules, skipped, disabled, .. }: Loaded, settings: Settings) -> Self {
+    pub fn new(Loaded { mut rules, skipped, disabled, mut sources, .. }: Loaded, settings: Settings) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         order::sort(&mut rules);
         order::mark_urgent(&mut rules);
         rules.shrink_to_fit();
+        // Another release may look for a rule by another pattern.
+        env!("CARGO_PKG_VERSION").hash(&mut sources);
+        rules.iter().for_each(|rule| (rule.id, rule.action as u8).hash(&mut sources));
         let (keys, mut fieldless) = (Keys::of(&rules), Vec::new());
         let mut payloads: [(Vec<Entry>, Vec<u32>); 3] = Default::default();
         let mut fields: Vec<FieldIndex> = (0..Field::COUNT).map(|_| FieldIndex::default()).collect();
@@ -97,6 +103,7 @@ impl RuleSet {
             enforces,
             has_urgent: rules.iter().any(|rule| rule.is_urgent),
             generation: MADE.fetch_add(1, Ordering::Relaxed),
+            digest: sources.finish(),
             explained: rules.iter().position(|rule| Some(rule.id.sid) == settings.explained).map(|at| at as u32),
             rules,
             skipped,

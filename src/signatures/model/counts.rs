@@ -1,5 +1,6 @@
 //! What the filter counts for itself.
 
+use serde::{Deserialize, Serialize};
 use strum::{EnumCount, IntoEnumIterator};
 
 #[derive(Clone, Copy, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
@@ -22,7 +23,7 @@ pub enum Count {
     TrackerEvictions,
 }
 
-#[derive(Default, Clone, Copy)]
+#[derive(Default, Clone, Copy, Serialize, Deserialize)]
 pub struct Counts([u64; Count::COUNT]);
 
 impl Counts {

@@ -1,5 +1,7 @@
 //! The application protocols, and the parts of them that rules can inspect.
 
+use serde::{Deserialize, Serialize};
+
 /// A direction, as an index.
 pub type Side = usize;
 pub const TO_SERVER: Side = 0;
@@ -11,7 +13,7 @@ pub type Apps = u32;
 pub type Fields = u128;
 pub const BOTH_SIDES: Sides = 3;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum App {
     #[strum(to_string = "http", serialize = "http1")]
@@ -47,7 +49,10 @@ impl App {
 }
 
 /// By protocol, as [`Field::apps`] needs. Numbers are kept as eight big-endian bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::EnumCount)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::EnumCount, strum::FromRepr, Serialize, Deserialize,
+)]
+#[serde(into = "u8", try_from = "u8")]
 pub enum Field {
     Method,
     Uri,
@@ -130,6 +135,21 @@ pub enum Field {
     ChainLen,
     TlsVersion,
     HandshakeStep,
+}
+
+// A flow has many fields, so they are saved by number and not by name.
+impl From<Field> for u8 {
+    fn from(field: Field) -> Self {
+        field as Self
+    }
+}
+
+impl TryFrom<u8> for Field {
+    type Error = &'static str;
+
+    fn try_from(number: u8) -> Result<Self, Self::Error> {
+        Self::from_repr(number.into()).ok_or("unknown field")
+    }
 }
 
 impl Field {

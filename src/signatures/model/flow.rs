@@ -1,8 +1,10 @@
 //! What rules can ask about a flow, and leave in it.
 
+use serde::{Deserialize, Serialize};
+
 use super::fields::App;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct FlowState {
     /// These three are by side.
     pub packets: [u64; 2],

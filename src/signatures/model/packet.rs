@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use serde::{Deserialize, Serialize};
+
 pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -107,7 +109,7 @@ pub fn big_endian(bytes: &[u8], at: usize, len: usize) -> Option<u128> {
 }
 
 /// The source comes first. IPv4 addresses are mapped into IPv6.
-#[derive(Debug, Default, Clone, Copy, Hash)]
+#[derive(Debug, Default, Clone, Copy, Hash, Serialize, Deserialize)]
 pub struct Ends {
     pub addresses: [u128; 2],
     pub ports: [u16; 2],

@@ -1,5 +1,6 @@
 //! DNS, over UDP and TCP. Each message is a transaction.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::transaction::{Next, Output, Reader, Transaction};
@@ -20,6 +21,7 @@ const TYPES: [(usize, &str); 17] = [
 ];
 const CODES: [&str; 6] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"];
 
+#[derive(Serialize, Deserialize)]
 pub struct Dns {
     is_stream: bool,
     /// By side: after a gap, until a packet starts like a message.

@@ -1,6 +1,7 @@
 //! The parameters of MIME headers, and the files in a multipart upload.
 
 use memchr::memmem;
+use serde::{Deserialize, Serialize};
 
 use super::transaction::Part;
 use super::wire::find_nocase;
@@ -25,8 +26,10 @@ fn file_name(headers: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Finds the files in a body as it grows.
+#[derive(Serialize, Deserialize)]
 pub struct Multipart {
     /// With the two hyphens before it.
+    #[serde(with = "serde_bytes")]
     boundary: Vec<u8>,
     /// How far the body has been searched.
     searched: usize,

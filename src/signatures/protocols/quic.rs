@@ -1,5 +1,6 @@
 //! The hellos in QUIC's Initial packets.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::hello::{add_hello, log_fingerprints};
@@ -12,15 +13,16 @@ const LONGEST_HELLO: usize = 16 << 10;
 /// Of each side. Opening one is dear.
 const MOST_INITIALS: u64 = 32;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Quic {
     /// What the keys follow from.
+    #[serde(with = "serde_bytes")]
     first_id: Option<Vec<u8>>,
     sides: [Crypto; 2],
 }
 
 /// One side's handshake bytes, which come in any order.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Crypto {
     bytes: Vec<Option<u8>>,
     initials: u64,

@@ -1,5 +1,9 @@
 //! One flow's application protocol: finding it out, and feeding its reader.
 
+use std::ops::{Deref, DerefMut};
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use serde_json::{Map, Value};
 
 use super::transaction::{Found, Needs, Next, Output, Reader, Transaction};
@@ -13,26 +17,65 @@ const MOST_UNREAD: usize = 128 << 10;
 /// How much of one side waits for the other to name the protocol.
 const MOST_UNRECOGNISED: usize = 16 << 10;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Session {
     pub app: Option<App>,
     pub found: Found,
-    reader: Option<Box<dyn Reader>>,
+    reader: Option<AnyReader>,
     /// These two are by side.
-    unread: [Vec<u8>; 2],
+    unread: [ByteBuf; 2],
     is_stopped: [bool; 2],
     /// Whether the reader has handed over, and stays only for the log.
     is_switching: bool,
 }
 
-fn reader_for(app: App, is_stream: bool) -> Option<Box<dyn Reader>> {
+/// Unlike a `Box<dyn Reader>`, it can be saved.
+#[derive(Serialize, Deserialize)]
+enum AnyReader {
+    Http(Box<http::Http>),
+    Tls(Box<tls::Tls>),
+    Dns(Box<dns::Dns>),
+    Quic(Box<quic::Quic>),
+    Ssh(Box<ssh::Ssh>),
+    Smtp(Box<smtp::Smtp>),
+}
+
+impl Deref for AnyReader {
+    type Target = dyn Reader;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Http(reader) => &**reader,
+            Self::Tls(reader) => &**reader,
+            Self::Dns(reader) => &**reader,
+            Self::Quic(reader) => &**reader,
+            Self::Ssh(reader) => &**reader,
+            Self::Smtp(reader) => &**reader,
+        }
+    }
+}
+
+impl DerefMut for AnyReader {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Http(reader) => &mut **reader,
+            Self::Tls(reader) => &mut **reader,
+            Self::Dns(reader) => &mut **reader,
+            Self::Quic(reader) => &mut **reader,
+            Self::Ssh(reader) => &mut **reader,
+            Self::Smtp(reader) => &mut **reader,
+        }
+    }
+}
+
+fn reader_for(app: App, is_stream: bool) -> Option<AnyReader> {
     Some(match app {
-        App::Http => Box::<http::Http>::default(),
-        App::Tls => Box::<tls::Tls>::default(),
-        App::Dns => Box::new(dns::Dns::new(is_stream)),
-        App::Quic => Box::<quic::Quic>::default(),
-        App::Ssh => Box::<ssh::Ssh>::default(),
-        App::Smtp => Box::<smtp::Smtp>::default(),
+        App::Http => AnyReader::Http(Box::default()),
+        App::Tls => AnyReader::Tls(Box::default()),
+        App::Dns => AnyReader::Dns(Box::new(dns::Dns::new(is_stream))),
+        App::Quic => AnyReader::Quic(Box::default()),
+        App::Ssh => AnyReader::Ssh(Box::default()),
+        App::Smtp => AnyReader::Smtp(Box::default()),
         _ => return None,
     })
 }
@@ -83,7 +126,7 @@ impl Session {
 
     fn feed(&mut self, side: Side, bytes: &[u8], needs: &Needs, counts: &mut Counts) {
         let Some(reader) = self.reader.as_mut().filter(|_| !self.is_stopped[side] && !bytes.is_empty()) else { return };
-        let (unread, mut out) = (&mut self.unread[side], Output { found: &mut self.found, needs, counts });
+        let (unread, mut out) = (&mut *self.unread[side], Output { found: &mut self.found, needs, counts });
         let next = if unread.is_empty() {
             let mut rest = bytes;
             let next = reader.read(side, &mut rest, &mut out);
@@ -146,7 +189,8 @@ impl Session {
 
     pub fn memory(&self) -> usize {
         let parts = self.found.open.iter().flat_map(|ours| &ours.parts).map(|part| part.memory());
-        let own = self.unread.iter().map(Vec::capacity).chain(self.reader.iter().map(|reader| reader.memory()));
+        let own =
+            self.unread.iter().map(|bytes| bytes.capacity()).chain(self.reader.iter().map(|reader| reader.memory()));
         parts.chain(own).sum::<usize>() + self.found.open.capacity() * size_of::<Transaction>()
     }
 

@@ -1,5 +1,6 @@
 //! SMTP's envelope, and the files that a mail has attached. Each mail is a transaction.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::mime::parameter;
@@ -13,8 +14,9 @@ const MOST_BOUNDARIES: usize = 16;
 /// Every later mail gets a copy.
 const LONGEST_REPEATED_HELO: usize = 512;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Smtp {
+    #[serde(with = "serde_bytes")]
     helo: Option<Vec<u8>>,
     /// The transaction of the mail that is being sent.
     mail: Option<u64>,
@@ -25,7 +27,7 @@ pub struct Smtp {
     wants_tls: bool,
 }
 
-#[derive(Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Place {
     #[default]
     Headers,
@@ -33,20 +35,21 @@ enum Place {
     File(Encoding),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Encoding {
     Plain,
     Base64,
     QuotedPrintable,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Message {
     has_begun: bool,
     /// Then commands follow instead.
     is_refused: bool,
     place: Place,
     /// Those of the present part, or the base64 digits that await the rest of their group.
+    #[serde(with = "serde_bytes")]
     pending: Vec<u8>,
     boundaries: Vec<Vec<u8>>,
 }

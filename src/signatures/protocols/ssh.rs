@@ -1,6 +1,7 @@
 //! SSH's banners and key exchange.
 
 use md5::Digest;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::transaction::{Next, Output, Part, Reader, Transaction};
@@ -13,7 +14,7 @@ const NEW_KEYS: u8 = 21;
 const FINGERPRINTS: [(Field, Field); 2] =
     [(Field::HasshString, Field::Hassh), (Field::HasshServerString, Field::HasshServer)];
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Ssh {
     has_banner: [bool; 2],
     has_keys: [bool; 2],

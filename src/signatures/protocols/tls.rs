@@ -2,6 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use serde_json::{Map, Value};
 
 use super::certificate::add_certificate;
@@ -16,10 +18,10 @@ const LONGEST_MESSAGE: usize = 128 << 10;
 /// The end of the year 9999.
 const LATEST_DATE: u64 = 253_402_300_799;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tls {
     /// These two are by side. The start of a handshake message that goes on in the next record.
-    pending: [Vec<u8>; 2],
+    pending: [ByteBuf; 2],
     has_keys: [bool; 2],
 }
 
@@ -74,7 +76,7 @@ fn read_messages(side: Side, bytes: &mut &[u8], out: &mut Output) {
 
 impl Tls {
     fn read_handshake(&mut self, side: Side, mut record: &[u8], out: &mut Output) {
-        let pending = &mut self.pending[side];
+        let pending = &mut *self.pending[side];
         if pending.is_empty() {
             read_messages(side, &mut record, out);
             return pending.extend_from_slice(record);
@@ -127,11 +129,11 @@ impl Reader for Tls {
     }
 
     fn end(&mut self, side: Side, _: &[u8], _: &mut Output) {
-        self.pending[side] = Vec::new();
+        self.pending[side] = ByteBuf::new();
     }
 
     fn memory(&self) -> usize {
-        self.pending.iter().map(Vec::capacity).sum()
+        self.pending.iter().map(|bytes| bytes.capacity()).sum()
     }
 
     fn log(&self, Transaction { parts, .. }: &Transaction, _: Side) -> Map<String, Value> {

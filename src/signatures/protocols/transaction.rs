@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::wire::logged;
@@ -26,7 +27,7 @@ impl Needs {
 }
 
 /// How far the rules have got with a part.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
     pub is_begun: bool,
     pub values_searched: usize,
@@ -45,10 +46,12 @@ impl Progress {
 }
 
 /// One side of a transaction.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Part {
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
     values: Vec<(Field, Range<u32>)>,
+    #[serde(with = "serde_bytes")]
     pub body: Vec<u8>,
     /// The fields that lie in the body. One may end past what there is so far.
     pub sections: Vec<(Field, Range<usize>)>,
@@ -133,7 +136,7 @@ impl Part {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Transaction {
     /// Counts from 0 in each flow.
     pub id: u64,
@@ -141,7 +144,7 @@ pub struct Transaction {
 }
 
 /// All that a flow's reader has found and the rules are not done with.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub open: VecDeque<Transaction>,
     pub made: u64,

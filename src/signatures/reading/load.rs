@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::{DefaultHasher, Hash};
 use std::sync::Arc;
 
 use super::draft::{Syntax, small_number};
@@ -35,6 +36,8 @@ pub struct Loaded {
     pub skipped: Vec<Skipped>,
     /// The sids of those that `disable` names.
     pub disabled: Vec<Option<u32>>,
+    /// Has been fed all that the rules were read from.
+    pub sources: DefaultHasher,
     places: HashMap<Id, usize>,
 }
 
@@ -44,6 +47,8 @@ pub fn load(mut request: Request) -> Result<Loaded> {
     let files = Files::read(&request.sources).map_err(|why| place.invalid(why))?;
     let of = |kind| files.texts.iter().filter(move |text| text.kind == kind);
     let mut loaded = Loaded::default();
+    (&request.variables, request.syntax.map(|syntax| syntax as u8), request.backtrack_limit).hash(&mut loaded.sources);
+    files.texts.iter().for_each(|text| text.bytes.hash(&mut loaded.sources));
     for text in of(Kind::Rules) {
         loaded.add_file(text, &mut request, &mut sets)?;
     }

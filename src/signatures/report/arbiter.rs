@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::trackers::{Allowed, Trackers};
 use crate::signatures::follow::{Fate, Hit, Note, Remark};
 use crate::signatures::index::RuleSet;
@@ -30,7 +32,7 @@ pub struct Decision {
     pub explanations: Vec<(u32, String)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Arbiter {
     trackers: Trackers,
     pub alerts: HashMap<Id, u64>,

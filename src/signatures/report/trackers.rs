@@ -1,8 +1,9 @@
 //! The counts of thresholds, and the bits that are kept by address.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use crate::signatures::follow::Hit;
 use crate::signatures::model::{Count, Counts};
@@ -10,7 +11,7 @@ use crate::signatures::rule::{Action, BitUse, HostBit, Pace, Rule, Threshold, Tr
 
 const MOST_TRACKED: usize = 1 << 20;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Tracker {
     count: u64,
     /// When its count starts again, or its bit goes.
@@ -19,11 +20,29 @@ struct Tracker {
     next: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Trackers {
     all: IndexMap<u64, Tracker>,
-    hasher: RandomState,
+    hasher: Secret,
     hand: usize,
+}
+
+/// Keeps senders from choosing addresses that share a tracker. Unlike a `RandomState`, it can be saved.
+#[derive(Serialize, Deserialize)]
+struct Secret(u64);
+
+impl Default for Secret {
+    fn default() -> Self {
+        Self(RandomState::new().hash_one(()))
+    }
+}
+
+impl Secret {
+    fn hash_one(&self, value: impl Hash) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.0, value).hash(&mut hasher);
+        hasher.finish()
+    }
 }
 
 /// What a rule's thresholds make of a match, from the best to the worst.

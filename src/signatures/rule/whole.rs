@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::conditions::{Condition, Effect};
 use super::header::Header;
 use super::steps::Step;
@@ -11,7 +13,7 @@ use super::transforms::Transform;
 use crate::signatures::model::{Apps, Field, Side, Sides};
 
 /// The same in every version of a rule.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id {
     pub sid: u32,
     pub gid: u32,

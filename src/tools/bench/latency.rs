@@ -24,7 +24,7 @@ pub fn measure(engine: &mut Engine, plan: Plan, captures: &[PathBuf], port: u8, 
     let (inputs, max_delay) = (Inputs::open(captures, false)?, plan.config.processor.max_delay);
     let ports = Ports { link_types: inputs.link_types(), ..Ports::default() };
     let packets = first_packets(inputs)?;
-    let pipeline = engine.start(plan, Purpose::Live { waits_for_device: true }, ports)?;
+    let pipeline = engine.start(plan, Purpose::Live, ports)?;
 
     let (count, clock, mut output) = (packets.len(), Clock::start(), pipeline.output());
     let waits = output.gather(Tap::Batches, move |waits: &mut Vec<u64>, batch, _| {

@@ -152,7 +152,7 @@ impl Replayer<'_> {
         let times = output.gather(Tap::Batches, |sum: &mut DeviceSeconds, batch, _| *sum += batch.device_seconds);
         let seconds = self.replay(&pipeline, output)?;
         let (source, started) = (self.source(&pipeline)?, Instant::now());
-        source.visit(pipeline.pool().clone(), self.stop, |_| true)?;
+        source.visit(pipeline.pool(), self.stop, |_| true)?;
         let (read_seconds, DeviceSeconds { queue, transfer, kernel }) =
             (started.elapsed().as_secs_f64(), *lock(&times));
         Ok(Stages { seconds, read_seconds, queue_seconds: queue, transfer_seconds: transfer, kernel_seconds: kernel })

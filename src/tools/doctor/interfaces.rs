@@ -52,7 +52,7 @@ pub fn survey(config: &Config) -> Result<Survey> {
     }
     let unfiltered = Plan::new(Config { filters: Vec::new(), ..config.clone() })?;
     let ports = Ports { capture_threads: threads, ..Ports::default() };
-    let batches = Sizing::new(&[], &unfiltered, Purpose::Live { waits_for_device: false }, &ports).batches;
+    let batches = Sizing::new(&[], &unfiltered, Purpose::Live, &ports).batches;
     Ok(Survey { findings, locked_bytes: xdp::Frames::locked_bytes(&plans.iter().collect::<Vec<_>>(), batches) })
 }
 

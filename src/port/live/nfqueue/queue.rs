@@ -5,13 +5,15 @@ use std::hash::{BuildHasher, RandomState};
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
 
+use serde::{Deserialize, Serialize};
+
 use super::message::Requests;
 use super::socket::Socket;
 use crate::error::{Error, Result};
 use crate::port::live::warnings::Warnings;
 
 /// What the rest of the config asks of a port's queues.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// Packets that cannot be judged pass.
     pub fails_open: bool,
@@ -71,7 +73,11 @@ impl Queue {
             )),
             _ => unavailable(errno),
         })?;
-        Ok(Self { number, socket, policy, hasher: RandomState::new() })
+        Ok(Self::bound(number, socket, policy))
+    }
+
+    pub fn bound(number: u16, socket: Socket, policy: Policy) -> Self {
+        Self { number, socket, policy, hasher: RandomState::new() }
     }
 
     /// Tells whether the chain has changed a packet, so that the others need not be sent back.

@@ -1,11 +1,14 @@
 //! One queue's intake: copies packets into batches, and counts those that the kernel had no room for.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::message::{Packet, Requests, Verdict};
-use super::queue::{Prefix, Queue};
-use super::socket::{Inbox, SEND_BYTES};
+use super::queue::{Policy, Prefix, Queue};
+use super::socket::{Inbox, SEND_BYTES, Socket};
 use super::verdicts::Verdicts;
 use crate::batch::{Descriptor, Filler, LINK_RAW_IP, Origin};
 use crate::port::live::intake::{Fill, Intake, timestamp_now};
@@ -13,6 +16,7 @@ use crate::port::live::ip::{Layers, TCP};
 use crate::port::live::sockets::{self, PollList};
 use crate::port::live::warnings::Warnings;
 use crate::port::{Lender, Loss, Losses};
+use crate::process::Passed;
 
 /// More packets than the socket holds, and so the end of a read that a flood would keep going.
 const MOST_WAITING: usize = 1 << 17;
@@ -31,7 +35,23 @@ pub struct Receiver {
     warnings: Warnings,
 }
 
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct Handed {
+    number: u16,
+    socket: Passed,
+    last_id: u32,
+}
+
 impl Receiver {
+    pub fn hand_over(&self) -> io::Result<Handed> {
+        Ok(Handed { number: self.queue.number, socket: Passed::copy_of(&self.queue.socket)?, last_id: self.last_id })
+    }
+
+    pub fn adopt(Handed { number, socket, last_id }: Handed, policy: Policy) -> Self {
+        Self { last_id, ..Self::new(Arc::new(Queue::bound(number, Socket(socket.0), policy))) }
+    }
+
     pub fn new(queue: Arc<Queue>) -> Self {
         let (inbox, warnings) = (Inbox::new(), queue.warnings());
         Self { queue, inbox, timestamp: 0, is_readable: true, is_shut: false, last_id: 0, unjudged: 0, warnings }
@@ -150,6 +170,12 @@ impl Intake for Receiver {
             self.inbox.pop();
         }
         if self.is_readable { Fill::More } else { Fill::Dry }
+    }
+
+    fn fill_with_held(&mut self, filler: &mut Filler) {
+        if self.inbox.front().is_some() {
+            self.fill(filler);
+        }
     }
 
     fn wait(&mut self, timeout: Duration) {

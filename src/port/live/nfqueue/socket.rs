@@ -17,7 +17,7 @@ pub const SEND_BYTES: usize = 32 << 10;
 const BURST: usize = 64;
 
 /// A non-blocking socket that hears only the kernel.
-pub struct Socket(OwnedFd);
+pub struct Socket(pub OwnedFd);
 
 impl Socket {
     pub fn open() -> nix::Result<Self> {

@@ -8,7 +8,8 @@ mod send;
 mod socket;
 mod tx_ring;
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::backoff::Backoff;
@@ -18,18 +19,34 @@ use crate::error::Result;
 use crate::port::{Sink, Stop};
 use group::Group;
 use receive::Receiver;
+pub use rx_ring::Handed;
+use rx_ring::RxRing;
 use send::Sender;
 use socket::{Socket, setup_error};
 
 /// Opens one inlet for each capture thread. All packets of a flow go to the same inlet, and
 /// packets are queued from the moment this returns, while any `lease` holds.
-pub fn open_inlets(interface: &str, port: u8, threads: usize, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
+pub fn open_inlets(interface: &str, threads: usize, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
     let interface = Interface::find(interface)?;
     let rings = group::open_rings(&interface, threads, lease.as_deref())?;
+    inlets(&interface, rings, lease)
+}
+
+pub fn hand_over(inlets: &[Inlet]) -> io::Result<Vec<Handed>> {
+    inlets.iter().map(|inlet| inlet.inspect(|receiver: &Receiver| receiver.ring.hand_over())).collect()
+}
+
+pub fn adopt(interface: &str, rings: Vec<Handed>, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
+    let interface = Interface::find(interface)?;
+    let rings = rings.into_iter().map(|ring| RxRing::adopt(ring, &interface)).collect::<Result<_>>()?;
+    inlets(&interface, rings, lease)
+}
+
+fn inlets(interface: &Interface, rings: Vec<RxRing>, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
     let group = Arc::new(Group::new(rings.len(), lease));
     let inlet = |(member, ring)| {
-        let receiver = Receiver::new(ring, Arc::clone(&group), member, Watch::new(&interface)?, interface.link_type);
-        Ok(Inlet::new(receiver, port))
+        let receiver = Receiver::new(ring, Arc::clone(&group), member, Watch::new(interface)?, interface.link_type);
+        Ok(Inlet::new(receiver))
     };
     rings.into_iter().enumerate().map(inlet).collect()
 }
@@ -47,8 +64,8 @@ pub fn open_patient_sink(interface: &Interface, stop: Stop) -> Result<Box<dyn Si
 }
 
 /// A socket that hears nothing, and keeps the interface promiscuous for as long as it is open.
-pub(super) fn hold_promiscuous(interface: &Interface) -> Result<impl AsFd + Send + Sync + use<>> {
+pub(super) fn hold_promiscuous(interface: &Interface) -> Result<OwnedFd> {
     let socket = Socket::open().map_err(|errno| setup_error("open a packet socket", interface, errno))?;
     socket.hold_promiscuous(interface)?;
-    Ok(socket)
+    Ok(socket.0)
 }

@@ -22,7 +22,7 @@ const BURST_FRAMES: usize = 256;
 const BURST_BYTES: usize = 512 << 10;
 
 pub struct Receiver {
-    ring: RxRing,
+    pub ring: RxRing,
     group: Arc<Group>,
     member: usize,
     is_gone: bool,
@@ -151,6 +151,10 @@ impl Intake for Receiver {
             }
         }
         Fill::More
+    }
+
+    fn fill_with_held(&mut self, filler: &mut Filler) {
+        self.admit_datagrams(filler);
     }
 
     fn wait(&mut self, timeout: Duration) {

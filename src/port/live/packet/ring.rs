@@ -8,6 +8,8 @@ use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 
+use serde::{Deserialize, Serialize};
+
 use super::socket::Socket;
 
 /// What a slot holds beside a full untagged frame: the kernel's headers, the offload header and two VLAN tags.
@@ -59,7 +61,7 @@ pub enum Direction {
 }
 
 /// How a ring is cut into blocks, and those into slots.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Geometry {
     slot_len: usize,
     block_len: usize,
@@ -91,6 +93,12 @@ impl Geometry {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    geometry: Geometry,
+    offset: usize,
+}
+
 /// A mapped ring, and our place in it.
 pub struct Ring {
     memory: MmapRaw,
@@ -112,11 +120,20 @@ impl Ring {
         let option = if direction == Direction::Receive { libc::PACKET_RX_RING } else { libc::PACKET_TX_RING };
         socket.set_option(libc::PACKET_VERSION, libc::tpacket_versions::TPACKET_V2 as libc::c_int)?;
         socket.set_option(option, request)?;
+        Self::map_at(socket, direction, Position { geometry, offset: 0 })
+    }
+
+    /// The ring that the socket has already.
+    pub fn map_at(socket: &Socket, direction: Direction, Position { geometry, offset }: Position) -> nix::Result<Self> {
         let memory = MmapOptions::new()
             .len(geometry.blocks * geometry.block_len)
             .map_raw(socket.as_fd().as_raw_fd())
             .map_err(|error| Errno::try_from(error).unwrap_or(Errno::ENOMEM))?;
-        Ok(Self { memory, geometry, direction, offset: 0 })
+        Ok(Self { memory, geometry, direction, offset })
+    }
+
+    pub fn position(&self) -> Position {
+        Position { geometry: self.geometry, offset: self.offset }
     }
 
     pub fn slots(&self) -> usize {

@@ -1,13 +1,17 @@
 //! A socket's receive ring, and the queue beside it that holds the frames too large for a slot.
 
+use std::io;
 use std::mem::offset_of;
 
-use super::ring::{Direction, Ring};
+use serde::{Deserialize, Serialize};
+
+use super::ring::{Direction, Position, Ring};
 use super::socket::{Socket, setup_error};
 use crate::error::Result;
 use crate::port::live::ethernet::{self, TAG_LEN};
 use crate::port::live::offload::{self, Offload};
 use crate::port::live::{Interface, MAX_FRAME, sockets};
+use crate::process::Passed;
 
 const SLOTS: usize = 4096;
 /// Room for the frames that do not fit a slot. The kernel doubles it, and allocates only what is in use.
@@ -36,7 +40,24 @@ pub struct RxRing {
     ring: Ring,
 }
 
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct Handed {
+    socket: Passed,
+    position: Position,
+}
+
 impl RxRing {
+    pub fn hand_over(&self) -> io::Result<Handed> {
+        Ok(Handed { socket: Passed::copy_of(&self.socket)?, position: self.ring.position() })
+    }
+
+    pub fn adopt(Handed { socket, position }: Handed, interface: &Interface) -> Result<Self> {
+        let socket = Socket(socket.0);
+        let ring = Ring::map_at(&socket, Direction::Receive, position);
+        Ok(Self { ring: ring.map_err(|errno| setup_error("take over a receive ring", interface, errno))?, socket })
+    }
+
     /// Opens a ring on the interface. Its socket is muted.
     pub fn open(interface: &Interface) -> Result<Self> {
         let failed = |step| move |errno| setup_error(step, interface, errno);

@@ -21,7 +21,7 @@ pub const SEND_BURST: usize = 64;
 pub type Message<'a> = [IoSlice<'a>; 2];
 
 /// A non-blocking raw packet socket whose frames all follow an offload header.
-pub struct Socket(OwnedFd);
+pub struct Socket(pub OwnedFd);
 
 impl Socket {
     /// The socket hears nothing until [`Self::bind_to_receive`].

@@ -1,22 +1,25 @@
 //! A port's hold on one interface: the program, promiscuous mode, and a socket on every queue.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use serde::{Deserialize, Serialize};
+
 use super::ethtool::Queues;
 use super::program::{Hook, Program};
 use super::queue::Wanted;
-use super::rx_queue::RxQueue;
+use super::rx_queue::{HandedRx, RxQueue};
 use super::socket::{Attachment, Socket};
-use super::tx_queue::{self, TxQueue};
+use super::tx_queue::{self, HandedTx, TxQueue};
 use super::umem::{self, Umem};
 use crate::error::{Error, Result};
 use crate::port::live::warnings::Warnings;
 use crate::port::live::{Interface, Lease, ethernet, packet};
-use crate::process::lock;
+use crate::process::{Passed, lock};
 use crate::text::{printable, quote};
 
 /// The kernel frees a queue some time after its last socket is closed, so a restart may find it busy.
@@ -34,7 +37,7 @@ const LEAST_USABLE: usize = 64;
 const FRAME_OVERHEAD: usize = umem::HEADROOM + ethernet::HEADER_LEN + ethernet::FREE_TAGS * ethernet::TAG_LEN;
 
 /// A port's threads and its share of the frames. It outlasts any one interface.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Layout {
     pub port: u8,
     pub threads: usize,
@@ -59,8 +62,8 @@ impl Layout {
 struct Redirect {
     program: Program,
     hook: Hook,
-    _link: OwnedFd,
-    _promiscuous: Box<dyn AsFd + Send + Sync>,
+    link: OwnedFd,
+    promiscuous: OwnedFd,
 }
 
 pub struct Binding {
@@ -75,7 +78,43 @@ pub struct Binding {
     redirect: Option<Redirect>,
 }
 
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct HandedBinding {
+    index: u32,
+    queues: Queues,
+    receive: Vec<HandedRx>,
+    transmit: Vec<HandedTx>,
+    first: Passed,
+    /// With the map, the program, its link, and the socket for promiscuous mode.
+    redirect: Option<(Hook, [Passed; 4])>,
+}
+
 impl Binding {
+    /// `receive` has the queues that capture threads have claimed.
+    pub fn hand_over(&self, mut receive: Vec<HandedRx>) -> io::Result<HandedBinding> {
+        receive.extend(lock(&self.receive).iter().map(RxQueue::hand_over).collect::<io::Result<Vec<_>>>()?);
+        let transmit = self.transmit.iter().map(|queue| lock(queue).hand_over()).collect::<io::Result<_>>()?;
+        let redirect = |Redirect { program, hook, link, promiscuous }: &Redirect| {
+            let [code, link, promiscuous] = [&program.code, link, promiscuous].map(Passed::copy_of);
+            io::Result::Ok((*hook, [Passed::copy_of(&program.sockets)?, code?, link?, promiscuous?]))
+        };
+        let (first, redirect) = (Passed::copy_of(&self.first)?, self.redirect.as_ref().map(redirect).transpose()?);
+        Ok(HandedBinding { index: self.index, queues: self.queues, receive, transmit, first, redirect })
+    }
+
+    pub fn adopt(handed: HandedBinding, port: u8, umem: &Arc<Umem>) -> nix::Result<Self> {
+        let HandedBinding { index, queues, receive, transmit, first, redirect } = handed;
+        let receive = receive.into_iter().map(|queue| RxQueue::adopt(queue, port, umem)).collect::<nix::Result<_>>()?;
+        let transmit = transmit.into_iter().map(|queue| TxQueue::adopt(queue, port, umem).map(Mutex::new));
+        let redirect = redirect.map(|(hook, descriptors)| {
+            let [sockets, code, link, promiscuous] = descriptors.map(|passed| passed.0);
+            Redirect { program: Program { sockets: sockets.into(), code }, hook, link, promiscuous }
+        });
+        let (receive, first) = (Mutex::new(receive), Arc::new(Socket(first.0)));
+        Ok(Self { index, queues, receive, transmit: transmit.collect::<nix::Result<_>>()?, first, redirect })
+    }
+
     /// Any earlier binding of this port must be closed.
     pub fn open(interface: &Interface, layout: Layout, umem: &Arc<Umem>, lease: Option<&Lease>) -> Result<Self> {
         check_mtu(interface, umem.frame_len())?;
@@ -174,7 +213,7 @@ impl Binding {
 
 impl Redirect {
     fn attach(interface: &Interface, queues: usize, lease: Option<&Lease>) -> Result<Self> {
-        let promiscuous = Box::new(packet::hold_promiscuous(interface)?);
+        let promiscuous = packet::hold_promiscuous(interface)?;
         let program =
             Program::load(queues, lease).map_err(|errno| setup_error("load the XDP program", interface, errno))?;
         let attach = |hook| while_busy(|| program.attach(interface.index, hook)).map(|link| (hook, link));
@@ -193,7 +232,7 @@ impl Redirect {
             attached => attached,
         };
         let (hook, link) = attached.map_err(|errno| setup_error("attach the XDP program", interface, errno))?;
-        Ok(Self { program, hook, _link: link, _promiscuous: promiscuous })
+        Ok(Self { program, hook, link, promiscuous })
     }
 }
 

@@ -6,6 +6,8 @@ use std::os::unix::net::UnixDatagram;
 
 use nix::errno::Errno;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 use crate::port::live::interface::request_for;
 use crate::text::quote;
@@ -19,7 +21,7 @@ const FLAG_LRO: u32 = 1 << 15;
 const ANSWER_WORDS: usize = 49;
 
 /// How many queues an interface has in use.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Queues {
     pub receive: usize,
     pub transmit: usize,

@@ -58,9 +58,17 @@ pub struct LinkMonitor {
 }
 
 impl LinkMonitor {
-    pub fn start(interface: &Interface, layout: Layout, umem: Arc<Umem>, lease: Option<Arc<Lease>>) -> Result<Self> {
+    /// It binds the interface, unless a `binding` is given.
+    pub fn start(
+        interface: &Interface,
+        layout: Layout,
+        umem: Arc<Umem>,
+        lease: Option<Arc<Lease>>,
+        binding: Option<Binding>,
+    ) -> Result<Self> {
         let mut watch = Watch::new(interface)?;
-        let binding = Mutex::new(Some(Arc::new(Binding::open(interface, layout, &umem, lease.as_deref())?)));
+        let binding = binding.map_or_else(|| Binding::open(interface, layout, &umem, lease.as_deref()), Ok)?;
+        let binding = Mutex::new(Some(Arc::new(binding)));
         let (name, senders, mtu) = (interface.name.clone(), AtomicUsize::new(0), AtomicU32::new(0));
         let shared = Arc::new(Shared { name, layout, umem, lease, senders, mtu, binding });
         watch.refresh();

@@ -1,4 +1,4 @@
-//! AF_XDP ports. All of them share one area of frames, so a packet leaves from the frame that it arrived in.
+//! AF_XDP ports. All that open together share one area of frames, so a packet leaves from the frame that it arrived in.
 //!
 //! ```text
 //! free ──▶ fill ring ──▶ receive ring ──▶ batch ──▶ transmit ring ──▶ completion ring
@@ -7,6 +7,8 @@
 //! ```
 
 mod binding;
+use serde::{Deserialize, Serialize};
+
 pub mod ethtool;
 mod link_monitor;
 mod offloads;
@@ -20,6 +22,8 @@ mod socket;
 mod tx_queue;
 mod umem;
 
+use std::collections::hash_map::{Entry, HashMap};
+use std::io;
 use std::sync::Arc;
 
 use super::{Inlet, Interface, Lease};
@@ -27,12 +31,12 @@ use crate::batch::LINK_ETHERNET;
 use crate::error::{Error, Result};
 use crate::port::Sink;
 use crate::text::quote;
-use binding::{Layout, check_mtu};
+use binding::{Binding, HandedBinding, Layout, check_mtu};
 use ethtool::Queues;
 use link_monitor::LinkMonitor;
 use receive::Receiver;
 use send::Sender;
-use umem::Umem;
+use umem::{HandedUmem, Umem};
 
 /// What one port needs, worked out before any is opened.
 pub struct Plan {
@@ -62,24 +66,17 @@ impl Plan {
     }
 }
 
-/// A port's inlets, one for each capture thread, and its sink.
-type Ends = (Vec<Inlet>, Box<dyn Sink>);
-
 /// The frames that a set of ports share.
-pub struct Frames {
-    umem: Arc<Umem>,
-    rewrites: bool,
-}
+pub struct Frames(Arc<Umem>);
 
 impl Frames {
     /// Makes enough for every ring and all `batches` to be full at once, so that no port ever waits for a frame.
-    /// `rewrites` says whether the chain may change packets.
-    pub fn new(plans: &[&Plan], batches: usize, rewrites: bool) -> Result<Self> {
+    pub fn new(plans: &[&Plan], batches: usize) -> Result<Self> {
         let (count, frame_len) = Self::count_and_len(plans, batches);
         let umem = Umem::new(count, frame_len).map_err(|error| {
             Error::failed(format!("cannot allocate {count} AF_XDP frames: {error}; use fewer queues or `threads`"))
         })?;
-        Ok(Self { umem: Arc::new(umem), rewrites })
+        Ok(Self(Arc::new(umem)))
     }
 
     fn count_and_len(plans: &[&Plan], batches: usize) -> (usize, usize) {
@@ -95,9 +92,63 @@ impl Frames {
     }
 
     /// Opens a port. Packets are queued from the moment this returns.
-    pub fn open(&self, plan: &Plan, lease: Option<Arc<Lease>>) -> Result<Ends> {
-        let monitor = Arc::new(LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.umem), lease)?);
-        let inlet = |member| Inlet::new(Receiver::new(Arc::clone(&monitor), member), plan.layout.port);
-        Ok(((0..plan.layout.threads).map(inlet).collect(), Box::new(Sender::new(monitor, self.rewrites))))
+    pub fn open(&self, plan: &Plan, lease: Option<Arc<Lease>>) -> Result<Port> {
+        LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.0), lease, None).map(Port::new)
+    }
+}
+
+pub struct Port {
+    /// One for each capture thread.
+    pub inlets: Vec<Inlet>,
+    monitor: Arc<LinkMonitor>,
+}
+
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct Handed {
+    layout: Layout,
+    umem: HandedUmem,
+    binding: Option<HandedBinding>,
+}
+
+/// Those of the ports that have been taken over so far.
+#[derive(Default)]
+pub struct AdoptedFrames(HashMap<usize, Arc<Umem>>);
+
+impl Port {
+    fn new(monitor: LinkMonitor) -> Self {
+        let monitor = Arc::new(monitor);
+        let inlet = |member| Inlet::new(Receiver::new(Arc::clone(&monitor), member));
+        Self { inlets: (0..monitor.shared.layout.threads).map(inlet).collect(), monitor }
+    }
+
+    /// `rewrites` says whether the chain may change packets.
+    pub fn sink(&self, rewrites: bool) -> Box<dyn Sink> {
+        Box::new(Sender::new(Arc::clone(&self.monitor), rewrites))
+    }
+
+    pub fn hand_over(&self) -> io::Result<Handed> {
+        let (shared, mut claimed) = (&self.monitor.shared, Vec::new());
+        for inlet in &self.inlets {
+            let queues =
+                |ours: &Receiver| ours.queues.iter().map(|queue| queue.hand_over()).collect::<io::Result<Vec<_>>>();
+            claimed.extend(inlet.inspect(queues)?);
+        }
+        let binding = shared.binding().map(|binding| binding.hand_over(claimed)).transpose()?;
+        Ok(Handed { layout: shared.layout, umem: shared.umem.hand_over()?, binding })
+    }
+
+    pub fn adopt(name: &str, handed: Handed, frames: &mut AdoptedFrames, lease: Option<Arc<Lease>>) -> Result<Self> {
+        let (Handed { layout, umem, binding }, interface) = (handed, Interface::find(name)?);
+        let adopt = || {
+            let umem = match frames.0.entry(umem.id) {
+                Entry::Occupied(known) => Arc::clone(known.get()),
+                Entry::Vacant(place) => Arc::clone(place.insert(Arc::new(Umem::adopt(umem)?))),
+            };
+            io::Result::Ok((Binding::adopt(binding.ok_or(io::ErrorKind::NotConnected)?, layout.port, &umem)?, umem))
+        };
+        let refusal = |error| Error::failed(format!("cannot take over the AF_XDP sockets of {}: {error}", quote(name)));
+        let (binding, umem) = adopt().map_err(refusal)?;
+        LinkMonitor::start(&interface, layout, umem, lease, Some(binding)).map(Self::new)
     }
 }

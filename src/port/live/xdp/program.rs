@@ -2,6 +2,8 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
+use serde::{Deserialize, Serialize};
+
 use super::socket::Socket;
 use crate::port::live::bpf::{self, Map, MapKind, ProgramKind, code, instruction};
 use crate::port::live::lease::Lease;
@@ -11,7 +13,7 @@ const XDP_PASS: i32 = 2;
 const REDIRECT_MAP: i32 = 51;
 
 /// Where the program runs. The values are the kernel's `XDP_FLAGS_`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hook {
     /// In the network stack, for any driver.
     Generic = 2,
@@ -21,8 +23,8 @@ pub enum Hook {
 
 /// The program and its map from queue to socket. Frames of a queue without a socket go to the host's stack.
 pub struct Program {
-    sockets: Map<RawFd>,
-    code: OwnedFd,
+    pub sockets: Map<RawFd>,
+    pub code: OwnedFd,
 }
 
 impl Program {

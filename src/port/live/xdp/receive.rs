@@ -28,7 +28,7 @@ pub fn own_frame(batch: &Batch, descriptor: &Descriptor, umem: &Umem) -> Option<
 
 pub struct Receiver {
     // Dropped in this order: the monitor waits for the binding, which outlives its queues.
-    queues: Vec<RxQueue>,
+    pub queues: Vec<RxQueue>,
     binding: Option<Arc<Binding>>,
     monitor: Arc<LinkMonitor>,
     member: usize,

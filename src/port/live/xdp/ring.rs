@@ -9,6 +9,8 @@ use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 
+use serde::{Deserialize, Serialize};
+
 use super::socket::Socket;
 use crate::port::live::sockets;
 
@@ -40,6 +42,23 @@ pub enum Kind {
     Completion,
 }
 
+impl Kind {
+    fn option_and_place(self) -> (libc::c_int, u64) {
+        match self {
+            Self::Receive => (libc::XDP_RX_RING, libc::XDP_PGOFF_RX_RING as u64),
+            Self::Transmit => (libc::XDP_TX_RING, libc::XDP_PGOFF_TX_RING as u64),
+            Self::Fill => (libc::XDP_UMEM_FILL_RING, libc::XDP_UMEM_PGOFF_FILL_RING),
+            Self::Completion => (libc::XDP_UMEM_COMPLETION_RING, libc::XDP_UMEM_PGOFF_COMPLETION_RING),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    len: u32,
+    next: u32,
+}
+
 /// The mapping, which keeps its socket open. Each ring is used for either pushing or popping.
 pub struct Ring<T> {
     memory: MmapRaw,
@@ -53,21 +72,24 @@ pub struct Ring<T> {
 impl<T: Pod> Ring<T> {
     /// Gives an unbound socket a ring with room for at least `len` entries.
     pub fn map(socket: &Socket, kind: Kind, len: usize) -> nix::Result<Self> {
-        let (option, place) = match kind {
-            Kind::Receive => (libc::XDP_RX_RING, libc::XDP_PGOFF_RX_RING as u64),
-            Kind::Transmit => (libc::XDP_TX_RING, libc::XDP_PGOFF_TX_RING as u64),
-            Kind::Fill => (libc::XDP_UMEM_FILL_RING, libc::XDP_UMEM_PGOFF_FILL_RING),
-            Kind::Completion => (libc::XDP_UMEM_COMPLETION_RING, libc::XDP_UMEM_PGOFF_COMPLETION_RING),
-        };
         let len = len.next_power_of_two() as u32;
-        sockets::set_option(socket, libc::SOL_XDP, option, &len)?;
+        sockets::set_option(socket, libc::SOL_XDP, kind.option_and_place().0, &len)?;
+        Self::map_at(socket, kind, Position { len, next: 0 })
+    }
+
+    /// The ring that the socket has already. Once it is bound, that takes Linux 6.4.
+    pub fn map_at(socket: &Socket, kind: Kind, Position { len, next }: Position) -> nix::Result<Self> {
         let offsets = sockets::option::<[Offsets; 4]>(socket, libc::SOL_XDP, libc::XDP_MMAP_OFFSETS)?[kind as usize];
         let memory = MmapOptions::new()
-            .offset(place)
+            .offset(kind.option_and_place().1)
             .len(offsets.entries as usize + len as usize * size_of::<T>())
             .map_raw(socket.as_fd().as_raw_fd())
             .map_err(|error| Errno::try_from(error).unwrap_or(Errno::ENOMEM))?;
-        Ok(Self { memory, offsets, len, next: 0, entries: PhantomData })
+        Ok(Self { memory, offsets, len, next, entries: PhantomData })
+    }
+
+    pub fn position(&self) -> Position {
+        Position { len: self.len, next: self.next }
     }
 
     /// How many entries the kernel has added that are not popped yet.

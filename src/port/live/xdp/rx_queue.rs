@@ -1,10 +1,14 @@
 //! One receive queue: its socket, the ring of packets, and the ring of empty frames that feeds it.
 
+use std::io;
 use std::sync::Arc;
 
-use super::ring::{Kind, Packet, Ring};
+use serde::{Deserialize, Serialize};
+
+use super::ring::{Kind, Packet, Position, Ring};
 use super::socket::Socket;
 use super::umem::{Holder, Umem};
+use crate::process::Passed;
 
 /// The kernel reads the fill ring just ahead of where we write, so refilling for every few packets would take that
 /// cache line from it each time.
@@ -23,7 +27,32 @@ pub struct RxQueue {
     umem: Arc<Umem>,
 }
 
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct HandedRx {
+    number: usize,
+    socket: Passed,
+    packets: Position,
+    fill: Position,
+    owed: usize,
+    drops_counted: u64,
+}
+
 impl RxQueue {
+    pub fn hand_over(&self) -> io::Result<HandedRx> {
+        let (Self { number, owed, drops_counted, .. }, socket) = (self, Passed::copy_of(&self.socket)?);
+        let (packets, fill) = (self.packets.position(), self.fill.position());
+        Ok(HandedRx { number: *number, socket, packets, fill, owed: *owed, drops_counted: *drops_counted })
+    }
+
+    pub fn adopt(handed: HandedRx, port: u8, umem: &Arc<Umem>) -> nix::Result<Self> {
+        let HandedRx { number, socket, packets, fill, owed, drops_counted } = handed;
+        let (socket, fresh, umem) = (Arc::new(Socket(socket.0)), Vec::new(), Arc::clone(umem));
+        let (packets, fill) =
+            (Ring::map_at(&socket, Kind::Receive, packets)?, Ring::map_at(&socket, Kind::Fill, fill)?);
+        Ok(Self { number, socket, packets, fill, owed, fresh, drops_counted, port, umem })
+    }
+
     /// Gives an unbound socket its receive ring. The kernel gets its `frames` at the first [`Self::refill`].
     pub fn new(
         socket: &Arc<Socket>,

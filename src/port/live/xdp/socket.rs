@@ -18,7 +18,7 @@ pub enum Attachment<'a> {
     Like(&'a Socket),
 }
 
-pub struct Socket(OwnedFd);
+pub struct Socket(pub OwnedFd);
 
 impl Socket {
     pub fn open() -> nix::Result<Self> {

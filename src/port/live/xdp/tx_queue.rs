@@ -1,13 +1,17 @@
 //! One transmit queue: its socket, the ring of packets, and the ring that brings their frames back.
 
+use std::io;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::ring::{Packet, Ring};
+use serde::{Deserialize, Serialize};
+
+use super::ring::{Kind, Packet, Position, Ring};
 use super::socket::Socket;
 use super::umem::{HEADROOM, Holder, Umem};
 use crate::port::live::sockets;
+use crate::process::Passed;
 
 /// The most frames that the kernel has at once, so neither ring can overflow.
 pub const RING_LEN: usize = 2048;
@@ -41,7 +45,32 @@ pub struct Kicked {
     pub stall: Option<Errno>,
 }
 
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct HandedTx {
+    socket: Passed,
+    packets: Position,
+    completion: Position,
+    lent: usize,
+    pending: usize,
+    spare: Vec<u64>,
+}
+
 impl TxQueue {
+    pub fn hand_over(&self) -> io::Result<HandedTx> {
+        let (socket, packets, completion) =
+            (Passed::copy_of(&self.socket)?, self.packets.position(), self.completion.position());
+        Ok(HandedTx { socket, packets, completion, lent: self.lent, pending: self.pending, spare: self.spare.clone() })
+    }
+
+    pub fn adopt(handed: HandedTx, port: u8, umem: &Arc<Umem>) -> nix::Result<Self> {
+        let HandedTx { socket, packets, completion, lent, pending, spare } = handed;
+        let socket = Arc::new(Socket(socket.0));
+        let packets = Ring::map_at(&socket, Kind::Transmit, packets)?;
+        let completion = Ring::map_at(&socket, Kind::Completion, completion)?;
+        Ok(Self { lent, pending, spare, ..Self::new(socket, packets, completion, port, umem)? })
+    }
+
     /// The socket is bound.
     pub fn new(
         socket: Arc<Socket>,

@@ -5,8 +5,10 @@ use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use serde::{Deserialize, Serialize};
+
 use crate::batch::{Anchor, Memory};
-use crate::process::lock;
+use crate::process::{Passed, lock};
 
 /// The two sizes that every kernel takes.
 pub const SMALL_FRAME: usize = 2048;
@@ -44,15 +46,40 @@ pub struct Umem {
     free: Mutex<Vec<u64>>,
 }
 
+/// One, on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct HandedUmem {
+    /// The same for ports that share it.
+    pub id: usize,
+    memory: Passed,
+    frame_bits: u32,
+    holders: Vec<u32>,
+}
+
 impl Umem {
     pub fn new(frames: usize, frame_len: usize) -> io::Result<Self> {
         let frames = frames.next_multiple_of(LARGE_FRAME / SMALL_FRAME);
-        Ok(Self {
-            memory: Memory::new(frames * frame_len)?.anchor(),
-            frame_bits: frame_len.ilog2(),
-            holders: (0..frames).map(|_| AtomicU32::new(Holder::Nobody.code())).collect(),
-            free: Mutex::new((0..frames).rev().map(|frame| (frame * frame_len) as u64).collect()),
-        })
+        Ok(Self::with_holders(
+            Memory::shared(frames * frame_len)?,
+            frame_len.ilog2(),
+            vec![Holder::Nobody.code(); frames],
+        ))
+    }
+
+    fn with_holders(memory: Memory, frame_bits: u32, holders: Vec<u32>) -> Self {
+        let free = (0..holders.len()).rev().filter(|frame| holders[*frame] == Holder::Nobody.code());
+        let free = Mutex::new(free.map(|frame| (frame as u64) << frame_bits).collect());
+        Self { memory: memory.anchor(), frame_bits, holders: holders.into_iter().map(AtomicU32::new).collect(), free }
+    }
+
+    pub fn hand_over(&self) -> io::Result<HandedUmem> {
+        let (id, holders) =
+            (self.memory.address().addr(), self.holders.iter().map(|code| code.load(Ordering::Relaxed)));
+        Ok(HandedUmem { id, memory: self.memory.pass()?, frame_bits: self.frame_bits, holders: holders.collect() })
+    }
+
+    pub fn adopt(HandedUmem { memory, frame_bits, holders, .. }: HandedUmem) -> io::Result<Self> {
+        Ok(Self::with_holders(Memory::map(memory)?, frame_bits, holders))
     }
 
     pub fn frame_len(&self) -> usize {

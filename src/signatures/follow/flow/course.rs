@@ -4,7 +4,11 @@ use super::state::{Flow, Placed};
 use crate::signatures::follow::examiner::{Contents, Examiner};
 use crate::signatures::follow::note::Remark;
 use crate::signatures::follow::tcp::Segment;
+use crate::signatures::index::RuleSet;
 use crate::signatures::model::{ACK, App, Packet, TCP};
+
+/// A generation that no set of this process has.
+const FOREIGN: u32 = u32::MAX;
 
 impl Flow {
     pub fn take_packet(&mut self, packet: &Packet, examiner: &mut Examiner) {
@@ -71,6 +75,12 @@ impl Flow {
         let was_late = std::mem::replace(&mut examiner.is_late, true);
         self.wind_up(examiner);
         (examiner.is_late, self.is_shed) = (was_late, self.ends.protocol == TCP);
+    }
+
+    /// For a flow from another process. `same` is that one's generation for the rules of `set`, if it had them.
+    pub fn settle_in(&mut self, same: Option<u32>, set: &RuleSet) {
+        self.generation = if same == Some(self.generation) { set.generation } else { FOREIGN };
+        self.memory = self.contents.as_deref().map_or(0, memory_of);
     }
 }
 

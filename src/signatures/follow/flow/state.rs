@@ -1,12 +1,14 @@
 //! What is remembered of a flow.
 
+use serde::{Deserialize, Serialize};
+
 use crate::signatures::follow::examiner::{Contents, Scene};
 use crate::signatures::follow::note::Fate;
 use crate::signatures::follow::tcp::Tcp;
 use crate::signatures::model::{ACK, Ends, FlowState, Packet, SYN, Side, TCP, UDP};
 use crate::signatures::protocols::is_reply;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Flow {
     /// From the client to the server.
     pub(super) ends: Ends,
@@ -14,11 +16,13 @@ pub struct Flow {
     pub(super) client: u8,
     pub state: FlowState,
     pub(super) tcp: Tcp,
+    #[serde(with = "settled")]
     pub(super) fate: Option<Fate>,
     pub(super) contents: Option<Box<Contents>>,
     /// Of the rules that the contents' candidates belong to.
     pub(super) generation: u32,
     /// By side, with a payload and without: the latest [`Outline::changing`] that no rule for headers has fitted.
+    #[serde(skip)]
     pub(super) quiet: [[Option<[u8; 4]>; 2]; 2],
     /// Whether a segment has ever come ahead of its turn. It spares most packets a look at the contents.
     pub(super) has_had_gap: bool,
@@ -28,7 +32,24 @@ pub struct Flow {
     /// Whether its contents were given up for lack of room.
     pub(super) is_shed: bool,
     pub(super) is_encrypted: bool,
+    #[serde(skip)]
     pub memory: usize,
+}
+
+/// Between batches no note shares a fate, so one that is not settled is as good as none.
+mod settled {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::signatures::follow::note::Fate;
+    use crate::signatures::rule::Action;
+
+    pub fn serialize<S: Serializer>(fate: &Option<Fate>, to: S) -> Result<S::Ok, S::Error> {
+        fate.as_ref().and_then(|fate| fate.get()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Fate>, D::Error> {
+        Ok(Option::<Action>::deserialize(from)?.map(|action| Fate::new(action.into())))
+    }
 }
 
 /// What a segment has done to its stream.

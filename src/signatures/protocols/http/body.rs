@@ -1,5 +1,8 @@
 //! Takes a message's body out of its framing.
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
 use super::coding::{Coding, Decoded};
 use super::head::Headers;
 use crate::signatures::model::{Count, Counts, Field, Side, TO_SERVER};
@@ -11,7 +14,7 @@ use crate::signatures::protocols::wire::{chomp, find_nocase, line};
 const MOST_RESERVED: u64 = 16 << 10;
 const MOST_TRAILER_BYTES: usize = 16 << 10;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Framing {
     /// With how many bytes are left.
     Length(u64),
@@ -37,13 +40,15 @@ fn leading_number<'a>(text: impl Iterator<Item = &'a u8>, radix: u32) -> Option<
     digits.reduce(|sum, digit| sum.saturating_mul(radix.into()).saturating_add(digit))
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Body {
     framing: Framing,
     coding: Option<Coding>,
     /// For a body that is compressed twice: the coding to undo first, and what that has given.
-    outer: Option<Box<(Coding, Vec<u8>)>>,
+    outer: Option<Box<(Coding, ByteBuf)>>,
     /// Whether its sender waits for a status of 100, and has sent none of it.
     pub is_held_back: bool,
+    #[serde(with = "serde_bytes")]
     pub trailers: Vec<u8>,
     multipart: Option<Multipart>,
     /// 0 once nothing more is kept.
@@ -64,7 +69,7 @@ impl Body {
         }
         let names = headers.get(b"content-encoding").into_iter().flat_map(|names| names.split(|byte| *byte == b','));
         let mut codings = names.filter_map(|name| Coding::named(name.trim_ascii()));
-        let (coding, outer) = (codings.next(), codings.next().map(|outer| Box::new((outer, Vec::new()))));
+        let (coding, outer) = (codings.next(), codings.next().map(|outer| Box::new((outer, ByteBuf::new()))));
         let is_held_back = side == TO_SERVER && headers.get(b"expect").is_some();
         Self { framing, coding, outer, is_held_back, trailers: Vec::new(), multipart, limit }
     }

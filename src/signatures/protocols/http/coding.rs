@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use brotli_decompressor::DecompressorWriter;
 use flate2::write::{DeflateDecoder, GzDecoder, ZlibDecoder};
+use serde::{Deserialize, Serialize};
 
 use crate::signatures::protocols::wire::find_nocase;
 
@@ -29,7 +30,7 @@ impl Write for Room {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Format {
     Gzip,
     Deflate,
@@ -72,10 +73,13 @@ impl Decoder {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Coding {
     named: Format,
     /// The compressed bytes, until some have been decoded.
+    #[serde(with = "serde_bytes")]
     start: Vec<u8>,
+    #[serde(skip)]
     decoder: Option<Decoder>,
 }
 
@@ -99,11 +103,14 @@ impl Coding {
     }
 
     pub fn decode(&mut self, bytes: &[u8], body: &mut Vec<u8>, limit: usize) -> Decoded {
-        if body.is_empty() && self.start.len() < MOST_IN_DOUBT {
+        let is_at_start = body.is_empty() && self.start.len() < MOST_IN_DOUBT;
+        if is_at_start {
             self.start.extend_from_slice(bytes);
         }
         let goes_on = match (&mut self.decoder, self.start.first_chunk()) {
             (Some(decoder), _) => decoder.decode(bytes, body),
+            // A decoder cannot be saved, and another could only begin at the start.
+            (None, _) if !is_at_start => false,
             (none, Some(start)) => {
                 Decoder::new(self.named, *start, limit).is_some_and(|ours| none.insert(ours).decode(&self.start, body))
             }

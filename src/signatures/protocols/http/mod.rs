@@ -5,6 +5,7 @@ mod coding;
 mod head;
 mod uri;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::mime::parameter;
@@ -18,7 +19,7 @@ use head::Headers;
 const OF_BODY: u128 = Field::RequestBody.bit() | Field::FileData.bit() | Field::FileName.bit();
 const LONGEST_METHOD: usize = 16;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 enum State {
     #[default]
     FirstLine,
@@ -29,7 +30,7 @@ enum State {
     Lost,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Http {
     /// These two are by side. The transaction of its present message, or else of its next.
     ids: [u64; 2],

@@ -35,7 +35,7 @@ impl Chunk {
 pub struct Encoder {
     port_names: Vec<String>,
     /// Ingress port and link type, by interface number.
-    interfaces: Vec<(u8, u16)>,
+    interfaces: Vec<(Option<u8>, u16)>,
     interface_blocks: Arc<Vec<u8>>,
     comment: String,
 }
@@ -43,6 +43,14 @@ pub struct Encoder {
 impl Encoder {
     pub fn new(port_names: Vec<String>) -> Self {
         Self { port_names, interfaces: Vec::new(), interface_blocks: Arc::default(), comment: String::new() }
+    }
+
+    pub fn name_ports(&mut self, names: &[String]) {
+        for (port, _) in &mut self.interfaces {
+            let name = port.and_then(|port| self.port_names.get(usize::from(port)));
+            *port = names.iter().position(|new| Some(new) == name).map(|port| port as u8);
+        }
+        self.port_names = names.into();
     }
 
     pub fn encode(&mut self, batch: &Batch, picks: &[u32]) -> Chunk {
@@ -67,10 +75,10 @@ impl Encoder {
 
     /// The interface's number, after describing it if it is new.
     fn interface(&mut self, port: u8, link_type: u16) -> u32 {
-        let id = self.interfaces.iter().position(|&known| known == (port, link_type)).unwrap_or_else(|| {
+        let id = self.interfaces.iter().position(|&known| known == (Some(port), link_type)).unwrap_or_else(|| {
             let name = self.port_names.get(usize::from(port)).map(String::as_str);
             blocks::interface(Arc::make_mut(&mut self.interface_blocks), ORDER, link_type, name);
-            self.interfaces.push((port, link_type));
+            self.interfaces.push((Some(port), link_type));
             self.interfaces.len() - 1
         });
         id as u32

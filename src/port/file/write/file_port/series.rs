@@ -64,8 +64,8 @@ impl Series {
     /// For the daemon, whose restart must destroy nothing. A full disk is tried again with each chunk, and returned as
     /// `Ok(Some(..))`.
     pub fn resume(&mut self) -> Result<Option<Error>> {
-        refuse_if_in_use(&self.path)?;
         self.keeps_old_file = true;
+        refuse_if_in_use(&self.path)?;
         // Opening a named pipe waits for its reader.
         let is_pipe = self.path.metadata().is_ok_and(|file| file.file_type().is_fifo());
         let Some(error) = (!is_pipe).then(|| self.current().err()).flatten() else { return Ok(None) };

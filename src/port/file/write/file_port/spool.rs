@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 
 use super::encode::{Chunk, Encoder};
-use super::series::Series;
+use super::series::{Series, refuse_if_in_use};
 use crate::batch::Batch;
 use crate::config::Rotation;
 use crate::error::{Error, Result};
@@ -48,14 +48,19 @@ pub struct SpooledFilePort {
 
 impl SpooledFilePort {
     /// Starts a new file. One with packets from an earlier run is rotated first.
-    pub fn create(path: &Path, port_names: Vec<String>, rotation: Rotation) -> Result<Self> {
+    ///
+    /// If it `is_inherited`, packets wait for the process before to finish its file.
+    pub fn create(path: &Path, port_names: Vec<String>, rotation: Rotation, is_inherited: bool) -> Result<Self> {
         let mut series = Series::new(path, rotation);
-        let no_room = series.resume()?;
+        let no_room = if is_inherited { None } else { series.resume()? };
         let ((chunks, to_write), (answer, answers)) = (unbounded(), unbounded());
-        let name = name(path);
+        let (name, inherited) = (name(path), is_inherited.then(|| path.to_owned()));
         let mut writer = Writer { series, name: name.clone(), last_failure: None };
         no_room.iter().for_each(|error| writer.note(error));
-        start_thread("file port", move || writer.run(&to_write, &answer))?;
+        start_thread("file port", move || {
+            inherited.inspect(|path| writer.take_over(path));
+            writer.run(&to_write, &answer)
+        })?;
         Ok(Self {
             name,
             encoder: Encoder::new(port_names),
@@ -112,6 +117,10 @@ impl Sink for SpooledFilePort {
         Ok(self.enqueue(batch, picks, true))
     }
 
+    fn name_ports(&mut self, names: &[String]) {
+        self.encoder.name_ports(names);
+    }
+
     fn late_losses(&mut self) -> Vec<LateLoss> {
         std::mem::take(&mut self.late)
     }
@@ -139,6 +148,14 @@ struct Writer {
 }
 
 impl Writer {
+    fn take_over(&mut self, path: &Path) {
+        let started = Instant::now();
+        while refuse_if_in_use(path).is_err() && started.elapsed() < RECOVERY {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.series.resume().unwrap_or_else(Some).inspect(|error| self.note(error));
+    }
+
     fn run(mut self, chunks: &Receiver<Chunk>, answers: &Sender<u64>) {
         let mut last_upkeep = Instant::now();
         loop {
