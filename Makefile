@@ -56,4 +56,4 @@ test-rules: build
 
 test-faults: build
 	@scripts/install-packages.sh live test
-	for mode in packet xdp; do $(AS_ROOT) scripts/fault-campaign.py $(PKTSIEVE) $$mode || exit; done
+	for mode in packet xdp nfqueue; do $(AS_ROOT) scripts/fault-campaign.py $(PKTSIEVE) $$mode || exit; done

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Boots a Debian container with real systemd and no outside network, and runs packaging/test/inside.sh there.
-# The tree is made if it is absent, and the test leaves no trace in it. MIRROR names a Debian mirror.
+# The tree is made if it is absent, and the test leaves no trace in it. MIRROR names a Debian mirror, and
+# FIRST_DEB the package of the first release, to upgrade from.
 set -euo pipefail
 repository=$(realpath "$(dirname "$0")/..")
 # shellcheck source=scripts/namespaces.sh
@@ -17,6 +18,7 @@ for revision in 1 2; do
     mv "$package" "$folder/$revision.deb"
 done
 cp "$repository/packaging/test/inside.sh" "$folder"
+[[ -z ${FIRST_DEB:-} ]] || cp "$FIRST_DEB" "$folder/first.deb"
 
 if [[ ! -e $tree ]]; then
     # The binary needs this machine's C library or a later one.

@@ -10,7 +10,7 @@ config=/etc/pktsieve/pktsieve.toml
 # `! COMMAND` would not end the script.
 fails() { if "$@"; then return 1; fi; }
 property() { systemctl show --value --property="$2" "$1"; }
-is_logged() { journalctl --sync && journalctl --quiet --no-pager --unit=pktsieve --priority="$1" --grep="$2" >/dev/null; }
+is_logged() { journalctl --sync && journalctl --quiet --no-pager --unit=pktsieve --priority="$1" --grep="$2" --since="${3:-@0}" >/dev/null; }
 
 eventually() {
     local deadline=$((SECONDS + 60))
@@ -49,6 +49,16 @@ crosses() {
 
 # blocks NETWORK BAD-WORD GOOD-WORD
 blocks() { eventually crosses "$1" "$3" && fails crosses "$1" "$2" && crosses "$1" "$3"; }
+
+# pings_lost_during NETWORK COMMAND...: they are 5 ms apart. The last may be cut short, and is not counted.
+pings_lost_during() {
+    ip netns exec "$1-left" ping -n -i 0.005 -w 400 "$(<"/run/$1-right.address")" >/run/pings &
+    "${@:2}" >/dev/null
+    sleep 0.5
+    kill $!
+    wait $! || true
+    awk -F '[= ]' '/icmp_seq=.*time=/ { last = $6; count++ } END { print count ? last - count : "all" }' /run/pings
+}
 
 # bridge NETWORK MODE
 bridge() { printf '[ports.%s]\ninterface = "%s"\nmode = "%s"\nto = "%s"\n' a "$1-left" "$2" b b "$1-right" "$2" a; }
@@ -142,7 +152,7 @@ returns_after_a_freeze() {
     blocks one nasty evil
 }
 
-returns_after_a_hung_filter() {
+outlasts_a_hung_filter() {
     local pid
     pid=$(property pktsieve MainPID)
     cat >/etc/pktsieve/hang.cl <<'END'
@@ -159,8 +169,9 @@ END
     mv /run/sound.toml $config
     rm /etc/pktsieve/hang.cl
     fails ip netns exec one-left ping -q -c 1 -W 1 -t 7 -s 8 -p 00 192.0.2.2 >/dev/null
-    eventually runs_anew pktsieve "$pid"
     blocks one nasty evil
+    is_logged err 'loop for ever; suspect the filter "hang"'
+    [[ $(property pktsieve MainPID) == "$pid" ]]
 }
 
 runs_an_xdp_instance_that_waits_for_its_interfaces() {
@@ -219,9 +230,13 @@ lets_the_kernel_carry_a_stopped_bridge() {
 }
 
 upgrades_what_runs() {
-    local main instance
+    local main instance since=@$((EPOCHSECONDS + 1))
+    sleep 1
     main=$(property pktsieve MainPID) instance=$(property pktsieve@fast MainPID)
-    dpkg --install /test/2.deb >/dev/null
+    [[ $(pings_lost_during one dpkg --install /test/2.deb) == 0 && $(pings_lost_during two dpkg --install /test/2.deb) == 0 ]]
+    # Past the watchdog's time, so systemd hears the new processes.
+    sleep 12
+    fails is_logged info "Stopping|Failed|Watchdog" "$since"
     runs_anew pktsieve "$main"
     runs_anew pktsieve@fast "$instance"
     [[ $(property pktsieve@router ActiveState) == inactive && $(property pktsieve UnitFileState) == enabled ]]
@@ -239,12 +254,25 @@ uninstalls_cleanly() {
     [[ -z $(find /etc /run /usr /var -name '*pktsieve*' ! -name pktsieve-test-packages | tee -a /test/log) ]]
 }
 
+# The first release cannot hand over, so it is restarted once.
+upgrades_from_the_first_release() {
+    [[ -e /test/first.deb ]] || return 0
+    dpkg --install /test/first.deb >/dev/null
+    { bridge one packet && literals evil; } >$config
+    systemctl start pktsieve
+    blocks one evil good
+    echo "pings lost by the upgrade: $(pings_lost_during one dpkg --install --force-confold /test/2.deb)"
+    blocks one evil good
+    [[ $(pings_lost_during one pktsieve ctl restart) == 0 ]]
+    blocks one evil good
+}
+
 for step in installs_and_stays_off is_hardened retries_the_unedited_config_slowly \
     filters_in_packet_mode_without_root keeps_its_socket_to_its_group reloads \
     survives_a_bad_config_and_an_upgrade_onto_it returns_after_every_kill returns_after_a_freeze \
-    returns_after_a_hung_filter runs_an_xdp_instance_that_waits_for_its_interfaces runs_an_nfqueue_instance \
+    outlasts_a_hung_filter runs_an_xdp_instance_that_waits_for_its_interfaces runs_an_nfqueue_instance \
     keeps_instances_apart passes_doctor_as_the_service_user lets_the_kernel_carry_a_stopped_bridge \
-    upgrades_what_runs uninstalls_cleanly; do
+    upgrades_what_runs uninstalls_cleanly upgrades_from_the_first_release; do
     $step
     echo "ok: ${step//_/ }"
 done

@@ -8,7 +8,7 @@ use crate::process::{confine, offer_to_oom_killer, start_thread};
 use crate::text::printable;
 
 /// Above the daemon's, and below that of a reload's trials.
-const OOM_SCORE: u16 = 300;
+const OOM_SCORE: i16 = 300;
 const LONGEST_LINE: u64 = 4096;
 
 pub fn run() -> Result<()> {

@@ -28,11 +28,13 @@ mod top;
 mod traffic_options;
 mod tune;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use clap::{Parser, Subcommand};
 
-use crate::process::{exit_at_once, run_task};
+use crate::process::{IS_COMMAND, exit_at_once, run_task};
 
 /// Filters packets with OpenCL, on a GPU or any CPU.
 #[derive(Parser)]
@@ -82,17 +84,21 @@ enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Options),
-    /// Compile a program from standard input, for the daemon that is about to load it
+    /// Compile programs for the parent that is about to load them
     #[command(hide = true)]
     WarmCache,
     /// Compile and run filters for the daemon
     #[command(hide = true)]
     Judge,
+    /// Load a filter's lists, to tell the daemon whether memory suffices
+    #[command(hide = true)]
+    TryFilter { index: usize, config: PathBuf },
 }
 
 /// Runs the `pktsieve` command with the process's arguments. Call it before starting any thread.
 pub fn main() -> ExitCode {
     crate::device::prepare_environment();
+    IS_COMMAND.store(true, Ordering::Relaxed);
     let cli = Cli::parse();
     if let Command::Judge = cli.command {
         exit_at_once(terminal::conclude(judge::run()));
@@ -101,6 +107,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(options) => exit_at_once(terminal::conclude(run::run(options))),
         Command::Judge => Ok(()),
+        Command::TryFilter { index, config } => crate::daemon::try_filter(&config, index),
         Command::WarmCache => crate::device::warm_cache(),
         Command::Ctl(options) => ctl::run(options),
         Command::Detach(options) => detach::run(&options),

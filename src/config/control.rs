@@ -15,6 +15,8 @@ use crate::text::quote;
 pub struct Control {
     pub socket: Option<(PathBuf, Place)>,
     pub metrics: Option<(SocketAddr, Place)>,
+    /// A folder for what outlasts a run.
+    pub state: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -22,6 +24,7 @@ pub struct Control {
 pub struct Keys {
     socket: Option<Spanned<String>>,
     metrics: Option<Spanned<String>>,
+    state: Option<Spanned<String>>,
 }
 
 impl Keys {
@@ -33,6 +36,7 @@ impl Keys {
             })
         })?;
         let place = |key: Option<Spanned<String>>| key.map(|key| document.place(&key));
-        Ok(Control { socket, metrics: metrics.zip(place(self.metrics)) })
+        let state = document.path("state", &self.state)?.map(|(folder, _)| folder);
+        Ok(Control { socket, state, metrics: metrics.zip(place(self.metrics)) })
     }
 }

@@ -8,11 +8,12 @@ use super::link::Link;
 use super::status::Status;
 use super::succession::Listeners;
 use super::systemd::{self, NotifyState};
+use super::trial;
 use crate::config::{Config, Selector};
 use crate::engine::ports::{Claims, LivePorts, describe_routes, expected_ports};
 use crate::engine::{Engine, Health, Plan, suspects};
 use crate::error::{Error, Result};
-use crate::filter::Binding;
+use crate::filter::{Binding, BoundValue, LastGood};
 use crate::process::{Stop, lock};
 
 /// Where the daemon's plans come from.
@@ -110,7 +111,8 @@ impl Loader {
     }
 
     fn try_reload(&mut self) -> Result<String> {
-        let (old, plan) = (self.status.pipeline.plan(), self.file.read()?);
+        let (old, mut plan) = (self.status.pipeline.plan(), self.file.read()?);
+        trial::arrange(&mut plan.chain, &self.file.path);
         self.link.ports.check_reload(&self.file.path, &plan.config)?;
         let ports = LivePorts::check(&self.file.path, &plan, Some(&self.link.ports))?;
         if self.status.pipeline.health() != Health::Judging {
@@ -121,6 +123,7 @@ impl Loader {
         }
         self.install_with(plan, ports)?;
         let new = self.status.pipeline.plan();
+        keep_lists(&new, Some(&old));
         let is_kept =
             |ours: &&Binding| old.bindings.iter().flat_map(|all| &all.0).any(|theirs| ours.values == theirs.values);
         let kept = new.bindings.iter().flat_map(|all| &all.0).filter(is_kept).count();
@@ -150,6 +153,19 @@ impl Loader {
     pub fn install(&mut self, plan: Plan) -> Result<()> {
         self.engine.replace(&self.status.pipeline, plan).map(|()| lock(&self.status.loads).obstacle = None)
     }
+}
+
+pub fn last_good(config: &Config) -> Option<LastGood> {
+    config.control.state.clone().or_else(systemd::state_folder).map(|state| LastGood::within(&state))
+}
+
+/// For a start that finds them bad.
+pub fn keep_lists(plan: &Plan, earlier: Option<&Plan>) {
+    fn values(plan: Option<&Plan>) -> Vec<&BoundValue> {
+        plan.iter().flat_map(|plan| &plan.bindings).flat_map(|all| &all.0).flat_map(|ours| &ours.values).collect()
+    }
+    let copies = last_good(&plan.config).filter(|_| plan.bindings.is_some());
+    copies.inspect(|copies| copies.keep(&values(Some(plan)), &values(earlier)));
 }
 
 pub fn log_error(context: &str, error: &Error) {

@@ -25,8 +25,10 @@ pub mod systemd;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod trial;
 mod work_queue;
 
 pub use loader::ConfigFile;
 pub use service::run;
 pub use succession::SUCCEEDS;
+pub use trial::try_filter;

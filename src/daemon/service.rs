@@ -9,13 +9,15 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::clients::Server;
 use super::control_socket::ControlSocket;
 use super::events::Broadcast;
+use super::flows_file::FlowsFile;
 use super::http::Http;
-use super::loader::{ConfigFile, Loader};
+use super::loader::{ConfigFile, Loader, keep_lists};
 use super::recovery::{Recovery, Step};
 use super::requests::Responder;
-use super::start::{self, Setting, Started};
+use super::start::{self, Setting, Started, socket_path};
 use super::succession::Forerunner;
 use super::systemd::{self, NotifyState};
+use super::traffic::Ending;
 use super::work_queue::WorkQueue;
 use crate::engine::ports::describe_routes;
 use crate::engine::summary::Summary;
@@ -39,9 +41,7 @@ pub fn run(
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let (mut main_loop, forerunner) = (MainLoop::new(true)?, is_successor.then(Forerunner::connect).transpose()?);
     let (events, waker) = (Broadcast::new(Arc::clone(&main_loop.waker)), Arc::clone(&main_loop.waker));
-    let (spawned, pipeline) = crossbeam_channel::bounded(1);
-    let spawn = Box::new(move |work| Worker::start(waker, "pipeline", work).map(|thread| _ = spawned.send(thread)));
-    let setting = Setting { file, events: events.clone(), spawn, show: Box::new(show) };
+    let setting = Setting { file, events: events.clone(), waker };
     let started = main_loop.attend(move |interrupt| match forerunner {
         Some(forerunner) => {
             let started = start::as_successor(setting, &forerunner, interrupt);
@@ -50,9 +50,7 @@ pub fn run(
         }
         None => start::afresh(setting, interrupt),
     })?;
-    let Some((Started { loader, control, metrics }, pipeline)) = started.zip(pipeline.try_recv().ok()) else {
-        return Ok(());
-    };
+    let Some(Started { loader, pipeline, control, metrics }) = started else { return Ok(()) };
     let (status, waker) = (Arc::clone(&loader.status), Arc::clone(&main_loop.waker));
     status.pipeline.watchdog().map(|watchdog| watchdog.on_fault.set(Box::new(move || _ = waker.wake())));
     let mut service = Service {
@@ -67,14 +65,26 @@ pub fn run(
         recovery: Recovery::new(status.pipeline.plan().config.processor.deadline, Instant::now()),
     };
     crate::text::refuse_pipes();
+    service.responder.loader.add(|loader| keep_lists(&loader.status.pipeline.plan(), None));
     log::info!("ready: {}", describe_routes(&status.pipeline.plan().config));
     systemd::notify(&[NotifyState::Ready]);
-    let outcome = service.attend(&mut main_loop, pipeline);
+    let ending = service.attend(&mut main_loop, pipeline)?;
     let (Service { responder: Responder { loader, reader, .. }, .. }, deadline) =
         (service, Instant::now() + LAST_REQUEST);
     loader.finish(&mut main_loop, deadline);
     reader.finish(&mut main_loop, deadline);
-    outcome
+    // Only now that the ports are closed, as this takes a while.
+    main_loop
+        .attend(move |_| {
+            if ending == Ok(Ending::Stopped) && status.pipeline.health() == Health::Judging {
+                FlowsFile::find(socket_path(&status.pipeline.plan().config).as_deref())
+                    .inspect(|file| file.save(&status.pipeline));
+                status.eve.add(&status.pipeline.finish_stages().eve);
+            }
+            status.eve.finish();
+            ending.and(show(status.summary(usize::MAX)))
+        })
+        .map(drop)
 }
 
 struct Service {
@@ -85,7 +95,8 @@ struct Service {
 }
 
 impl Service {
-    fn attend(&mut self, main_loop: &mut MainLoop, pipeline: Worker<()>) -> Result<()> {
+    /// Returns how the pipeline has ended.
+    fn attend(&mut self, main_loop: &mut MainLoop, pipeline: Worker<Ending>) -> Result<Result<Ending>> {
         let mut next_tick = Instant::now();
         let (mut reload, mut rebuild, mut shown) = (None, None, String::new());
         loop {
@@ -100,7 +111,7 @@ impl Service {
                 server.serve(main_loop, now, |request| self.responder.metrics(request));
             }
             if has_ended {
-                return pipeline.join();
+                return Ok(pipeline.join());
             }
             status.pipeline.look_at_device();
             // Any number of SIGHUPs during a reload make one more.

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use mio::Waker;
+
 use super::control_socket::ControlSocket;
 use super::eve::EveLog;
 use super::events::Broadcast;
 use super::flows_file::FlowsFile;
 use super::http::Http;
 use super::link::Link;
-use super::loader::{ConfigFile, Loader};
+use super::loader::{ConfigFile, Loader, last_good};
 use super::status::Status;
 use super::succession::{Estate, Forerunner, Listeners, Will};
 use super::systemd;
@@ -18,26 +20,21 @@ use super::traffic::{Ending, Switchboard};
 use crate::config::{Config, bridges};
 use crate::engine::legacy::{Sealed, State, Traits, warn_of_loss};
 use crate::engine::ports::{LivePorts, OpenPorts, Relays, Tenures, expected_ports};
-use crate::engine::summary::Summary;
-use crate::engine::{Engine, Health, Plan, Purpose};
+use crate::engine::{Engine, Plan, Purpose};
 use crate::error::{Error, Result};
 use crate::port::live::Lease;
-use crate::process::{Interrupt, Passed, start_thread};
-
-type Work = Box<dyn FnOnce() -> Result<()> + Send>;
+use crate::process::{Interrupt, Passed, Worker, offer_to_oom_killer, start_thread};
 
 /// What the main loop lends a start.
 pub struct Setting {
     pub file: ConfigFile,
     pub events: Broadcast,
-    /// Starts the pipeline's thread with this work.
-    pub spawn: Box<dyn FnOnce(Work) -> Result<()> + Send>,
-    /// Gets the summary, however a run that has begun ends.
-    pub show: Box<dyn FnOnce(Summary) -> Result<()> + Send>,
+    pub waker: Arc<Waker>,
 }
 
 pub struct Started {
     pub loader: Loader,
+    pub pipeline: Worker<Ending>,
     pub control: Option<ControlSocket>,
     pub metrics: Option<Http>,
 }
@@ -49,13 +46,15 @@ pub fn afresh(setting: Setting, interrupt: &Interrupt) -> Result<Started> {
     tenures.take(&config, |port| bridges(&config.ports).any(|(ours, _)| ours == port))?;
     let relays = Relays::new(&config, None)?;
     relays.iter().try_for_each(Relays::add_missing)?;
-    let plan = setting.file.plan(config)?;
+    let mut plan = setting.file.plan(config)?;
+    plan.chain.links.iter_mut().for_each(|link| link.safeguards.last_good = last_good(&plan.config));
     let ports = LivePorts::check(&setting.file.path, &plan, None)?;
     tenures.take(&plan.config, |port| ports.forwards_from(port))?;
     tenures.warn_of_other_relays();
     let flows_file = FlowsFile::find(socket_path(&plan.config).as_deref());
     let (traits, state) = flows_file.as_ref().and_then(FlowsFile::load).unzip();
-    let (mut loader, has_traits) = load(setting, (plan, traits), (ports, tenures, relays), interrupt, started)?;
+    let (mut loader, pipeline, has_traits) =
+        load(setting, (plan, traits), (ports, tenures, relays), interrupt, started)?;
     state.filter(|_| has_traits).into_iter().for_each(|state| restore(&loader.status, state, || ()));
 
     let (Link { ports, open, relays, .. }, sizing) = (&mut loader.link, loader.status.pipeline.sizing());
@@ -66,17 +65,18 @@ pub fn afresh(setting: Setting, interrupt: &Interrupt) -> Result<Started> {
     ports.open_files(open, false)?;
     flows_file.inspect(FlowsFile::remove);
     take_over_relays(&loader, false)?;
-    begin(&loader).map(|()| Started { loader, control, metrics })
+    begin(&loader).map(|()| Started { loader, pipeline, control, metrics })
 }
 
 /// See `succession`.
 pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Interrupt) -> Result<Started> {
-    let (started, will) = (Instant::now(), forerunner.read_will()?);
+    // If both do not fit in memory, the one that judges is to stay.
+    let (started, usual_score, will) = (Instant::now(), offer_to_oom_killer(1000), forerunner.read_will()?);
     let Will { traits, listeners: mut inherited, tenures, lease, openings } = will;
     let (plan, lease) = (setting.file.read()?, lease.map(Lease::adopt));
     let ports = LivePorts::check(&setting.file.path, &plan, None)?;
     let (has_lease, relays) = (lease.is_some(), Relays::new(&plan.config, lease)?);
-    let (mut loader, has_traits) =
+    let (mut loader, pipeline, has_traits) =
         load(setting, (plan, Some(traits)), (ports, Tenures::default(), relays), interrupt, started)?;
     let (status, lease) = (Arc::clone(&loader.status), loader.link.lease().cloned());
     status.pipeline.health().check().map_err(|_| Error::failed("the new process has no device; see the log"))?;
@@ -93,6 +93,7 @@ pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Inter
     if has_traits {
         restore(&status, state, move || _ = begun.recv());
     }
+    offer_to_oom_killer(usual_score);
     forerunner.ask_for::<()>()?;
     interrupt.begin_work();
     ports.open_files(open, true)?;
@@ -118,11 +119,11 @@ pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Inter
     drop(has_begun);
     control.iter_mut().for_each(|control| control.owns_file = true);
     inherited.control.inspect(|(abandoned, _)| _ = std::fs::remove_file(abandoned));
-    Ok(Started { loader, control, metrics })
+    Ok(Started { loader, pipeline, control, metrics })
 }
 
 /// `systemctl reload` needs a socket, whether the config names one or not.
-fn socket_path(config: &Config) -> Option<PathBuf> {
+pub fn socket_path(config: &Config) -> Option<PathBuf> {
     config
         .control
         .socket
@@ -133,33 +134,22 @@ fn socket_path(config: &Config) -> Option<PathBuf> {
 
 /// Loads the chain, and starts the pipeline's thread as paused. Also says whether the `traits` were of use.
 fn load(
-    Setting { file, events, spawn, show }: Setting,
+    Setting { file, events, waker }: Setting,
     (mut plan, traits): (Plan, Option<Sealed>),
     (ports, tenures, relays): (LivePorts, Tenures, Option<Relays>),
     interrupt: &Interrupt,
     started: Instant,
-) -> Result<(Loader, bool)> {
+) -> Result<(Loader, Worker<Ending>, bool)> {
     let program = std::env::current_exe().unwrap_or_default();
     let has_traits = Traits::pass_to(traits.as_ref(), &mut plan);
-    let flows_file = FlowsFile::find(socket_path(&plan.config).as_deref());
     let (mut engine, expected) = (Engine::isolated(), expected_ports(&plan.config));
     let status = Arc::new(Status::new(engine.start(plan, Purpose::Live, expected)?, EveLog::start()?, started));
     let (switchboard, traffic) = Switchboard::new(Arc::clone(&status), events)?;
     let (theirs, stop) = (Arc::clone(&status), interrupt.stop.clone());
-    spawn(Box::new(move || {
-        let ran = traffic.run(&theirs, &stop);
-        if ran == Ok(Ending::Unbegun) {
-            return Ok(());
-        } else if ran == Ok(Ending::Stopped) && theirs.pipeline.health() == Health::Judging {
-            flows_file.inspect(|file| file.save(&theirs.pipeline));
-            theirs.eve.add(&theirs.pipeline.finish_stages().eve);
-        }
-        theirs.eve.finish();
-        ran.and(show(theirs.summary(usize::MAX)))
-    }))?;
+    let pipeline = Worker::start(waker, "pipeline", move || traffic.run(&theirs, &stop))?;
     let link = Link { ports, open: OpenPorts::default(), tenures, relays, switchboard };
     let (listeners, stop) = (Listeners::default(), interrupt.stop.clone());
-    Ok((Loader { status, engine, file, link, listeners, program, stop }, has_traits))
+    Ok((Loader { status, engine, file, link, listeners, program, stop }, pipeline, has_traits))
 }
 
 /// What is left over is freed once `wait` returns, on another thread.

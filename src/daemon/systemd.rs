@@ -28,6 +28,11 @@ pub fn runtime_folder() -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("RUNTIME_DIRECTORY")?).next()
 }
 
+/// The unit's first `StateDirectory=`.
+pub fn state_folder() -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next()
+}
+
 /// A service's children inherit the variable, so only the numbers tell whether it is our own stderr.
 pub fn stderr_is_journal() -> bool {
     let ours = std::fs::metadata("/proc/self/fd/2").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));

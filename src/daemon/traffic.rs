@@ -35,8 +35,6 @@ pub struct Traffic {
 
 #[derive(PartialEq, Eq)]
 pub enum Ending {
-    /// The start has failed.
-    Unbegun,
     Stopped,
     HandedOver,
 }
@@ -85,6 +83,6 @@ impl Traffic {
             let _ = self.paused.send(());
             next = self.resume.recv();
         }
-        Ok(if next.is_ok() { Ending::HandedOver } else { Ending::Unbegun })
+        next.map(|_| Ending::HandedOver).map_err(|_| Error::internal())
     }
 }

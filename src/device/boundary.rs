@@ -83,7 +83,7 @@ pub struct Tuning {
 pub struct Compiled {
     /// Whether the source or the options are at fault.
     pub is_refused: bool,
-    /// Empty for a program that is in use already.
+    /// Empty for a program that has been compiled before.
     pub log: String,
     /// By launch.
     pub limits: Vec<KernelLimits>,
@@ -153,8 +153,11 @@ pub struct Answered {
 pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
-    /// `is_busy` says that packets are being judged, and must not be held up.
-    fn compile(&self, program: &Program, is_busy: bool) -> Result<Compiled>;
+    /// Does most of the work of compiling these, side by side. `is_busy` says that packets are being judged, and must
+    /// not be held up.
+    fn warm(&self, programs: &[Program], is_busy: bool) -> Result<()>;
+
+    fn compile(&self, program: &Program) -> Result<Compiled>;
 
     /// Runs a compiled program with no packets, and returns the first word of its report.
     fn probe(&self, program: &Program) -> Result<u32>;

@@ -13,5 +13,5 @@ pub use boundary::{
 pub use isolated::{open_isolated, serve};
 #[cfg(feature = "hot-loops")]
 pub use opencl::headers::pack as pack_headers;
-pub use opencl::{PLAIN_HEADERS, hidden_gpu_advice, list_devices, open, prepare_environment, warm_cache};
+pub use opencl::{PLAIN_HEADERS, cache, hidden_gpu_advice, list_devices, open, prepare_environment, warm_cache};
 pub use report::check_report;

@@ -20,13 +20,13 @@ impl Compiler<'_> {
     /// The chain's programs, in launch order.
     pub fn compile(&self, chain: &Chain, plan: &LaunchPlan) -> Result<Vec<Program>> {
         let mut programs = Vec::new();
-        for filters in plan.neighbours() {
-            match self.compile_together(chain, plan, filters.clone()) {
+        for (filters, program) in self.warm(plan, plan.neighbours())? {
+            match self.compile_together(chain, plan, filters.clone(), program) {
                 Ok(together) => programs.push(together),
                 // Either their names clash after all, or one is at fault and should be named alone.
                 Err(error) if filters.len() > 1 && error.is_invalid_input() => {
-                    for index in filters {
-                        programs.push(self.compile_together(chain, plan, index..index + 1)?);
+                    for (filter, program) in self.warm(plan, filters.map(|index| index..index + 1).collect())? {
+                        programs.push(self.compile_together(chain, plan, filter, program)?);
                     }
                 }
                 Err(error) => return Err(error),
@@ -38,13 +38,25 @@ impl Compiler<'_> {
     /// The size of a type that a filter's file defines.
     pub fn measure_type(&self, definition: &Definition, spelling: &str) -> Result<usize> {
         let probe = size_probe(definition, spelling);
+        self.device.warm(std::slice::from_ref(&probe), self.is_busy)?;
         self.build(&probe, &[definition])?;
         self.device.probe(&probe).map(|size| size as usize)
     }
 
-    fn compile_together(&self, chain: &Chain, plan: &LaunchPlan, filters: Range<usize>) -> Result<Program> {
+    fn warm(&self, plan: &LaunchPlan, parts: Vec<Range<usize>>) -> Result<Vec<(Range<usize>, Program)>> {
+        let programs: Vec<Program> =
+            parts.iter().map(|filters| plan.program(filters.clone())).collect::<Result<_>>()?;
+        self.device.warm(&programs, self.is_busy).map(|()| parts.into_iter().zip(programs).collect())
+    }
+
+    fn compile_together(
+        &self,
+        chain: &Chain,
+        plan: &LaunchPlan,
+        filters: Range<usize>,
+        program: Program,
+    ) -> Result<Program> {
         let definitions: Vec<&Definition> = chain.links[filters.clone()].iter().map(|link| &link.definition).collect();
-        let program = plan.program(filters.clone())?;
         let (limits, log) = self.build(&program, &definitions)?;
         let files = || definitions.iter().flat_map(|ours| &ours.source.files).map(|file| file.to_string_lossy());
         let is_users = |line: &&String| line.contains("warning") && files().any(|file| line.starts_with(&*file));
@@ -57,7 +69,7 @@ impl Compiler<'_> {
     }
 
     fn build(&self, program: &Program, definitions: &[&Definition]) -> Result<(Vec<KernelLimits>, Vec<String>)> {
-        let compiled = self.device.compile(program, self.is_busy)?;
+        let compiled = self.device.compile(program)?;
         let log: Vec<String> =
             compiled.log.lines().filter_map(|line| tidy(line, &program.source)).take(MOST_LOG_LINES).collect();
         if compiled.is_refused && log.is_empty() {

@@ -15,7 +15,7 @@ use super::traffic::Rate;
 use super::types::{Element, Role, Scalar};
 use super::value::{Bound, BoundTable, BoundValue};
 use crate::config::{Port, find_egress, one_or_many, parse_duration};
-use crate::error::{Place, Result};
+use crate::error::{Error, Place, Result};
 use crate::table::{self, Edits, List};
 use crate::text::{printable, quote, suggest};
 
@@ -24,7 +24,7 @@ pub type MeasureType<'a> = &'a dyn Fn(&Definition, &str) -> Result<usize>;
 
 impl Link {
     /// A value for each parameter. `earlier` gives, by name, those of the filter that it replaces.
-    pub(super) fn bind<'a>(
+    pub fn bind<'a>(
         &self,
         ports: &[Port],
         measure: MeasureType,
@@ -70,8 +70,16 @@ impl Link {
             (Role::Scalar(scalar), Some(value)) => encode(*scalar, parameter, value, ports, self.first_rate()?)
                 .map(Bound::Scalar)
                 .map_err(|complaint| place.invalid(complaint)),
-            (Role::Signatures, Some(value)) => return self.bind_signatures(value, &place, earlier),
-            (Role::Table(kind), Some(value)) => return self.bind_table(kind, value, &place, earlier),
+            (Role::Signatures, Some(value)) => {
+                return self
+                    .safeguards
+                    .before_compiling(|| 0)
+                    .and_then(|()| self.bind_signatures(value, &place, earlier));
+            }
+            (Role::Table(kind), Some(value)) => {
+                let bind = |value: &Value| self.bind_table(kind, value, &place, earlier);
+                return bind(value).or_else(|error| self.fall_back(value, error, bind));
+            }
             (Role::Input(element) | Role::State(element), Some(value)) => {
                 let buffer = buffers::Wanted {
                     numeric: element.numeric,
@@ -120,6 +128,16 @@ impl Link {
         Ok(bytes)
     }
 
+    /// Binds a list file's last good copy, if there is one.
+    fn fall_back(&self, list: &Value, error: Error, bind: impl Fn(&Value) -> Result<BoundValue>) -> Result<BoundValue> {
+        let copy = self.safeguards.last_good.as_ref().zip(list.as_str());
+        let copy = copy.map(|(copies, path)| copies.copy_of(&self.settings.folder.join(path)));
+        let Some(bound) = copy.and_then(|copy| bind(&copy.to_str()?.into()).ok()) else { return Err(error) };
+        log::error!("{error}");
+        log::error!("{} starts with the list's last good copy; mend the list, and reload", quote(&self.name));
+        Ok(bound)
+    }
+
     /// An earlier table is kept if its list is unchanged, and its edits are kept in any case.
     fn bind_table(
         &self,
@@ -130,7 +148,10 @@ impl Link {
     ) -> Result<BoundValue> {
         let refusal = || place.invalid(format!("give a file's name, or a list of {} in quotes", kind.entries));
         let list = match value {
-            Value::String(path) => List::read(&self.settings.folder.join(path), place)?,
+            Value::String(path) => {
+                let path = self.settings.folder.join(path);
+                self.safeguards.before_reading(&path, place).and_then(|()| List::read(&path, place))?
+            }
             Value::Array(entries) => {
                 let entries = entries.iter().map(|entry| entry.as_str().map(str::to_owned).ok_or_else(refusal));
                 List::Inline { place: place.clone(), entries: entries.collect::<Result<_>>()? }
@@ -153,6 +174,7 @@ impl Link {
             Some((_, Bound::Table(old))) => old.edits.clone(),
             _ => Edits::default(),
         };
+        self.safeguards.before_compiling(|| list.lines().map(|line| line.text.len()).sum())?;
         let bound = BoundTable::compile(kind, Arc::new(list), options, edits)?;
         if bound.table.lines.is_empty() {
             log::warn!("{place}: the list has no {}, so nothing will match it", kind.entries);

@@ -6,6 +6,7 @@ use super::definition::Definition;
 use super::flows::{FLOWS_PER_BUCKET, FlowUse};
 use super::number::{as_bool, as_integer};
 use super::parameter::{Implied, Length, Parameter};
+use super::safeguards::Safeguards;
 use super::types::{Role, Scalar};
 use crate::config::{self, Decision, Flows};
 use crate::error::{Error, Place, Result};
@@ -20,6 +21,7 @@ pub struct Link {
     pub flows: FlowUse,
     /// Whether `check` loads it, which names every signature that is skipped.
     pub is_checked: bool,
+    pub safeguards: Safeguards,
     pub(super) flow_limits: Flows,
 }
 
@@ -62,8 +64,15 @@ pub struct Written<'a> {
 
 impl Link {
     pub(super) fn new(name: String, settings: config::Filter, definition: Definition, flows: &Flows) -> Result<Self> {
-        let mut link =
-            Self { name, settings, definition, flows: FlowUse::default(), is_checked: false, flow_limits: *flows };
+        let mut link = Self {
+            name,
+            settings,
+            definition,
+            flows: FlowUse::default(),
+            is_checked: false,
+            safeguards: Safeguards::default(),
+            flow_limits: *flows,
+        };
         link.take_stand_in()?;
         link.leave_drops_to_rules()?;
         link.name_shared_buffers()?;

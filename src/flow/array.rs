@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use crate::batch::Memory;
 use crate::error::{Error, Result};
-use crate::process::lock;
+use crate::process::{lock, memory_left};
 
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
@@ -70,10 +70,7 @@ fn refusal(size: usize, key: &str, why: impl Display) -> Error {
 
 /// Memory that is asked for in parts would be granted, and the process killed for using it.
 pub fn refuse_beyond_machine(size: usize, key: &str) -> Result<()> {
-    match nix::sys::sysinfo::sysinfo() {
-        Ok(machine) if size as u64 > machine.ram_total() => Err(refusal(size, key, "this machine has less")),
-        _ => Ok(()),
-    }
+    if size as u64 > memory_left() { Err(refusal(size, key, "this machine has less left")) } else { Ok(()) }
 }
 
 /// An array in pieces, each for one thread at a time.

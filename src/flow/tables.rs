@@ -94,7 +94,9 @@ impl Stores {
         };
         let (holds_bytes, buckets) = (plan.streams.iter().any(Option::is_some) || plan.stage.is_some(), plan.buckets);
         let memory = if holds_bytes { plan.settings.memory as usize } else { 0 };
-        refuse_beyond_machine(memory, memory_key)?;
+        if earlier.datagrams.as_ref().is_none_or(|((_, theirs), _)| *theirs != memory) {
+            refuse_beyond_machine(memory, memory_key)?;
+        }
         let (for_fragments, datagram_buckets) = (memory / FRAGMENTS_SHARE, Datagrams::buckets_for(plan));
         let datagrams = || {
             let pages = holds_bytes.then(|| Pages::new(for_fragments, memory_key)).transpose()?;

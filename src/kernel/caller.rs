@@ -42,6 +42,7 @@ impl Start {
 }
 
 pub struct Caller<'a> {
+    /// Among the filters of its kernel. Nothing says where those are in the chain, so equal kernels have equal text.
     pub index: usize,
     pub link: &'a Link,
     /// For each of its expressions: the parameter that takes it (`None` for `when`), and its index in the chain.
@@ -49,10 +50,20 @@ pub struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(chain: &'a Chain, index: usize) -> Self {
+    /// `first` is the kernel's first filter.
+    pub fn new(chain: &'a Chain, index: usize, first: usize) -> Self {
         let link = &chain.links[index];
         let parameters = link.expressions().map(|written| written.parameter);
-        Self { index, link, expressions: parameters.zip(chain.expressions_of(index..index + 1)).collect() }
+        Self {
+            index: index - first,
+            link,
+            expressions: parameters.zip(chain.expressions_of(index..index + 1)).collect(),
+        }
+    }
+
+    /// Its index in the chain.
+    pub fn number(&self) -> String {
+        format!("(pks_first + {})", self.index)
     }
 
     fn expression(&self, parameter: Option<usize>) -> Option<usize> {
@@ -252,6 +263,6 @@ impl<'a> Caller<'a> {
             Some(Decision::To(ports)) => ("PKS_STEER", ports),
         };
         let flags = format!("{}, {}, {}", settings.records_matches, settings.invert, settings.dry_run);
-        format!("{{{}, {kind}, {to}u, {}u, {}, {flags}}}", self.index, action.copies, action.marks)
+        format!("{{{}, {kind}, {to}u, {}u, {}, {flags}}}", self.number(), action.copies, action.marks)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Only numbers and the filters' own text go into this source. That text starts with the config's defines.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
@@ -29,14 +30,14 @@ pub fn size_probe(definition: &Definition, spelling: &str) -> String {
     )
 }
 
-/// The source for some neighbours in the chain.
+/// The source for some neighbours in the chain, and each step's kernel. Steps that are alike share one.
 pub fn program(
     chain: &Chain,
     filters: Range<usize>,
     steps: &[Step],
     expressions: &Translation,
     target: Target,
-) -> String {
+) -> (String, Vec<String>) {
     let constants = [
         ("MAX_FILTERS", MAX_FILTERS),
         ("PREAMBLE", PREAMBLE),
@@ -70,7 +71,8 @@ pub fn program(
         if let Some((raw, step)) =
             link.definition.raw.as_ref().zip(steps.iter().position(|step| step.task == Task::Raw))
         {
-            text += &Caller::new(chain, filters.start + index).with_kernel(raw, &kernel_name(step));
+            text +=
+                &Caller::new(chain, filters.start + index, filters.start + index).with_kernel(raw, &kernel_name(step));
         } else if !links[..index].iter().any(|earlier| earlier.definition.source.text == link.definition.source.text) {
             text += &link.definition.source.text;
         }
@@ -80,15 +82,25 @@ pub fn program(
     let mut hasher = DefaultHasher::new();
     links.iter().for_each(|link| link.definition.source.text.hash(&mut hasher));
     text += &format!("#line 1 \"pktsieve/generated\"\nenum {{ pks_text_{:x} }};\n", hasher.finish());
-    for (number, step) in steps.iter().enumerate().filter(|(_, step)| step.task != Task::Raw) {
-        text += &kernel(chain, step, number, target);
+    let (mut written, mut names) = (HashMap::new(), Vec::new());
+    for (number, step) in steps.iter().enumerate() {
+        let name = kernel_name(number);
+        let write = |rest: &String| {
+            text += &format!("kernel void {name}{rest}");
+            name.clone()
+        };
+        names.push(match step.task {
+            Task::Raw => name.clone(),
+            _ => written.entry(kernel(chain, step, target)).or_insert_with_key(write).clone(),
+        });
     }
-    text
+    (text, names)
 }
 
-fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
+/// What follows its name.
+fn kernel(chain: &Chain, step: &Step, target: Target) -> String {
     let (layout, share) = (target.layout(), target.share);
-    let calls: Vec<Caller> = step.filters.clone().map(|index| Caller::new(chain, index)).collect();
+    let calls: Vec<Caller> = step.filters.clone().map(|index| Caller::new(chain, index, step.filters.start)).collect();
     let parameters: String = calls.iter().map(Caller::kernel_parameters).collect();
     let (is_first, is_last) = (step.filters.start == 0, step.filters.end == chain.links.len());
     // The warning about expressions that cannot see into tunnels needs the parser too.
@@ -146,15 +158,16 @@ fn kernel(chain: &Chain, step: &Step, number: usize, target: Target) -> String {
         }
     };
     let (batch, open) = if step.uses_flows { (flows::BATCH_PARAMETERS, flows::OPEN) } else { ("PKS_BATCH", "") };
-    format!("kernel void {}({batch}{parameters})\n{{\n{open}{body}}}\n", kernel_name(number))
+    format!("({batch}{parameters})\n{{\n{open}{body}}}\n")
 }
 
 fn judge(calls: &[Caller], task: Task, each: &str, start: &str, layout: Layout, is_last: bool) -> String {
     let per_filter = |line: &dyn Fn(&Caller) -> String| calls.iter().map(line).collect::<String>();
     let tallies = per_filter(&|call| format!("pks_filter_tally pks_tally_{} = {{0}};\n", call.index));
     let filters = per_filter(&|call| judge_one(call, task, layout));
-    let publish =
-        per_filter(&|call| format!("pks_publish_filter(pks_report->filters + {0}, pks_tally_{0});\n", call.index));
+    let publish = per_filter(&|call| {
+        format!("pks_publish_filter(pks_report->filters + {}, pks_tally_{});\n", call.number(), call.index)
+    });
     let watched = || calls.iter().flat_map(|call| &call.expressions).map(|(_, number)| number);
     let tags: String = watched().map(|number| format!("uint pks_tags_{number} = 0;\n")).collect();
     let report =

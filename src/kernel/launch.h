@@ -29,7 +29,7 @@ typedef struct {
     uchar ip_version, protocol;
 } pks_event;
 
-// One filter's settings. They are constants, so the compiler keeps only the branches that they need.
+// One filter's settings. All but the first are constants, so the compiler keeps only the branches that they need.
 typedef struct {
     uint filter;
     uint kind; // of the configured final action, or PKS_NEXT
@@ -40,10 +40,11 @@ typedef struct {
 
 // The first parameters of every kernel. `pks_share` is how many lanes a SCAN gives each packet.
 // `pks_code` holds the expressions that are interpreted, and `pks_warned` a flag for each expression.
+// `pks_first` is the index of the kernel's first filter.
 #define PKS_BATCH                                                                                                      \
     global uchar *pks_bytes, global const pks_descriptor *pks_descriptors, global pks_tally *pks_report,               \
         global pks_event *pks_events, global uint *pks_order, global uint *pks_warned,                                 \
-        global const uint4 *pks_code, uint pks_count, uint pks_port, uint pks_share
+        global const uint4 *pks_code, uint pks_count, uint pks_port, uint pks_share, uint pks_first
 
 #define PKS_OUTCOMES ((global pks_outcome *)(pks_report + 1))
 #define PKS_LOAD(pkt, index) (pks_beat(pks_report, index), pks_load(pkt, pks_bytes, pks_descriptors, index, pks_port))

@@ -46,6 +46,8 @@ pub enum Argument {
     Port,
     /// See [`BatchSize::lanes`].
     Lanes,
+    /// The index of its first filter.
+    First(usize),
     /// What the device asks the host, what it is told, and how many packets that is about.
     Questions,
     Answers,
@@ -59,7 +61,7 @@ pub enum Argument {
 impl Argument {
     /// Whether it is the same for every batch.
     pub fn is_lasting(&self) -> bool {
-        matches!(self, Self::Buffer(_) | Self::Scalar(_) | Self::Local(_))
+        matches!(self, Self::First(_) | Self::Buffer(_) | Self::Scalar(_) | Self::Local(_))
     }
 }
 

@@ -67,7 +67,7 @@ pub struct LaunchPlan<'a> {
     bindings: &'a Bindings,
     expressions: &'a Translation,
     target: Target,
-    /// `PKS_BATCH` in `launch.h`.
+    /// `PKS_BATCH` in `launch.h`, but for its last.
     common: [Argument; 10],
     flows: Option<FlowLayout>,
     /// By filter, for raw kernels: which packets they see, and their verdicts.
@@ -147,8 +147,8 @@ impl<'a> LaunchPlan<'a> {
     pub fn program(&self, filters: Range<usize>) -> Result<Program> {
         let steps = schedule::steps(self.chain, filters.clone(), self.target);
         let options = self.chain.links.get(filters.start).map(|first| first.definition.options.clone());
-        let launches = steps.iter().enumerate().map(|(number, step)| self.launch(number, step));
-        let source = codegen::program(self.chain, filters, &steps, self.expressions, self.target);
+        let (source, kernels) = codegen::program(self.chain, filters, &steps, self.expressions, self.target);
+        let launches = steps.iter().zip(kernels).map(|(step, kernel)| self.launch(kernel, step));
         Ok(Program { source, options: options.unwrap_or_default(), launches: launches.collect::<Result<_>>()? })
     }
 
@@ -169,9 +169,10 @@ impl<'a> LaunchPlan<'a> {
         link.settings.place.invalid(format!("the kernel {}: {why}", quote(&link.name)))
     }
 
-    fn launch(&self, number: usize, step: &Step) -> Result<Launch> {
+    fn launch(&self, kernel: String, step: &Step) -> Result<Launch> {
         let (first, flows) = (step.filters.start, self.flows.as_ref().filter(|_| step.uses_flows));
         let mut arguments = self.common.to_vec();
+        arguments.push(Argument::First(first));
         let has_own_table = matches!(step.task, Task::Flow(FlowTask::Ask(asked)) if asked.has_own_table)
             || matches!(step.task, Task::Flow(FlowTask::Take(asked)) if asked.has_own_table);
         arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first, has_own_table)));
@@ -195,15 +196,7 @@ impl<'a> LaunchPlan<'a> {
         let question = if let Task::Flow(FlowTask::Take(question)) = step.task { Some(question) } else { None };
         let is_in_rounds = matches!(step.task, Task::Flow(FlowTask::Scan(_) | FlowTask::Evaluate(_)))
             && self.chain.links[first].flows.stream.is_some();
-        Ok(Launch {
-            kernel: codegen::kernel_name(number),
-            filter: first,
-            arguments,
-            group,
-            items,
-            question,
-            is_in_rounds,
-        })
+        Ok(Launch { kernel, filter: first, arguments, group, items, question, is_in_rounds })
     }
 
     fn raw_shape(&self, filter: usize, raw: &RawKernel) -> std::result::Result<(Items, Group), String> {

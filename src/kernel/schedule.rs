@@ -18,8 +18,7 @@ pub fn programs(chain: &Chain) -> Vec<Range<usize>> {
     let mut start = 0;
     for (index, link) in chain.links.iter().enumerate().skip(1) {
         let together = &chain.links[start..=index];
-        let fits = together.iter().map(argument_bytes).sum::<usize>() <= ARGUMENT_BYTES;
-        if !fits || !together.iter().all(|other| can_share(&other.definition, &link.definition)) {
+        if !together.iter().all(|other| can_share(&other.definition, &link.definition)) {
             programs.push(start..index);
             start = index;
         }
@@ -79,9 +78,16 @@ pub fn steps(chain: &Chain, filters: Range<usize>, target: Target) -> Vec<Step> 
         let waits_for = |step: &Step| {
             chain.links[step.filters.clone()].iter().any(|earlier| chain.links[index].shares_whole_buffer_with(earlier))
         };
+        let fits = |step: &Step| {
+            chain.links[step.filters.start..=index].iter().map(argument_bytes).sum::<usize>() <= ARGUMENT_BYTES
+        };
         match steps.last_mut() {
             Some(last)
-                if last.task == Task::Judge && tasks == [Task::Judge] && !waits_for(last) && !chain.is_traced =>
+                if last.task == Task::Judge
+                    && tasks == [Task::Judge]
+                    && fits(last)
+                    && !waits_for(last)
+                    && !chain.is_traced =>
             {
                 last.filters.end += 1;
                 last.uses_flows |= uses_flows;

@@ -8,11 +8,6 @@ use nix::sys::prctl;
 
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 
-/// The kernel then ends it, and not the daemon, when memory runs out. 1000 is the highest.
-pub fn offer_to_oom_killer(score: u16) {
-    let _ = std::fs::write("/proc/self/oom_score_adj", score.to_string());
-}
-
 /// Gives up every capability, for the programs that it runs too. Call it before starting any thread.
 pub fn confine() -> io::Result<()> {
     prctl::set_no_new_privs()?;

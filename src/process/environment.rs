@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Output};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
@@ -29,6 +30,9 @@ pub fn set_variable_unless_given(name: &'static str, value: &str) {
 pub fn is_our_variable(name: &str) -> bool {
     lock(&OUR_VARIABLES).contains(&name)
 }
+
+/// Whether this program is the `pktsieve` command, and not one that uses the library.
+pub static IS_COMMAND: AtomicBool = AtomicBool::new(false);
 
 /// This program again, even if its file has been replaced.
 pub fn own_command() -> Command {

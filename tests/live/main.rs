@@ -7,6 +7,7 @@ mod ctl;
 mod daemon;
 mod disk;
 mod frames;
+mod memory_limit;
 mod mode;
 mod net;
 mod sys;

@@ -10,6 +10,8 @@ use nix::fcntl::{FcntlArg, fcntl};
 use crate::ctl::CONTROL;
 use crate::daemon::{Daemon, bridge_config};
 use crate::disk::SmallDisk;
+use crate::memory_limit::MemoryLimit;
+use crate::mode::{Flows, Mode};
 use crate::net::Net;
 use crate::wire::assert_crosses;
 use crate::{eventually, frames};
@@ -68,4 +70,51 @@ fn check_fills_the_kernel_cache_and_a_full_one_only_refuses_a_reload() {
     }
     assert_crosses(&left, &right, &frames::numbered(20, 1));
     assert_eq!(daemon.stop().get("forwarded"), 20);
+
+    ballast.set_len(0).unwrap();
+    let (_ballast, elsewhere) = (disk.fill(), tempfile::tempdir().unwrap());
+    let environment = [("POCL_CACHE_DIR", cache.to_str().unwrap()), ("TMPDIR", elsewhere.path().to_str().unwrap())];
+    let daemon = Daemon::start_with(&net, &config, &environment);
+    assert_crosses(&left, &right, &frames::numbered(20, 1));
+    assert!(daemon.log().contains("is full, so kernels are compiled into"));
+}
+
+#[test]
+fn a_start_falls_back_on_a_lists_last_good_copy() {
+    let Some(net) = Mode::Packet.net(1) else { return };
+    let (folder, mut flows) = (tempfile::tempdir().unwrap(), Flows::new(&net));
+    let (list, state) = (folder.path().join("list"), folder.path().join("state"));
+    let config = format!(
+        "{}{CONTROL}state = {state:?}\n[[filters]]\nuse = 'regex'\nargs.patterns = {list:?}\n",
+        Mode::Packet.ports(1)
+    );
+    fs::write(&list, "vile\n(").unwrap();
+    Daemon::refusal(&net, &config, 2);
+    fs::write(&list, "vile\n").unwrap();
+    let mut daemon = Daemon::start(&net, &config);
+    fs::write(&list, "evil\n").unwrap();
+    daemon.ctl(&["reload"]);
+    fs::write(&list, "good\n(").unwrap();
+    // The second start finds no file at all.
+    for _ in 0..2 {
+        daemon.stop();
+        daemon = Daemon::start(&net, &config);
+        flows.expect_judged_during(|| daemon.ctl_fails(&["reload"], 2, "list"));
+        assert!(daemon.log().contains("starts with the list's last good copy"));
+        let _ = fs::remove_file(&list);
+    }
+}
+
+#[test]
+fn a_reload_beyond_the_memory_limit_is_refused() {
+    let Some((net, limit)) = Mode::Packet.net(1).zip(MemoryLimit::new()) else { return };
+    let config = format!("{}{CONTROL}[[filters]]\nuse = 'literals'\nargs.patterns = ['evil']\n", Mode::Packet.ports(1));
+    let (mut daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+    daemon.write("config.toml", config.replace("['evil']", "'list'"));
+    daemon.write("list", (0..900_000).map(|number| format!("{number:016}\n")).collect::<String>());
+    limit.impose(daemon.id, 48 << 20);
+    flows.expect_judged_during(|| daemon.ctl_fails(&["reload"], 1, "does not fit in the memory that is left"));
+    daemon.write("list", "evil\nvile");
+    flows.expect_judged_during(|| drop(daemon.ctl(&["reload"])));
+    assert_eq!(daemon.stop().get("device_failures"), 0);
 }

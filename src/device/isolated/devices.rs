@@ -38,8 +38,16 @@ impl Device for Isolated {
         &self.info
     }
 
-    fn compile(&self, program: &Program, is_busy: bool) -> Result<Compiled> {
-        let order = Order::Compile { device: self.number, program: Cow::Borrowed(program), is_busy };
+    fn warm(&self, programs: &[Program], is_busy: bool) -> Result<()> {
+        self.judge.order(
+            Order::Warm { device: self.number, programs: programs.into(), is_busy },
+            &[],
+            COMPILER_PATIENCE,
+        )
+    }
+
+    fn compile(&self, program: &Program) -> Result<Compiled> {
+        let order = Order::Compile { device: self.number, program: Cow::Borrowed(program) };
         self.judge.order(order, &[], COMPILER_PATIENCE)
     }
 

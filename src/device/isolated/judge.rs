@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 
 use super::protocol::Order;
+use crate::device::opencl::cache;
 use crate::error::{Error, Result};
 use crate::process::{Channel, lock, own_command, start_thread};
 
@@ -34,7 +35,14 @@ pub fn cannot_start(error: io::Error) -> Error {
 impl Judge {
     pub fn start() -> Result<Self> {
         let (orders, theirs) = Channel::pair(PATIENCE).map_err(cannot_start)?;
-        let process = own_command().arg("judge").stdin(theirs.0).stdout(io::stderr()).spawn().map_err(cannot_start)?;
+        let cache = cache::stand_in().map(|folder| ("POCL_CACHE_DIR", folder));
+        let process = own_command()
+            .arg("judge")
+            .envs(cache)
+            .stdin(theirs.0)
+            .stdout(io::stderr())
+            .spawn()
+            .map_err(cannot_start)?;
         Ok(Self { process: Mutex::new(Some(process)), orders: Mutex::new(orders), end: OnceLock::new() })
     }
 

@@ -20,10 +20,14 @@ pub enum Order<'a> {
         selectors: Vec<Selector>,
         small_batches: bool,
     },
+    Warm {
+        device: usize,
+        programs: Cow<'a, [Program]>,
+        is_busy: bool,
+    },
     Compile {
         device: usize,
         program: Cow<'a, Program>,
-        is_busy: bool,
     },
     Probe {
         device: usize,

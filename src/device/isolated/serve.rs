@@ -38,7 +38,8 @@ pub fn serve() -> Result<()> {
                     let opened = open(&selectors, small_batches).map(|opened| devices = opened);
                     orders.tell(&opened.map(|()| devices.iter().map(|ours| ours.info()).collect::<Vec<_>>()))
                 }
-                Order::Compile { device, program, is_busy } => orders.tell(&devices[device].compile(&program, is_busy)),
+                Order::Warm { device, programs, is_busy } => orders.tell(&devices[device].warm(&programs, is_busy)),
+                Order::Compile { device, program } => orders.tell(&devices[device].compile(&program)),
                 Order::Probe { device, program } => orders.tell(&devices[device].probe(&program)),
                 Order::Load(mut loading) => {
                     read_contents(&orders, &mut loading)?;

@@ -78,6 +78,7 @@ pub fn set_argument<'a>(
             kernel.set_buffer(index, buffer(argument)?)
         }
         PacketCount | Port | Lanes | Answered => kernel.set_scalar(index, &(number(argument) as u32).to_le_bytes()),
+        First(filter) => kernel.set_scalar(index, &(*filter as u32).to_le_bytes()),
         Scalar(bytes) => kernel.set_scalar(index, bytes),
         Local(bytes) => kernel.set_local(index, *bytes),
     }

@@ -1,6 +1,7 @@
 //! Devices that OpenCL drives: the only user of opencl3.
 
 mod api;
+pub mod cache;
 pub mod headers;
 mod kernels;
 mod list;

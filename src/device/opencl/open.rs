@@ -1,8 +1,10 @@
 //! An open device, with the programs, buffers and pins that its chains share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::c_void;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use super::api::{self, Buffer, Context, Pin, Queue};
 use super::kernels::{Buffers, Kernels};
@@ -13,7 +15,12 @@ use crate::config::{Selector, Transfer};
 use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain, MOST_CORES_IN_THREAD};
 use crate::error::{Error, Result};
 use crate::kernel::{BufferId, Program};
-use crate::process::lock;
+use crate::process::{IS_COMMAND, lock};
+
+/// A kernel that takes longer was not in the cache.
+const COLD: Duration = Duration::from_millis(400);
+/// Fewer kernels would not pay for starting them.
+const FEWEST_FOR_CHILDREN: usize = 4;
 
 /// At least one device. `small_batches` asks for the shortest round trip over the most cores, where a lone device
 /// offers both.
@@ -37,9 +44,12 @@ pub fn open(selectors: &[Selector], small_batches: bool) -> Result<Vec<Arc<dyn D
     Ok(devices)
 }
 
+/// With the compiler's messages, until they are asked for.
+type Built = (Arc<api::Program>, String);
+
 struct OpenCl {
     /// By source and options: those in use, and those compiled since the last load.
-    programs: Mutex<HashMap<(String, String), Arc<api::Program>>>,
+    programs: Mutex<HashMap<(String, String), Built>>,
     /// By pipeline and id, for as long as a chain has them.
     buffers: Mutex<HashMap<(u64, BufferId), Weak<Buffer>>>,
     /// By pool, likewise.
@@ -54,8 +64,19 @@ fn key(program: &Program) -> (String, String) {
 
 impl OpenCl {
     fn compiled(&self, program: &Program) -> Result<Arc<api::Program>> {
-        let found = lock(&self.programs).get(&key(program)).cloned();
+        let found = lock(&self.programs).get(&key(program)).map(|(built, _)| Arc::clone(built));
         found.ok_or_else(|| Error::failed("a program was not compiled; please report this bug"))
+    }
+
+    /// As [`Context::build`], for one that is not built yet. The messages about one that is not refused are kept.
+    fn build(&self, program: &Program) -> Result<std::result::Result<Arc<api::Program>, String>> {
+        if let Ok(built) = self.compiled(program) {
+            return Ok(Ok(built));
+        }
+        let (built, log) = self.context.build(&program.source, &program.options)?;
+        let Some(built) = built else { return Ok(Err(log)) };
+        lock(&self.programs).insert(key(program), (Arc::clone(&built), log));
+        Ok(Ok(built))
     }
 
     /// Makes those that no earlier chain has.
@@ -93,25 +114,48 @@ impl Device for OpenCl {
         &self.info
     }
 
-    fn compile(&self, program: &Program, is_busy: bool) -> Result<Compiled> {
-        let (built, log) = match self.compiled(program) {
-            Ok(built) => (Some(built), String::new()),
-            Err(_) => {
-                if is_busy && self.info.shares_memory {
-                    warm_up::in_child(&self.info, program)?;
-                }
-                self.context.build(&program.source, &program.options)?
+    fn warm(&self, programs: &[Program], is_busy: bool) -> Result<()> {
+        let mut seen = HashSet::new();
+        let new: Vec<&Program> =
+            programs.iter().filter(|it| self.compiled(it).is_err() && seen.insert(key(it))).collect();
+        let (pieces, cores) = (warm_up::pieces(&new), std::thread::available_parallelism().map_or(1, usize::from));
+        if is_busy && self.info.shares_memory {
+            return warm_up::in_children(&self.info, &new, &pieces, cores.div_ceil(2));
+        } else if is_busy || cores == 1 || !IS_COMMAND.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        // Other drivers compile a whole program at once.
+        let pieces = if self.info.shares_memory { &pieces[..] } else { &pieces[..new.len().min(pieces.len())] };
+        for (done, &(index, launch)) in (1..).zip(pieces).take(pieces.len().saturating_sub(FEWEST_FOR_CHILDREN)) {
+            let started = Instant::now();
+            let Ok(built) = self.build(new[index])? else { break };
+            let _ = warm_up::launch_alone(&self.context, &built, &new[index].launches[launch]);
+            if started.elapsed() > COLD {
+                // What they leave undone is only slower.
+                let _ = warm_up::in_children(&self.info, &new, &pieces[done..], cores);
+                break;
             }
+        }
+        Ok(())
+    }
+
+    fn compile(&self, program: &Program) -> Result<Compiled> {
+        let built = match self.build(program)? {
+            Ok(built) => built,
+            Err(log) => return Ok(Compiled { is_refused: true, log, limits: Vec::new() }),
         };
-        let Some(built) = built else { return Ok(Compiled { is_refused: true, log, limits: Vec::new() }) };
         let limits =
             program.launches.iter().map(|launch| built.kernel(&launch.kernel)?.limits()).collect::<Result<_>>()?;
-        lock(&self.programs).insert(key(program), built);
+        let log = lock(&self.programs).get_mut(&key(program)).map(|(_, log)| std::mem::take(log)).unwrap_or_default();
         Ok(Compiled { is_refused: false, log, limits })
     }
 
     fn probe(&self, program: &Program) -> Result<u32> {
-        warm_up::launch_alone(&self.context, &self.compiled(program)?, program)
+        warm_up::launch_alone(
+            &self.context,
+            &self.compiled(program)?,
+            program.launches.first().ok_or_else(Error::internal)?,
+        )
     }
 
     fn load(&self, load: Load) -> Result<Arc<dyn LoadedChain>> {
@@ -122,7 +166,7 @@ impl Device for OpenCl {
                 launches.push((launch.clone(), built.kernel(&launch.kernel)?));
             }
         }
-        lock(&self.programs).retain(|_, built| Arc::strong_count(built) > 1);
+        lock(&self.programs).retain(|_, (built, _)| Arc::strong_count(built) > 1);
         let buffers = self.buffers(&load, &queue)?;
         let kernels = Kernels::new(launches, &load, buffers.clone(), self.info.cores());
         let in_place = load.tuning.transfer == Transfer::Auto && self.info.shares_memory;

@@ -1,11 +1,12 @@
-//! Launches a program with no packets, here or in a child process.
+//! Launches kernels with no packets, here or in child processes.
 //!
-//! PoCL finishes compiling at a kernel's first launch, and holds up every other launch meanwhile. So while packets
-//! flow, a child is handed the program first, and fills PoCL's cache with it.
+//! PoCL finishes compiling at a kernel's first launch, one kernel at a time, and holds up every other launch meanwhile.
+//! So children fill its cache: several at once when it is cold, and always while packets flow.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::api::{self, Context};
 use super::kernels::set_argument;
@@ -13,67 +14,88 @@ use super::list::list;
 use crate::batch::Tally;
 use crate::device::boundary::DeviceInfo;
 use crate::error::{Error, Result};
-use crate::kernel::{BatchSize, Program};
-use crate::process::{end_with_parent, offer_to_oom_killer, own_command};
+use crate::kernel::{BatchSize, Launch, Program};
+use crate::process::{Channel, end_with_parent, lock, offer_to_oom_killer, own_command};
 
-/// In seconds.
-const LONGEST_COMPILE: u32 = 300;
-/// The child's last word. No status would do, as LLVM exits by itself when it cannot write.
-const SURVIVED: &[u8] = b"survived\n";
+const LONGEST_COMPILE: Duration = Duration::from_secs(300);
+/// Each takes some hundred MiB.
+const MOST_CHILDREN: usize = 8;
+
+/// The indices of a program and of one of its launches.
+pub type Piece = (usize, usize);
 
 /// Every buffer is the same small one, whose first word is returned.
-pub fn launch_alone(context: &Context, built: &Arc<api::Program>, program: &Program) -> Result<u32> {
+pub fn launch_alone(context: &Context, built: &Arc<api::Program>, launch: &Launch) -> Result<u32> {
     let (queue, mut word) = (context.queue()?, [0; 4]);
-    let only = context.zeroed(&queue, size_of::<Tally>())?;
-    for launch in &program.launches {
-        let mut kernel = built.kernel(&launch.kernel)?;
-        launch.misfit(&kernel.limits()?).map_or(Ok(()), |why| Err(Error::invalid(why)))?;
-        for (index, argument) in (0..).zip(&launch.arguments) {
-            set_argument(&mut kernel, index, argument, |_| Ok(&only), |_| 0)?;
-        }
-        let group = launch.group_within(kernel.largest_group);
-        queue.launch(&kernel, launch.items(BatchSize::default(), &group), &group, None)?.wait()?;
+    let (only, mut kernel) = (context.zeroed(&queue, size_of::<Tally>())?, built.kernel(&launch.kernel)?);
+    launch.misfit(&kernel.limits()?).map_or(Ok(()), |why| Err(Error::invalid(why)))?;
+    for (index, argument) in (0..).zip(&launch.arguments) {
+        set_argument(&mut kernel, index, argument, |_| Ok(&only), |_| 0)?;
     }
+    let group = launch.group_within(kernel.largest_group);
+    queue.launch(&kernel, launch.items(BatchSize::default(), &group), &group, None)?.wait()?;
     queue.read(&only, 0, &mut word).map(|()| u32::from_le_bytes(word))
 }
 
-pub fn in_child(device: &DeviceInfo, program: &Program) -> Result<()> {
-    let run = || {
-        let mut command = own_command();
-        let mut child =
-            command.arg("warm-cache").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        if let Some(mut pipe) = child.stdin.take().map(BufWriter::new) {
-            // A child that has stopped reading says why by its status.
-            let _ = serde_json::to_writer(&mut pipe, &(device.index, device.in_thread, program)).map(|()| pipe.flush());
-        }
-        child.wait_with_output()
-    };
-    match run().map(|end| (end.stdout.ends_with(SURVIVED), end.status)) {
-        // What it refused, our own compiler refuses too, and says why.
-        Ok((true, _)) => Ok(()),
-        Ok((false, status)) => Err(Error::failed(format!(
-            "the compiler crashed, took too long, or ran out of memory or of room for its cache ({status}); \
-             try `pktsieve doctor` and `pktsieve check`"
-        ))),
-        Err(error) => Err(Error::failed(format!("cannot start a process to compile the filters: {error}"))),
+/// One for each kernel. Each program's first comes early, as the others need it built.
+pub fn pieces(programs: &[&Program]) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    for (index, Program { launches, .. }) in programs.iter().enumerate() {
+        let is_first = |at: &usize| launches[..*at].iter().all(|earlier| earlier.kernel != launches[*at].kernel);
+        pieces.extend((0..launches.len()).filter(is_first).map(|at| (index, at)));
     }
+    pieces.sort_by_key(|(_, launch)| *launch > 0);
+    pieces
 }
 
-/// The child's side of [`in_child`].
+pub fn in_children(device: &DeviceInfo, programs: &[&Program], pieces: &[Piece], children: usize) -> Result<()> {
+    let to_do = Mutex::new(pieces.iter());
+    std::thread::scope(|scope| {
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, || in_child(device, programs, &to_do));
+        let threads: Vec<_> = (0..children.min(pieces.len()).min(MOST_CHILDREN)).map(start).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.map_err(cannot_start)?.join().map_err(|_| Error::internal())?)
+    })
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    Error::failed(format!("cannot start a process to compile the filters: {error}"))
+}
+
+fn in_child(device: &DeviceInfo, programs: &[&Program], to_do: &Mutex<std::slice::Iter<Piece>>) -> Result<()> {
+    let (channel, theirs) = Channel::pair(LONGEST_COMPILE).map_err(cannot_start)?;
+    let child = own_command().arg("warm-cache").stdin(theirs.0).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    let mut child = child.map_err(cannot_start)?;
+    let mut pieces = std::iter::from_fn(|| lock(to_do).next());
+    let told = channel.tell(&(device.index, device.in_thread, programs));
+    let worked =
+        told.and_then(|()| pieces.try_for_each(|piece| channel.tell(piece).and_then(|()| channel.hear::<()>())));
+    let status = child.kill().and_then(|()| child.wait()).map_err(cannot_start)?;
+    worked.map_err(|_| {
+        Error::failed(format!(
+            "the compiler crashed, took too long, or ran out of memory or of room for its cache ({status}); \
+             try `pktsieve doctor` and `pktsieve check`"
+        ))
+    })
+}
+
+/// The child's side of [`in_children`]. What it refuses, the parent's own compiler refuses too, and says why.
 pub fn warm_cache() -> Result<()> {
     end_with_parent();
     offer_to_oom_killer(1000);
-    nix::unistd::alarm::set(LONGEST_COMPILE);
-    let (index, in_thread, program): (usize, bool, Program) = serde_json::from_reader(io::stdin().lock())
-        .map_err(|error| Error::invalid(format!("only the daemon runs this command: {error}")))?;
-    let outcome = compile_and_launch(index, in_thread, &program);
-    let _ = io::stdout().write_all(SURVIVED);
-    outcome
-}
-
-fn compile_and_launch(index: usize, in_thread: bool, program: &Program) -> Result<()> {
-    let Some(device) = list()?.into_iter().nth(index) else { return Ok(()) };
+    let refusal = |error| Error::invalid(format!("only pktsieve itself runs this command: {error}"));
+    let channel = Channel::from_parent().map_err(refusal)?;
+    let (index, in_thread, programs): (usize, bool, Vec<Program>) = channel.hear().map_err(refusal)?;
+    let device = list()?.into_iter().nth(index).ok_or_else(Error::internal)?;
     let context = Context::new(device.twin.filter(|_| in_thread).unwrap_or(device.handle))?;
-    let (built, _) = context.build(&program.source, &program.options)?;
-    built.map_or(Ok(()), |built| launch_alone(&context, &built, program).map(drop))
+    let mut built = vec![None; programs.len()];
+    while let Ok((index, launch)) = channel.hear::<Piece>() {
+        let Program { source, options, launches } = &programs[index];
+        let built =
+            built[index].get_or_insert_with(|| context.build(source, options).ok().and_then(|(built, _)| built));
+        let _ = built.as_ref().map(|built| launch_alone(&context, built, &launches[launch]));
+        channel.tell(&()).map_err(refusal)?;
+    }
+    Ok(())
 }

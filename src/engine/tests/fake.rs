@@ -84,8 +84,12 @@ impl Device for FakeDevice {
         &self.1
     }
 
-    fn compile(&self, program: &Program, is_busy: bool) -> Result<Compiled> {
-        self.0.with(|state| state.compiled.push((program.source.clone(), is_busy)));
+    fn warm(&self, programs: &[Program], is_busy: bool) -> Result<()> {
+        self.0.with(|state| state.compiled.extend(programs.iter().map(|program| (program.source.clone(), is_busy))));
+        Ok(())
+    }
+
+    fn compile(&self, program: &Program) -> Result<Compiled> {
         Ok(Compiled {
             is_refused: program.source.contains("#error refused"),
             log: "refused".into(),

@@ -179,7 +179,7 @@ impl Caller<'_> {
         let sticks: String = is_found.into_iter().chain(is_match).map(|condition| condition + " || ").collect();
         let stick = match (order, layout) {
             (Order::ByFlow, _) | (Order::ByKey, Layout::Runs) => format!("pks_stick({notes}, {TRACKED})"),
-            _ => format!("pks_note_match(&pks_table, pks_index, {})", self.index),
+            _ => format!("pks_note_match(&pks_table, pks_index, {})", self.number()),
         };
         let ((sees, verdict), step) = (self.question(), self.ask_and_step());
         let parse = if definition.reads_packet { start.finish() + &self.show_flow(false) } else { String::new() };
@@ -210,7 +210,7 @@ impl Caller<'_> {
              if (pks_is_settled || pks_is_seen) {{\n{}}}\nif (pks_is_seen) {{\n{}}}\n}}\n",
             self.watch_tags(true),
             self.implied(Implied::Notes),
-            self.index,
+            self.number(),
             self.watch_tags(false),
             refuse.unwrap_or_default(),
             self.act("pks_verdict"),

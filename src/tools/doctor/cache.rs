@@ -1,16 +1,13 @@
-//! The folder where PoCL keeps compiled kernels, and runs them from.
+//! Whether PoCL's cache can be used.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use indicatif::HumanBytes;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::findings::{Finding, Status};
-
-/// Room to compile a few chains.
-const LEAST_FREE_BYTES: u64 = 16 << 20;
+use crate::device::cache::{LEAST_FREE_BYTES, folder, free_bytes};
 
 pub fn check() -> Finding {
     let folder = folder();
@@ -31,17 +28,8 @@ pub fn check() -> Finding {
     if volume.flags().contains(FsFlags::ST_NOEXEC) {
         return fault(Status::Problem, "is mounted noexec, so PoCL aborts when it launches a kernel");
     }
-    match (volume.blocks_available() as u64).saturating_mul(volume.fragment_size() as u64) {
+    match free_bytes(&volume) {
         free @ ..LEAST_FREE_BYTES => fault(Status::Warning, &format!("has only {} free", HumanBytes(free))),
         _ => Finding::ok("cache", folder.to_string_lossy()),
     }
-}
-
-fn folder() -> PathBuf {
-    let under = |variable, rest| Some(Path::new(&env::var_os(variable).filter(|path| !path.is_empty())?).join(rest));
-    env::var_os("POCL_CACHE_DIR")
-        .map(PathBuf::from)
-        .or_else(|| under("XDG_CACHE_HOME", "pocl/kcache"))
-        .or_else(|| under("HOME", ".cache/pocl/kcache"))
-        .unwrap_or("/tmp/pocl/kcache".into())
 }
