@@ -3,8 +3,9 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::AtomicU32;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::errno::Errno;
@@ -20,17 +21,26 @@ pub struct Memory(Arc<Mapping>);
 #[derive(Clone)]
 pub struct Anchor(Arc<Mapping>);
 
+const HUGE_PAGE: usize = 2 << 20;
+/// Since Linux 6.1.
+const MADV_COLLAPSE: libc::c_int = 25;
+
 #[derive(derive_more::Deref)]
 struct Mapping {
     #[deref]
     pages: MmapRaw,
+    /// There may be more pages.
+    len: usize,
     /// For memory that another process can map.
     file: Option<File>,
 }
 
 impl Memory {
     pub fn new(len: usize) -> io::Result<Self> {
-        Ok(Self::of(MmapOptions::new().len(len).map_anon()?.into(), None))
+        let pages = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
+        // Huge pages only make copies and pinning faster, so a refusal does not matter.
+        let _ = pages.advise(Advice::HugePage);
+        Ok(Self(Arc::new(Mapping { pages, len, file: None })))
     }
 
     /// Another process can map it: see [`Anchor::pass`]. The two must agree on who owns it when.
@@ -43,13 +53,24 @@ impl Memory {
 
     pub fn map(Passed(file): Passed) -> io::Result<Self> {
         let file = File::from(file);
-        Ok(Self::of(MmapRaw::map_raw(&file)?, Some(file)))
+        let len = file.metadata()?.len() as usize;
+        // The kernel aligns an anonymous mapping of whole huge pages, and would not align the file's.
+        let pages =
+            MmapRaw::from(MmapOptions::new().len(len.next_multiple_of(HUGE_PAGE)).no_reserve_swap().map_anon()?);
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: this replaces only the start of the mapping that was just made, which nothing refers to yet.
+        Errno::result(unsafe { libc::mmap(pages.as_mut_ptr().cast(), len, access, flags, file.as_raw_fd(), 0) })?;
+        Ok(Self(Arc::new(Mapping { pages, len, file: Some(file) })))
     }
 
-    fn of(pages: MmapRaw, file: Option<File>) -> Self {
-        // Huge pages only make copies and pinning faster, so a refusal does not matter.
-        let _ = pages.advise(Advice::HugePage);
-        Self(Arc::new(Mapping { pages, file }))
+    /// Has the kernel find all its pages now, and huge ones if it can, which shared memory seldom gets unasked.
+    pub fn reserve(&mut self) {
+        for part in self.bytes_mut().chunks_exact_mut(HUGE_PAGE) {
+            part[0] = std::hint::black_box(part[0]);
+            // SAFETY: the range lies within the mapping, and no byte changes.
+            unsafe { libc::madvise(part.as_mut_ptr().cast(), HUGE_PAGE, MADV_COLLAPSE) };
+        }
+        self.bytes_mut().iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(*byte));
     }
 
     /// From now on, a write to the whole pages among the first `len` bytes ends this process.
@@ -58,20 +79,20 @@ impl Memory {
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         // SAFETY: the range lies within the mapping, and stays readable.
         let result =
-            unsafe { libc::mprotect(self.0.as_mut_ptr().cast(), len.min(self.0.len()) / page * page, libc::PROT_READ) };
+            unsafe { libc::mprotect(self.0.as_mut_ptr().cast(), len.min(self.0.len) / page * page, libc::PROT_READ) };
         Ok(Errno::result(result).map(drop)?)
     }
 
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping is live and initialised. `Memory` is not `Clone`, and whoever hands
         // an anchor's address to a device owns the `Memory` until the device is done.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.0.len()) }
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.0.len) }
     }
 
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `bytes`, and `&mut self` rules out any other slice.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len()) }
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len) }
     }
 
     pub fn anchor(&self) -> Anchor {
@@ -85,7 +106,7 @@ impl Anchor {
     }
 
     pub fn size(&self) -> usize {
-        self.0.len()
+        self.0.len
     }
 
     /// Whether its [`Memory`], or another anchor, is still there.
@@ -105,11 +126,11 @@ impl Anchor {
         Passed::copy_of(self.0.file.as_ref().ok_or(io::ErrorKind::Unsupported)?)
     }
 
-    /// A word that a device may be writing.
-    pub(super) fn word(&self, offset: usize) -> u32 {
+    /// A word that a device or another process may be writing. No slice may be over it meanwhile.
+    pub fn word(&self, offset: usize) -> &AtomicU32 {
         assert!(offset + 4 <= self.size() && offset.is_multiple_of(4));
-        // SAFETY: the word is aligned and lies within the live mapping, and its owner only waits.
-        unsafe { AtomicU32::from_ptr(self.address().add(offset).cast()) }.load(Ordering::Relaxed)
+        // SAFETY: the word is aligned and lies within the live mapping, and is only used whole.
+        unsafe { AtomicU32::from_ptr(self.address().add(offset).cast()) }
     }
 }
 

@@ -3,8 +3,9 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use derive_more::AddAssign;
 use serde::{Deserialize, Serialize};
 
@@ -44,16 +45,17 @@ pub struct Placement {
 impl Placement {
     /// See [`Tally::pulse`].
     pub fn pulse(&self) -> u32 {
-        self.memory.word(self.report.start + std::mem::offset_of!(Tally, pulse))
+        self.memory.word(self.report.start + std::mem::offset_of!(Tally, pulse)).load(Ordering::Relaxed)
     }
 }
 
 /// What a device must know of a batch beside its memory.
-#[derive(Serialize, Deserialize)]
+#[repr(C)]
+#[derive(Clone, Copy, Serialize, Deserialize, Pod, Zeroable)]
 pub struct Filling {
     len: usize,
     bytes_used: usize,
-    port: u8,
+    port: usize,
 }
 
 /// Where a batch's packets came from.
@@ -213,13 +215,13 @@ impl Batch {
     }
 
     pub fn filling(&self) -> Filling {
-        Filling { len: self.len, bytes_used: self.bytes_used, port: self.origin.port }
+        Filling { len: self.len, bytes_used: self.bytes_used, port: self.origin.port.into() }
     }
 
     /// Takes the packets that another process has put in its memory.
     pub fn assume(&mut self, Filling { len, bytes_used, port }: Filling) {
         self.clear();
-        (self.len, self.bytes_used, self.origin.port) = (len, bytes_used, port);
+        (self.len, self.bytes_used, self.origin.port) = (len, bytes_used, port as u8);
     }
 
     /// See [`Descriptor::BARRED`].

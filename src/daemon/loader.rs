@@ -11,7 +11,7 @@ use super::systemd::{self, NotifyState};
 use super::trial;
 use crate::config::{Config, Selector};
 use crate::engine::ports::{Claims, LivePorts, describe_routes, expected_ports};
-use crate::engine::{Engine, Health, Plan, suspects};
+use crate::engine::{Engine, Health, Plan, Watchdog, suspects};
 use crate::error::{Error, Result};
 use crate::filter::{Binding, BoundValue, LastGood};
 use crate::process::{Stop, lock};
@@ -75,6 +75,7 @@ impl Loader {
     /// Begins or ends tracing, where a fault could be any of several filters'.
     pub fn trace(&mut self, is_traced: bool) {
         let mut plan = Plan::clone(&self.status.pipeline.plan());
+        let is_traced = is_traced && self.status.pipeline.watchdog().is_some_and(Watchdog::suspects_a_filter);
         if suspects(&plan.chain).len() > 1 && std::mem::replace(&mut plan.chain.is_traced, is_traced) != is_traced {
             match self.install(plan) {
                 Ok(()) if is_traced => {

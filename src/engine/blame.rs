@@ -27,6 +27,11 @@ pub fn suspects(chain: &Chain) -> Vec<usize> {
     (0..chain.links.len()).filter(|&index| !has_own || is_own(&chain.links[index])).collect()
 }
 
+/// Whether something has killed the device's process, whatever it was doing.
+pub fn is_from_outside(error: &Error) -> bool {
+    error.io_kind() == Some(ErrorKind::Interrupted)
+}
+
 impl Blame {
     pub fn new(chain: &Chain) -> Self {
         let names = chain.links.iter().map(|link| quote(&link.name)).collect();
@@ -41,8 +46,7 @@ impl Blame {
         let traced = self.latest.as_ref().and_then(|latest| self.names.get(latest.load(Ordering::Relaxed)));
         let suspects: Vec<&str> = self.suspects.iter().map(|&index| &*self.names[index]).collect();
         Error::failed(match (traced, &suspects[..]) {
-            // It was killed from outside.
-            _ if error.io_kind() == Some(ErrorKind::Interrupted) => return error,
+            _ if is_from_outside(&error) => return error,
             (_, []) => return error,
             (Some(name), _) => format!("{error}; it was running the filter {name}"),
             (None, [name]) => format!("{error}; suspect the filter {name}"),

@@ -96,7 +96,7 @@ impl Buffers {
         let bytes = all.bytes(0..all.count);
         let mut memory =
             Memory::shared(bytes.len()).map_err(|error| Error::failed(format!("cannot copy a buffer: {error}")))?;
-        memory.anchor().populate();
+        memory.reserve();
         self.chains[device].read(all.buffer, bytes.start, memory.bytes_mut()).map(|()| Some(memory))
     }
 

@@ -4,8 +4,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use super::blame::is_from_outside;
 use super::counters::PortCounters;
 use super::output::Output;
+use super::quarantine::Suspect;
 use super::stages::Stages;
 use super::submitted::{Returned, Submitted};
 use super::watchdog::Watchdog;
@@ -45,7 +47,10 @@ impl Run {
         let (since, mut returned) = (submitted.since, submitted.wait());
         match (returned.failure.take(), &self.stages.watchdog) {
             (Some(error), None) => self.break_down(Loss::DeviceFailed, error),
-            (Some(error), Some(watchdog)) => watchdog.report_fault(&error, Some(&returned.batch), Instant::now()),
+            (Some(error), Some(watchdog)) => {
+                let suspect = Suspect { batch: &returned.batch, was_alone: self.stages.undelivered() == 1 };
+                watchdog.report_fault(&error, Some(suspect).filter(|_| !is_from_outside(&error)), Instant::now())
+            }
             // One that has passed unjudged says nothing of what packets cost.
             (None, Some(watchdog)) if returned.is_judged => {
                 watchdog.note_judged(&returned.batch, since, Instant::now())

@@ -49,6 +49,9 @@ impl Stages {
             self.watchdog.iter().for_each(Watchdog::sit_out_hold);
             drop(lock(&self.next_in_line));
             let processor = lock(&self.processor);
+            if self.watchdog.as_ref().is_some_and(|watchdog| watchdog.quarantine.is_searching()) {
+                self.drain();
+            }
             if !self.watchdog.as_ref().is_some_and(Watchdog::is_holding) {
                 break processor;
             }
@@ -78,13 +81,22 @@ impl Stages {
         (delivered < self.submitted.load(Ordering::Relaxed)).then_some(delivered)
     }
 
+    pub fn undelivered(&self) -> u64 {
+        let delivered = self.delivered.load(Ordering::Acquire);
+        self.submitted.load(Ordering::Relaxed) - delivered
+    }
+
+    fn drain(&self) {
+        while self.undelivered() > 0 {
+            std::thread::sleep(DRAIN_PAUSE);
+        }
+    }
+
     /// Runs `work` while no batch is between the processor and the counters. Packets wait meanwhile.
     pub fn between_batches<T>(&self, work: impl FnOnce(&mut Option<Processor>) -> T) -> T {
         let _next = lock(&self.next_in_line);
         let mut processor = lock(&self.processor);
-        while self.progress().is_some() {
-            std::thread::sleep(DRAIN_PAUSE);
-        }
+        self.drain();
         work(&mut processor)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::pace::Pace;
-use super::quarantine::Quarantine;
+use super::quarantine::{Quarantine, Suspect};
 use crate::batch::Batch;
 use crate::config::{Fallback, Processor};
 use crate::error::{Error, Result};
@@ -43,6 +43,7 @@ struct State {
     health: Health,
     failures: u64,
     latest_fault: Option<Instant>,
+    has_suspect: bool,
     /// Until then, packets wait for the rebuild, and none passes unjudged.
     hold: Option<Instant>,
     /// Of this chain. `None` once it has judged a packet.
@@ -74,6 +75,11 @@ impl Watchdog {
         lock(&self.state).failures
     }
 
+    /// Whether the latest fault came with a batch, so that a filter may have caused it.
+    pub fn suspects_a_filter(&self) -> bool {
+        lock(&self.state).has_suspect
+    }
+
     /// Whether the chain fails whatever the packets are, so that there is no hurry to rebuild it.
     pub fn is_chain_broken(&self) -> bool {
         lock(&self.state).faults_at_first >= Some(FAULTS_OF_A_BROKEN_CHAIN)
@@ -97,15 +103,15 @@ impl Watchdog {
         self.quarantine.lift();
     }
 
-    /// Stops using the device, and asks for it to be rebuilt. `batch` is the one at fault, if any is.
-    pub fn report_fault(&self, error: &Error, batch: Option<&Batch>, now: Instant) {
+    /// Stops using the device, and asks for it to be rebuilt.
+    pub fn report_fault(&self, error: &Error, suspect: Option<Suspect>, now: Instant) {
         let mut state = lock(&self.state);
         if state.health != Health::Judging {
             return;
         }
         let since = state.latest_fault.replace(now).map(|latest| now.saturating_duration_since(latest));
-        (state.health, state.failures) = (Health::Down, state.failures + 1);
-        state.faults_at_first.iter_mut().for_each(|faults| *faults += u32::from(batch.is_some()));
+        (state.health, state.failures, state.has_suspect) = (Health::Down, state.failures + 1, suspect.is_some());
+        state.faults_at_first.iter_mut().for_each(|faults| *faults += u32::from(suspect.is_some()));
         let is_repeated = since.is_some_and(|since| since < REPEAT);
         let waits = (is_repeated || self.on_failure == Fallback::Drop)
             && state.faults_at_first < Some(FAULTS_OF_A_BROKEN_CHAIN);
@@ -113,7 +119,7 @@ impl Watchdog {
         drop(state);
         log::error!("{error}; packets {} until the device is rebuilt", self.fate());
         self.pace.start_again();
-        batch.inspect(|batch| self.quarantine.accuse(batch, since, now));
+        suspect.inspect(|suspect| self.quarantine.accuse(*suspect, since, now));
         self.on_fault.get().inspect(|notify| notify());
     }
 

@@ -13,7 +13,7 @@ use crate::process::{lock, memory_left};
 
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
-/// From now on, tables are memory that another process can take over. Such memory seldom gets huge pages.
+/// From now on, tables are memory that another process can take over.
 pub fn share_tables() {
     IS_SHARED.store(true, Ordering::Relaxed);
 }
@@ -45,8 +45,7 @@ impl<T: Pod> Array<T> {
         let allocate = if IS_SHARED.load(Ordering::Relaxed) { Memory::shared } else { Memory::new };
         let mut memory = allocate(size.max(1)).map_err(|error| refusal(size, key, error))?;
         // Packets must not wait for the kernel to find pages.
-        memory.anchor().populate();
-        memory.bytes_mut().iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0));
+        memory.reserve();
         Ok(Self { memory, len, element: PhantomData })
     }
 

@@ -8,9 +8,10 @@ use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -58,6 +59,7 @@ impl<'de> Deserialize<'de> for Passed {
 /// One thread may send while another receives.
 pub struct Channel {
     socket: UnixStream,
+    patience: Mutex<Option<Duration>>,
     outbox: Mutex<Vec<u8>>,
     inbox: Mutex<Inbox>,
 }
@@ -73,7 +75,7 @@ struct Inbox {
 
 impl From<Passed> for Channel {
     fn from(Passed(socket): Passed) -> Self {
-        Self { socket: socket.into(), outbox: Mutex::default(), inbox: Mutex::default() }
+        Self { socket: socket.into(), patience: Mutex::default(), outbox: Mutex::default(), inbox: Mutex::default() }
     }
 }
 
@@ -101,6 +103,7 @@ impl Channel {
 
     /// After so long, a call fails with `WouldBlock`. One that receives can then be made again.
     pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
+        *lock(&self.patience) = patience;
         self.socket.set_read_timeout(patience).and_then(|()| self.socket.set_write_timeout(patience))
     }
 
@@ -132,15 +135,27 @@ impl Channel {
     }
 
     pub fn hear<T: DeserializeOwned>(&self) -> io::Result<T> {
-        self.hear_with(MsgFlags::empty())
+        self.hear_with(true)
+    }
+
+    /// Looks for so long before it sleeps.
+    pub fn hear_soon<T: DeserializeOwned>(&self, poll: Duration) -> io::Result<T> {
+        let started = Instant::now();
+        while started.elapsed() < poll {
+            match self.hear_at_once() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::yield_now(),
+                heard => return heard,
+            }
+        }
+        self.hear()
     }
 
     /// Fails with `WouldBlock` unless a message is there.
     pub fn hear_at_once<T: DeserializeOwned>(&self) -> io::Result<T> {
-        self.hear_with(MsgFlags::MSG_DONTWAIT)
+        self.hear_with(false)
     }
 
-    fn hear_with<T: DeserializeOwned>(&self, flags: MsgFlags) -> io::Result<T> {
+    fn hear_with<T: DeserializeOwned>(&self, waits: bool) -> io::Result<T> {
         let inbox = &mut *lock(&self.inbox);
         loop {
             let end = inbox.bytes.first_chunk().map(|len| LENGTH + u32::from_le_bytes(*len) as usize);
@@ -151,19 +166,20 @@ impl Channel {
                 inbox.bytes.drain(..end);
                 return message.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error));
             }
-            self.read_more(inbox, flags)?;
+            // A thread that waited in `recvmsg` would also be woken each time that the other end reads.
+            let (mut socket, patience) = ([PollFd::new(self.as_fd(), PollFlags::POLLIN)], *lock(&self.patience));
+            if !waits || ppoll(&mut socket, patience.map(Into::into), None) != Err(Errno::EINTR) {
+                self.read_more(inbox)?;
+            }
         }
     }
 
-    fn read_more(&self, Inbox { bytes, descriptors, room, control }: &mut Inbox, flags: MsgFlags) -> io::Result<()> {
+    fn read_more(&self, Inbox { bytes, descriptors, room, control }: &mut Inbox) -> io::Result<()> {
         if room.is_empty() {
             (*room, *control) = (vec![0; READ_AT_ONCE], nix::cmsg_space!([RawFd; DESCRIPTORS_AT_ONCE]));
         }
-        let (mut parts, flags) = ([IoSliceMut::new(room)], flags | MsgFlags::MSG_CMSG_CLOEXEC);
-        let received = match recvmsg::<()>(self.socket.as_raw_fd(), &mut parts, Some(control), flags) {
-            Err(Errno::EINTR) => return Ok(()),
-            received => received?,
-        };
+        let (mut parts, flags) = ([IoSliceMut::new(room)], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC);
+        let received = recvmsg::<()>(self.socket.as_raw_fd(), &mut parts, Some(control), flags)?;
         for message in received.cmsgs()? {
             if let ControlMessageOwned::ScmRights(arrived) = message {
                 // SAFETY: the kernel has just made these descriptors, so nothing else owns them.

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::protocol::{Ask, Desk, Note, Reply};
 use crate::batch::{Batch, Findings, Memory};
@@ -10,6 +11,9 @@ use crate::device::boundary::{Answered, Host, Questions};
 use crate::error::{Error, Result};
 use crate::kernel::Question;
 use crate::process::{Channel, lock};
+
+/// About what a small batch's answers take, with the waking of their thread.
+const POLL: Duration = Duration::from_micros(400);
 
 /// The lane that brought the latest batch.
 pub type CurrentLane = Arc<Mutex<Arc<Channel>>>;
@@ -80,7 +84,7 @@ impl Host for Asker {
         let converse = || -> io::Result<_> {
             channel.tell(&Note::Ask(ask))?;
             loop {
-                match channel.hear()? {
+                match channel.hear_soon(if self.channel.is_some() { POLL } else { Duration::ZERO })? {
                     Reply::Fetch(len) => channel.tell(&questions.first(len).map(drop))?,
                     Reply::Answered(answered) => return Ok(answered),
                 }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use serde_bytes::ByteBuf;
 
 use super::desks::Desks;
+use super::hatch::Hatch;
 use super::judge::{Judge, PATIENCE};
-use super::protocol::{Access, Note, Submit};
+use super::protocol::{Access, Note, Submit, TheirLane};
 use crate::batch::{Batch, DeviceSeconds, Event, Memory, Placement};
 use crate::config::Wait;
 use crate::device::boundary::{Job, LoadedChain, MOST_CORES_IN_THREAD, SLOWEST_BATCH, Trace, Tuning};
@@ -25,14 +26,25 @@ const BRIEF_POLL: Duration = Duration::from_micros(100);
 const LONG_POLL: Duration = Duration::from_micros(500);
 const ACCESSED_AT_ONCE: usize = 1 << 20;
 
+struct Lane {
+    channel: Channel,
+    hatch: Option<Hatch>,
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.hatch.iter().for_each(Hatch::close);
+    }
+}
+
 /// With the CPU that its thread is on.
-type Lane = (Option<usize>, Arc<Channel>);
+type PlacedLane = (usize, Arc<Lane>);
 
 pub struct Chain {
     shared: Arc<Shared>,
     access: Mutex<(Channel, Memory)>,
     /// The next batch's number, and the lanes. The one that was used last comes first.
-    turn: Mutex<(u64, Vec<Lane>)>,
+    turn: Mutex<(u64, Vec<PlacedLane>)>,
     in_thread: bool,
 }
 
@@ -52,10 +64,14 @@ impl Chain {
         Tuning { deadline, wait, .. }: Tuning,
         in_thread: bool,
         trace: Option<Trace>,
-    ) -> io::Result<(Self, [Passed; 2], Vec<Passed>)> {
+    ) -> io::Result<(Self, [Passed; 2], Vec<TheirLane>)> {
         let ((access, their_access), window) = (Channel::pair(PATIENCE)?, Memory::shared(ACCESSED_AT_ONCE)?);
         let their_access = [their_access, window.anchor().pass()?];
-        let lane = |_| Channel::pair(deadline / LOOKS_PER_DEADLINE).map(|(ours, end)| ((None, Arc::new(ours)), end));
+        let lane = |_| {
+            let (channel, their_channel) = Channel::pair(deadline / LOOKS_PER_DEADLINE)?;
+            let (hatch, their_hatch) = in_thread.then(Hatch::new).transpose()?.unzip();
+            Ok(((usize::MAX, Arc::new(Lane { channel, hatch })), (their_channel, their_hatch)))
+        };
         let (lanes, theirs) =
             (0..if in_thread { MOST_CORES_IN_THREAD } else { 1 }).map(lane).collect::<io::Result<_>>()?;
         let poll = match wait {
@@ -79,7 +95,7 @@ impl Chain {
 impl LoadedChain for Chain {
     fn submit(&self, mut batch: Batch) -> Box<dyn Job> {
         let (next, lanes) = &mut *lock(&self.turn);
-        let cpu = self.in_thread.then(nix::sched::sched_getcpu).and_then(|cpu| cpu.ok());
+        let cpu = nix::sched::sched_getcpu().unwrap_or(0);
         let at = lanes.iter().position(|(theirs, _)| *theirs == cpu).unwrap_or(lanes.len() - 1);
         lanes[..=at].rotate_right(1);
         lanes[0].0 = cpu;
@@ -94,7 +110,7 @@ impl LoadedChain for Chain {
             None => Some(batch),
         };
         // Waiting tells what has become of the judge.
-        let _ = lane.tell(&submit);
+        lane.hatch.as_ref().map_or_else(|| _ = lane.channel.tell(&submit), |hatch| hatch.submit(&submit));
         let job = Box::new(Away { shared: Arc::clone(&self.shared), lane, number, placement, batch });
         if self.in_thread { Box::new(job.wait()) } else { job }
     }
@@ -132,7 +148,7 @@ impl LoadedChain for Chain {
 /// A batch that the judge has. A chain's must be waited for in order.
 struct Away {
     shared: Arc<Shared>,
-    lane: Arc<Channel>,
+    lane: Arc<Lane>,
     number: u64,
     placement: Placement,
     /// Unless the desks have it.
@@ -144,18 +160,27 @@ impl Away {
         let (Shared { judge, desks, deadline, poll, .. }, started) = (&*self.shared, Instant::now());
         let is_silent =
             |heard: &io::Result<Note>| heard.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        let Lane { channel, hatch } = &*self.lane;
+        let collect = || hatch.as_ref()?.collect().map(|seconds| Ok(Note::Done(Ok((ByteBuf::new(), seconds)))));
         while started.elapsed() < *poll {
-            std::thread::yield_now();
-            let heard = self.lane.hear_at_once();
+            let yielded = || {
+                std::thread::yield_now();
+                collect()
+            };
+            let heard = collect().or_else(yielded).unwrap_or_else(|| channel.hear_at_once());
             if !is_silent(&heard) {
                 return heard;
             }
+        }
+        hatch.iter().for_each(Hatch::fall_asleep);
+        if let Some(done) = collect() {
+            return done;
         }
         // A batch that is only slow has a pulse, or waits for our own answers.
         let progress = || (self.placement.pulse(), desks.as_ref().map_or(Some(0), |desks| desks.progress()));
         let (mut latest, mut still) = (progress(), 0);
         for _ in 0..SLOWEST_BATCH * LOOKS_PER_DEADLINE {
-            let heard = self.lane.hear();
+            let heard = channel.hear();
             if !is_silent(&heard) {
                 return heard;
             }
@@ -176,7 +201,7 @@ impl Away {
             match (self.await_note()?, &self.shared.desks) {
                 (Note::Done(end), _) => return Ok(end),
                 (Note::Launching(filter), _) => self.shared.trace.iter().for_each(|trace| trace(filter)),
-                (note, Some(desks)) => desks.attend(note, &self.lane)?,
+                (note, Some(desks)) => desks.attend(note, &self.lane.channel)?,
                 (_, None) => return Err(io::ErrorKind::InvalidData.into()),
             }
         }

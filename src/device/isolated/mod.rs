@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `judge`, `devices`, `chain`, `desks` | the daemon's |
 //! | `serve`, `asking` | the judge's |
+//! | `protocol`, `hatch` | both |
 
 mod asking;
 mod chain;
 mod desks;
 mod devices;
+mod hatch;
 mod judge;
 mod protocol;
 mod serve;

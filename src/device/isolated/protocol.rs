@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -52,10 +53,13 @@ pub struct Loading<'a> {
     pub is_traced: bool,
     /// The chain lasts while these are open. One takes each [`Access`], and a lane takes each [`Submit`].
     pub access: Passed,
-    pub lanes: Vec<Passed>,
+    /// Each has a hatch where launches run in its thread.
+    pub lanes: Vec<TheirLane>,
     pub window: Passed,
     pub desks: Vec<Desk>,
 }
+
+pub type TheirLane = (Passed, Option<Passed>);
 
 /// Where the questions about one batch in flight are asked.
 #[derive(Serialize, Deserialize)]
@@ -75,12 +79,13 @@ pub enum Access {
     Clear(BufferId, Range<usize>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[repr(C)]
+#[derive(Clone, Copy, Serialize, Deserialize, Pod, Zeroable)]
 pub struct Submit {
     pub batch: usize,
     pub filling: Filling,
     /// Where launches run in the lane's thread, the CPU that has the packets in its cache.
-    pub cpu: Option<usize>,
+    pub cpu: usize,
 }
 
 /// From the judge. Both sides number a chain's batches as they are submitted.

@@ -5,14 +5,15 @@ use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
-use crossbeam_channel::{Sender, unbounded};
+use crossbeam_channel::unbounded;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_bytes::ByteBuf;
 
 use super::asking::{Asker, CurrentLane};
+use super::hatch::Hatch;
 use super::judge::cannot_start;
 use super::protocol::{Access, Loading, Note, Order, Submit};
-use crate::batch::{Batch, Memory, Pool};
+use crate::batch::{Batch, DeviceSeconds, Memory, Pool};
 use crate::config::Transfer;
 use crate::device::boundary::{Device, Job, Load, LoadedChain, Trace};
 use crate::device::opencl::open;
@@ -82,8 +83,8 @@ fn load(device: &dyn Device, loading: Loading) -> Result<()> {
     let batches: Vec<Batch> =
         batches.into_iter().enumerate().map(map).collect::<io::Result<_>>().map_err(cannot_start)?;
     let pool = Pool::around(&batches, capacity);
-    let lanes: Vec<Arc<Channel>> = lanes.into_iter().map(|lane| Arc::new(lane.into())).collect();
-    let current: CurrentLane = Arc::new(Mutex::new(Arc::clone(&lanes[0])));
+    let lanes: Vec<(Arc<Channel>, _)> = lanes.into_iter().map(|(lane, hatch)| (Arc::new(lane.into()), hatch)).collect();
+    let current: CurrentLane = Arc::new(Mutex::new(Arc::clone(&lanes[0].0)));
     let host =
         (!desks.is_empty()).then(|| Asker::new(desks, Arc::clone(&current))).transpose().map_err(cannot_start)?;
     let traced = Arc::clone(&current);
@@ -91,11 +92,14 @@ fn load(device: &dyn Device, loading: Loading) -> Result<()> {
     let (host, trace) = (host.map(|host| Box::new(host) as _), is_traced.then_some(trace));
     let chain = device.load(Load { plan: &plan, programs: &programs, pool: &pool, tuning, pipeline, host, trace })?;
 
-    let served = Arc::new(Served { chain, batches: Mutex::new(batches.into_iter().map(Some).collect()), current });
-    for lane in lanes {
-        let waiter = (!info.in_thread).then(|| served.start_waiter(&lane)).transpose()?;
+    let served =
+        Arc::new(Served { chain, batches: Mutex::new(batches.into_iter().map(Some).collect()), current, is_traced });
+    for (lane, hatch) in lanes {
         let served = Arc::clone(&served);
-        spawn("lane", move || served.take_batches(&lane, waiter))?;
+        match hatch.map(Hatch::map).transpose().map_err(cannot_start)? {
+            Some(hatch) => spawn("lane", move || served.judge_here(&lane, &hatch))?,
+            None => served.judge_elsewhere(lane)?,
+        }
     }
     let window = Memory::map(window).map_err(cannot_start)?;
     spawn("access", move || served.give_access(&access.into(), window))
@@ -106,38 +110,49 @@ struct Served {
     /// By id, those that the daemon has.
     batches: Mutex<Vec<Option<Batch>>>,
     current: CurrentLane,
+    is_traced: bool,
 }
 
 impl Served {
-    fn take_batches(&self, lane: &Arc<Channel>, waiter: Option<Sender<Box<dyn Job>>>) -> io::Result<()> {
+    /// For a device that runs launches in the calling thread.
+    fn judge_here(&self, lane: &Arc<Channel>, hatch: &Hatch) -> io::Result<()> {
         let mut home = None;
-        loop {
-            let Submit { batch, filling, cpu } = lane.hear()?;
-            if std::mem::replace(&mut home, cpu) != cpu {
-                let _ = cpu.map(move_to);
+        while let Some(submit) = hatch.await_batch() {
+            if home.replace(submit.cpu) != Some(submit.cpu) {
+                let _ = move_to(submit.cpu);
             }
-            let mut batch = lock(&self.batches)[batch].take().ok_or(io::ErrorKind::InvalidData)?;
-            batch.assume(filling);
             *lock(&self.current) = Arc::clone(lane);
-            let job = self.chain.submit(batch);
-            match &waiter {
-                Some(waiter) => _ = waiter.send(job),
-                None => self.report(job, lane)?,
+            match self.finish(self.start(submit)?) {
+                // Notes about the filters must be read before the batch counts as done.
+                Ok((events, seconds)) if events.is_empty() && !self.is_traced && hatch.give_back(seconds) => {}
+                done => lane.tell(&Note::Done(done))?,
             }
         }
+        Ok(())
     }
 
-    fn start_waiter(self: &Arc<Self>, lane: &Arc<Channel>) -> Result<Sender<Box<dyn Job>>> {
-        let ((waiter, jobs), served, lane) = (unbounded(), Arc::clone(self), Arc::clone(lane));
-        spawn("waiter", move || jobs.into_iter().try_for_each(|job| served.report(job, &lane))).map(|()| waiter)
+    fn judge_elsewhere(self: Arc<Self>, lane: Arc<Channel>) -> Result<()> {
+        let ((waiter, jobs), served, replies) = (unbounded(), Arc::clone(&self), Arc::clone(&lane));
+        spawn("waiter", move || jobs.into_iter().try_for_each(|job| replies.tell(&Note::Done(served.finish(job)))))?;
+        spawn("lane", move || {
+            loop {
+                let _ = waiter.send(self.start(lane.hear()?)?);
+            }
+        })
     }
 
-    fn report(&self, job: Box<dyn Job>, lane: &Channel) -> io::Result<()> {
+    fn start(&self, Submit { batch, filling, .. }: Submit) -> io::Result<Box<dyn Job>> {
+        let mut batch = lock(&self.batches)[batch].take().ok_or(io::ErrorKind::InvalidData)?;
+        batch.assume(filling);
+        Ok(self.chain.submit(batch))
+    }
+
+    fn finish(&self, job: Box<dyn Job>) -> Result<(ByteBuf, DeviceSeconds)> {
         let (batch, judged) = job.wait();
         let done = judged.map(|()| (ByteBuf::from(bytemuck::cast_slice(&batch.events)), batch.device_seconds));
         let id = batch.id();
         lock(&self.batches)[id] = Some(batch);
-        lane.tell(&Note::Done(done))
+        done
     }
 
     fn give_access(&self, channel: &Channel, mut window: Memory) -> io::Result<()> {

@@ -59,11 +59,9 @@ pub struct HandedUmem {
 impl Umem {
     pub fn new(frames: usize, frame_len: usize) -> io::Result<Self> {
         let frames = frames.next_multiple_of(LARGE_FRAME / SMALL_FRAME);
-        Ok(Self::with_holders(
-            Memory::shared(frames * frame_len)?,
-            frame_len.ilog2(),
-            vec![Holder::Nobody.code(); frames],
-        ))
+        let mut memory = Memory::shared(frames * frame_len)?;
+        memory.reserve();
+        Ok(Self::with_holders(memory, frame_len.ilog2(), vec![Holder::Nobody.code(); frames]))
     }
 
     fn with_holders(memory: Memory, frame_bits: u32, holders: Vec<u32>) -> Self {
