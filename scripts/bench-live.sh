@@ -44,9 +44,12 @@ start() {
     [[ $1 != busy_poll ]] || taskset -apc 1 "$daemon" >/dev/null
 }
 
-# The nanoseconds that the daemon's threads have run.
+# The nanoseconds that the threads of the daemon and its child have run.
 run_time() {
-    awk '{ sum += $1 } END { printf "%.0f\n", sum }' "/proc/$daemon/task/"*/schedstat
+    local process
+    for process in "$daemon" $(pgrep -P "$daemon"); do
+        cat "/proc/$process/task/"*/schedstat
+    done | awk '{ sum += $1 } END { printf "%.0f\n", sum }'
 }
 
 # measure_pings RESULTS

@@ -117,8 +117,10 @@ check_forwarding() {
 
 # Appends the resident KiB and the number of open descriptors.
 sample() {
-    local descriptors=("/proc/$daemon/fd/"*)
-    echo "$(awk '$1 == "VmRSS:" { print $2 }' "/proc/$daemon/status") ${#descriptors[@]}" >>"$folder/$mode.samples"
+    local judge
+    judge=$(pgrep -P "$daemon")
+    local descriptors=("/proc/$daemon/fd/"* "/proc/$judge/fd/"*) statuses=("/proc/$daemon/status" "/proc/$judge/status")
+    echo "$(awk '$1 == "VmRSS:" { sum += $2 } END { print sum }' "${statuses[@]}") ${#descriptors[@]}" >>"$folder/$mode.samples"
 }
 
 run_cycle() {

@@ -9,12 +9,15 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use super::threads::lock;
 
+static COUNTED_CHILD: Mutex<Option<Pid>> = Mutex::new(None);
 static OUR_VARIABLES: Mutex<Vec<&str>> = Mutex::new(Vec::new());
 
 /// It does nothing once a second thread exists.
@@ -76,6 +79,17 @@ pub fn output_unless(child: Child, gives_up: impl Fn() -> bool) -> io::Result<Op
     Ok(kill(pid, Signal::SIGKILL).map(|()| None)?)
 }
 
+/// The child whose time counts as ours, as then does that of all children that have ended.
+pub fn count_time_of(child: &Child) {
+    *lock(&COUNTED_CHILD) = Some(Pid::from_raw(child.id() as i32));
+}
+
 pub fn cpu_seconds() -> f64 {
-    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| Duration::from(time).as_secs_f64())
+    let seconds = |clock: ClockId| clock.now().map_or(0.0, |time| Duration::from(time).as_secs_f64());
+    let children = |child| {
+        let ended = getrusage(UsageWho::RUSAGE_CHILDREN).map(|used| used.user_time() + used.system_time());
+        ended.map_or(0.0, |time| time.num_microseconds() as f64 / 1e6)
+            + ClockId::pid_cpu_clock_id(child).map_or(0.0, seconds)
+    };
+    seconds(ClockId::CLOCK_PROCESS_CPUTIME_ID) + lock(&COUNTED_CHILD).map_or(0.0, children)
 }

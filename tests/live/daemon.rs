@@ -152,11 +152,14 @@ impl Daemon {
         assert!(eventually(|| tasks().all(is_frozen)));
     }
 
-    /// The processor time that it has used, in hundredths of a second.
+    /// The processor time that it and its judge have used, in hundredths of a second.
     pub fn processor_time(&self) -> u64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id)).unwrap();
-        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-        fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+        let of = |process: u32| {
+            let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+            let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+            fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+        };
+        of(self.id) + of(self.judge())
     }
 
     /// Waits until its processor time proves that it uses under this share of a core. Fails once it has used `most`
@@ -168,7 +171,7 @@ impl Daemon {
             let elapsed = started.elapsed().as_secs_f64();
             used = self.processor_time() - before;
             // The user and the system time are each rounded down.
-            used >= most || (used + 2) as f64 <= elapsed * percent as f64
+            used >= most || (used + 4) as f64 <= elapsed * percent as f64
         };
         assert!(eventually(is_settled) && used < most, "it used {used}0 ms of processor time while idle");
     }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::protocol::Order;
 use crate::device::opencl::cache;
 use crate::error::{Error, Result};
-use crate::process::{Channel, lock, own_command, start_thread};
+use crate::process::{Channel, count_time_of, lock, own_command, start_thread};
 
 /// For a driver to start, or to move a buffer.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -43,6 +43,7 @@ impl Judge {
             .stdout(io::stderr())
             .spawn()
             .map_err(cannot_start)?;
+        count_time_of(&process);
         Ok(Self { process: Mutex::new(Some(process)), orders: Mutex::new(orders), end: OnceLock::new() })
     }
 
