@@ -49,7 +49,7 @@ add_service() {
     sed -f $from/instance.sed $from/pktsieve.service >"$root/$units/pktsieve@.service"
     put $from/pktsieve.preset usr/lib/systemd/system-preset/80-pktsieve.preset
     put $from/pktsieve.sysusers usr/lib/sysusers.d/pktsieve.conf
-    put packaging/pktsieve.toml etc/pktsieve/pktsieve.toml
+    put packaging/pktsieve.toml usr/share/pktsieve/pktsieve.toml
     put packaging/prometheus usr/share/pktsieve/prometheus
 }
 
@@ -75,7 +75,6 @@ add_docs() {
 # The control file names the libraries that are opened at run time, and dpkg-shlibdeps adds those that are linked.
 add_control() {
     install -D -t "$root/DEBIAN" packaging/deb/{postinst,prerm,postrm}
-    echo /etc/pktsieve/pktsieve.toml >"$root/DEBIAN/conffiles"
     {
         printf 'Source: pktsieve\nMaintainer: %s\n\nArchitecture: any\n' "$maintainer"
         cat packaging/deb/control

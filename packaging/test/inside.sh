@@ -261,7 +261,7 @@ upgrades_from_the_first_release() {
     { bridge one packet && literals evil; } >$config
     systemctl start pktsieve
     blocks one evil good
-    echo "pings lost by the upgrade: $(pings_lost_during one dpkg --install --force-confold /test/2.deb)"
+    echo "pings lost by the upgrade: $(pings_lost_during one dpkg --install /test/2.deb)"
     blocks one evil good
     [[ $(pings_lost_during one pktsieve ctl restart) == 0 ]]
     blocks one evil good

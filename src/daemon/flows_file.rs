@@ -23,6 +23,8 @@ const LONGEST_BREAK: Duration = Duration::from_secs(300);
 #[derive(Serialize, Deserialize)]
 struct Header {
     traits: Sealed,
+    /// How many of the memories come with those, and not with the manifest.
+    traits_memories: usize,
     manifest: Sealed,
     /// Each one's length, and its pages that are not all zeroes.
     memories: Vec<(usize, Vec<usize>)>,
@@ -49,7 +51,9 @@ impl FlowsFile {
 
     fn write(&self, pipeline: &Pipeline) -> io::Result<()> {
         let State { manifest, memories } = pipeline.save(Extent::Flows).map_err(io::Error::other)?;
-        let memories: Vec<Memory> = memories.into_iter().map(Memory::map).collect::<io::Result<_>>()?;
+        let State { manifest: traits, memories: homes } = Traits::of(pipeline, Extent::Flows)?;
+        let traits_memories = homes.len();
+        let memories: Vec<Memory> = homes.into_iter().chain(memories).map(Memory::map).collect::<io::Result<_>>()?;
         let used = |memory: &Memory| {
             let pages = memory.bytes().chunks(PAGE).enumerate();
             (
@@ -57,8 +61,7 @@ impl FlowsFile {
                 pages.filter(|(_, page)| **page != [0; PAGE][..page.len()]).map(|(at, _)| at).collect(),
             )
         };
-        let traits = Traits::of(&pipeline.plan(), Extent::Flows)?;
-        let header = Header { traits, manifest, memories: memories.iter().map(used).collect() };
+        let header = Header { traits, traits_memories, manifest, memories: memories.iter().map(used).collect() };
         self.remove();
         // It holds bytes of the traffic.
         let file = File::options().write(true).create_new(true).mode(0o600).open(&self.0)?;
@@ -73,7 +76,8 @@ impl FlowsFile {
         file.flush()
     }
 
-    pub fn load(&self) -> Option<(Sealed, State)> {
+    /// The traits, and the rest.
+    pub fn load(&self) -> Option<(State, State)> {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.0).ok()?;
         // Its tables are trusted, so nobody else may have written them.
         let about =
@@ -88,13 +92,14 @@ impl FlowsFile {
     }
 }
 
-fn read(mut file: impl Read) -> io::Result<(Sealed, State)> {
+fn read(mut file: impl Read) -> io::Result<(State, State)> {
     let mut magic = [0; MAGIC.len()];
     file.read_exact(&mut magic)?;
     if magic != *MAGIC {
         return Err(io::Error::other("it is not of this version"));
     }
-    let Header { traits, manifest, memories: lists } = rmp_serde::from_read(&mut file).map_err(io::Error::other)?;
+    let Header { traits, traits_memories, manifest, memories: lists } =
+        rmp_serde::from_read(&mut file).map_err(io::Error::other)?;
     let (mut memories, mut room) = (Vec::new(), [0; PAGE]);
     for (len, pages) in lists {
         let memory = Memory::shared(len)?.anchor().pass()?;
@@ -105,5 +110,6 @@ fn read(mut file: impl Read) -> io::Result<(Sealed, State)> {
         }
         memories.push(memory);
     }
-    Ok((traits, State { manifest, memories }))
+    let rest = memories.split_off(traits_memories.min(memories.len()));
+    Ok((State { manifest: traits, memories }, State { manifest, memories: rest }))
 }

@@ -38,6 +38,17 @@ impl Link {
         changed
     }
 
+    /// Ends a pause in which everything was closed, for a process that then failed.
+    pub fn open_again(&mut self, sizing: &Sizing) -> Result<()> {
+        let ports = self.ports.clone();
+        let taken = self.tenures.take(ports.config(), |port| ports.forwards_from(port));
+        taken
+            .and(self.open_for(&ports, sizing))
+            .unwrap_or_else(|error| log::error!("{error}; reload to open it again"));
+        self.relays.iter().for_each(|relays| relays.follow(ports.config()));
+        self.switchboard.wire(&ports, &self.open).map(|wiring| self.switchboard.resume(Some(wiring)))
+    }
+
     pub fn settle(&mut self, ports: LivePorts) {
         self.tenures.keep_only(ports.config(), |port| ports.forwards_from(port));
         self.ports = ports;

@@ -56,12 +56,18 @@ impl Loader {
         }
         let started = Instant::now();
         self.unload();
-        let rebuilt = self.install(Plan::clone(&self.status.pipeline.plan()));
+        let pipeline = &self.status.pipeline;
+        let rebuilt = self.engine.prepare(pipeline, Plan::clone(&pipeline.plan()), None).and_then(|mut prepared| {
+            // Packets wait only for a chain that can work.
+            if pipeline.watchdog().is_some_and(Watchdog::doubts_the_chain) {
+                prepared.try_harmless_packet()?;
+            }
+            pipeline.swap(prepared);
+            lock(&self.status.loads).obstacle = None;
+            Ok(())
+        });
         match &rebuilt {
-            Ok(()) => log::info!(
-                "the device judges packets again, after {} ms; the filters' state starts afresh",
-                started.elapsed().as_millis()
-            ),
+            Ok(()) => log::info!("the device judges packets again, after {} ms", started.elapsed().as_millis()),
             Err(error) => {
                 self.status.pipeline.watchdog().inspect(|watchdog| watchdog.end_hold());
                 if lock(&self.status.loads).obstacle.replace(error.clone()).as_ref() != Some(error) {
@@ -137,8 +143,17 @@ impl Loader {
     fn install_with(&mut self, plan: Plan, ports: LivePorts) -> Result<()> {
         let Link { ports: running, open, .. } = &self.link;
         let is_rewired = !(ports.are_wired_like(running) && ports.are_open(open));
-        let (pipeline, expected) = (&self.status.pipeline, is_rewired.then(|| expected_ports(&plan.config)));
-        let prepared = self.engine.prepare(pipeline, plan, expected)?;
+        let (status, expected) = (Arc::clone(&self.status), is_rewired.then(|| expected_ports(&plan.config)));
+        let (pipeline, was_judging) = (&status.pipeline, status.pipeline.health() == Health::Judging);
+        let prepared = self.engine.prepare(pipeline, plan.clone(), expected.clone()).or_else(|error| {
+            pipeline.look_at_device();
+            if error.is_invalid_input() || !was_judging || pipeline.with_buffers(|_| Ok(())).is_ok() {
+                return Err(error);
+            }
+            // The old chain has ended the device meanwhile, and must not keep its own remedy out.
+            self.unload();
+            self.engine.prepare(pipeline, plan, expected)
+        })?;
         self.link.tenures.take(ports.config(), |port| ports.forwards_from(port))?;
         if is_rewired {
             self.link.change(ports, &prepared.sizing(), || pipeline.swap(prepared))?;

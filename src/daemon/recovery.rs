@@ -62,7 +62,6 @@ impl Recovery {
         (health == Health::Down && !self.is_rebuilding).then(|| self.last_rebuild + self.pause)
     }
 
-    /// `was_in_vain` says that it failed, or that the chain fails at once.
     pub fn end_rebuild(&mut self, now: Instant, was_in_vain: bool) {
         self.pause = if was_in_vain { (2 * self.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) } else { Duration::ZERO };
         (self.is_rebuilding, self.last_rebuild, self.trace) = (false, now, Some((true, now)));

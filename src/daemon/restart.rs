@@ -10,7 +10,7 @@ use super::systemd::{self, NotifyState};
 use crate::engine::legacy::{Extent, Traits};
 use crate::engine::ports::Relays;
 use crate::error::{Error, Result};
-use crate::process::Passed;
+use crate::process::{Passed, lock};
 
 const LONGEST_LOAD: Duration = Duration::from_secs(900);
 /// Packets wait meanwhile.
@@ -26,7 +26,6 @@ impl Loader {
         let restarted = self.try_restart();
         match &restarted {
             Ok(summary) => log::info!("{summary}"),
-            Err(error) if self.status.has_successor() => log_error("the new process has failed", error),
             Err(error) => log_error("the restart failed, so this process goes on", error),
         }
         restarted
@@ -43,15 +42,16 @@ impl Loader {
             return Err(Error::failed("this is process 1, whose exit would end its successor; restart the container"));
         }
         let mut heir = Heir::start(&self.program, &self.will().map_err(cannot)?)?;
+        log::info!("process {} is loading the config, to take over", heir.id());
         heir.await_word(LONGEST_LOAD, || {
-            if self.status.pipeline.watchdog().is_some_and(|watchdog| !watchdog.is_chain_broken()) {
+            if lock(&self.status.loads).obstacle.is_none() {
                 self.rebuild();
             }
             self.refuse_if_stopping()
         })?;
         let (way_back, paused) = (self.link.switchboard.wire(&self.link.ports, &self.link.open)?, Instant::now());
         self.link.switchboard.pause()?;
-        if let Err(error) = self.bequeath(&mut heir) {
+        if let Err(error) = self.bequeath(&heir) {
             self.link.switchboard.resume(Some(way_back));
             return Err(error);
         }
@@ -60,7 +60,14 @@ impl Loader {
         self.link.relays.iter().for_each(Relays::let_go);
         drop(way_back);
         std::mem::take(&mut self.link.open).close();
-        heir.tell(&()).and_then(|()| heir.await_word(LONGEST_PAUSE, || Ok(())))?;
+        if let Err(error) = heir.tell(&()).and_then(|()| heir.await_word(LONGEST_PAUSE, || Ok(()))) {
+            drop(heir);
+            self.status.successor.store(0, Ordering::Release);
+            return self.link.open_again(self.status.pipeline.sizing()).and(Err(error));
+        }
+        heir.has_taken_over = true;
+        systemd::notify(&[NotifyState::MainPid(heir.id())]);
+        let _ = heir.tell(&());
         Ok(format!("restarted as process {}; packets waited for {} ms", heir.id(), paused.as_millis()))
     }
 
@@ -69,7 +76,7 @@ impl Loader {
             listener.as_ref().map(|(address, socket)| Ok((address.clone(), Passed::copy_of(&socket.0)?))).transpose()
         }
         Ok(Will {
-            traits: Traits::of(&self.status.pipeline.plan(), Extent::Everything)?,
+            traits: Traits::of(&self.status.pipeline, Extent::Everything)?,
             listeners: Listeners { control: copy(&self.listeners.control)?, metrics: copy(&self.listeners.metrics)? },
             tenures: self.link.tenures.hand_over()?,
             lease: self.link.lease().map(|lease| lease.hand_over()).transpose()?,
@@ -77,14 +84,12 @@ impl Loader {
         })
     }
 
-    fn bequeath(&self, heir: &mut Heir) -> Result<()> {
+    fn bequeath(&self, heir: &Heir) -> Result<()> {
         let state = self.status.pipeline.save(Extent::Everything)?;
         heir.tell(&Estate { ports: self.link.open.hand_over().map_err(cannot)?, state })?;
         heir.await_word(LONGEST_PAUSE, || Ok(()))?;
         self.refuse_if_stopping()?;
-        // First, as systemd hears only the main process.
-        systemd::notify(&[NotifyState::MainPid(heir.id())]);
-        heir.tell_to_go()
+        heir.tell(&())
     }
 
     fn refuse_if_stopping(&self) -> Result<()> {

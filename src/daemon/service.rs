@@ -46,6 +46,8 @@ pub fn run(
         Some(forerunner) => {
             let started = start::as_successor(setting, &forerunner, interrupt);
             forerunner.report(started.as_ref().map(drop));
+            // systemd hears only its main process.
+            let _ = started.is_ok().then(|| forerunner.hear::<()>());
             started
         }
         None => start::afresh(setting, interrupt),
@@ -76,7 +78,7 @@ pub fn run(
     // Only now that the ports are closed, as this takes a while.
     main_loop
         .attend(move |_| {
-            if ending == Ok(Ending::Stopped) && status.pipeline.health() == Health::Judging {
+            if ending == Ok(Ending::Stopped) {
                 FlowsFile::find(socket_path(&status.pipeline.plan().config).as_deref())
                     .inspect(|file| file.save(&status.pipeline));
                 status.eve.add(&status.pipeline.finish_stages().eve);
@@ -120,8 +122,7 @@ impl Service {
                 reload =
                     Some(self.responder.loader.add(|loader| !loader.status.has_successor() && loader.reload().is_ok()));
             }
-            let is_broken = status.pipeline.watchdog().is_some_and(Watchdog::is_chain_broken);
-            take_result(&mut rebuild).inspect(|is_rebuilt| self.recovery.end_rebuild(now, !is_rebuilt || is_broken));
+            take_result(&mut rebuild).inspect(|is_rebuilt| self.recovery.end_rebuild(now, !is_rebuilt));
             let (health, obstacle) = (status.pipeline.health(), lock(&status.loads).obstacle.clone());
             let is_stopping = main_loop.interrupt.stop.is_requested();
             if is_stopping {

@@ -18,7 +18,7 @@ use super::succession::{Estate, Forerunner, Listeners, Will};
 use super::systemd;
 use super::traffic::{Ending, Switchboard};
 use crate::config::{Config, bridges};
-use crate::engine::legacy::{Sealed, State, Traits, warn_of_loss};
+use crate::engine::legacy::{State, Traits, warn_of_loss};
 use crate::engine::ports::{LivePorts, OpenPorts, Relays, Tenures, expected_ports};
 use crate::engine::{Engine, Plan, Purpose};
 use crate::error::{Error, Result};
@@ -73,11 +73,14 @@ pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Inter
     // If both do not fit in memory, the one that judges is to stay.
     let (started, usual_score, will) = (Instant::now(), offer_to_oom_killer(1000), forerunner.read_will()?);
     let Will { traits, listeners: mut inherited, tenures, lease, openings } = will;
+    crate::text::refuse_pipes();
     let (plan, lease) = (setting.file.read()?, lease.map(Lease::adopt));
     let ports = LivePorts::check(&setting.file.path, &plan, None)?;
+    let mut tenures = Tenures::adopt(tenures);
+    tenures.claim(&plan.config, |port| ports.forwards_from(port))?;
     let (has_lease, relays) = (lease.is_some(), Relays::new(&plan.config, lease)?);
     let (mut loader, pipeline, has_traits) =
-        load(setting, (plan, Some(traits)), (ports, Tenures::default(), relays), interrupt, started)?;
+        load(setting, (plan, Some(traits)), (ports, tenures, relays), interrupt, started)?;
     let (status, lease) = (Arc::clone(&loader.status), loader.link.lease().cloned());
     status.pipeline.health().check().map_err(|_| Error::failed("the new process has no device; see the log"))?;
     let Link { ports, open, .. } = &mut loader.link;
@@ -106,7 +109,6 @@ pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Inter
     }
     forerunner.hear::<()>()?;
     let Link { ports, open, tenures: ours, .. } = &mut loader.link;
-    *ours = Tenures::adopt(tenures);
     ours.take(ports.config(), |port| ports.forwards_from(port)).unwrap_or_else(|error| log::warn!("{error}"));
     ours.keep_only(ports.config(), |port| ports.forwards_from(port));
     ports.open_live(open, sizing, lease.as_ref())?;
@@ -114,6 +116,7 @@ pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Inter
         take_over_relays(&loader, false)?;
     }
     if !is_whole {
+        log::warn!("some ports have been closed and opened again, and have lost what came between");
         begin(&loader)?;
     }
     drop(has_begun);
@@ -135,13 +138,16 @@ pub fn socket_path(config: &Config) -> Option<PathBuf> {
 /// Loads the chain, and starts the pipeline's thread as paused. Also says whether the `traits` were of use.
 fn load(
     Setting { file, events, waker }: Setting,
-    (mut plan, traits): (Plan, Option<Sealed>),
+    (mut plan, traits): (Plan, Option<State>),
     (ports, tenures, relays): (LivePorts, Tenures, Option<Relays>),
     interrupt: &Interrupt,
     started: Instant,
 ) -> Result<(Loader, Worker<Ending>, bool)> {
-    let program = std::env::current_exe().unwrap_or_default();
-    let has_traits = Traits::pass_to(traits.as_ref(), &mut plan);
+    // A link that has been given is followed anew at each restart.
+    let given =
+        std::env::args_os().next().map(PathBuf::from).filter(|path| path.components().count() > 1 && path.is_file());
+    let program = given.or_else(|| std::env::current_exe().ok()).unwrap_or_default();
+    let has_traits = Traits::pass_to(traits, &mut plan);
     let (mut engine, expected) = (Engine::isolated(), expected_ports(&plan.config));
     let status = Arc::new(Status::new(engine.start(plan, Purpose::Live, expected)?, EveLog::start()?, started));
     let (switchboard, traffic) = Switchboard::new(Arc::clone(&status), events)?;

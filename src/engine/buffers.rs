@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::homes::Homes;
 use crate::batch::{Findings, Memory};
 use crate::device::LoadedChain;
 use crate::error::{Error, Result};
@@ -17,6 +18,7 @@ pub struct Buffers {
     pub(super) chains: Vec<Arc<dyn LoadedChain>>,
     /// What the host keeps of each device's flows.
     pub(super) flows: Vec<flow::Tables>,
+    pub(super) homes: Vec<Homes>,
     pub(super) filters: Arc<[FilterBuffers]>,
 }
 

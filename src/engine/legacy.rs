@@ -1,16 +1,17 @@
 //! What a live chain leaves to one in a later process: first its [`Traits`], before that loads, and then its [`State`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::homes::Homes;
 use super::pipeline::{Pipeline, Running};
 use super::plan::Plan;
 use super::watchdog::Health;
-use crate::batch::Memory;
+use crate::batch::{Anchor, Memory};
 use crate::error::{Error, Result};
 use crate::filter::{ChainParameter, Implied, Imprint, Kinship, Link, Role};
 use crate::flow::{self, SavedTables};
@@ -32,6 +33,11 @@ pub enum Extent {
 impl Extent {
     fn covers(self, link: &Link) -> bool {
         self == Self::Everything || link.asks_host()
+    }
+
+    fn lasting(self, plan: &Plan) -> Vec<(u64, ChainParameter<'_>)> {
+        let kinship = |link| if self.covers(link) { Kinship::Whole } else { Kinship::None };
+        lasting(plan, &plan.chain.links.iter().map(kinship).collect::<Vec<_>>())
     }
 }
 
@@ -62,8 +68,11 @@ pub struct Traits {
     flow_seed: u64,
     lasting_ports: Vec<(String, u8)>,
     imprints: Vec<Imprint>,
+    /// By device, as indices into the memories that come with it.
+    homes: Vec<BTreeMap<String, usize>>,
 }
 
+/// The [`Traits`] travel as one too.
 #[derive(Serialize, Deserialize)]
 pub struct State {
     pub manifest: Sealed,
@@ -74,23 +83,48 @@ pub struct State {
 type Manifest = Vec<(SavedTables, BTreeMap<String, usize>)>;
 
 impl Traits {
-    pub fn of(plan: &Plan, extent: Extent) -> io::Result<Sealed> {
+    pub fn of(pipeline: &Pipeline, extent: Extent) -> io::Result<State> {
+        let (Running { plan, homes: all, .. }, mut memories, mut homes) = (pipeline.running(), Vec::new(), Vec::new());
+        for Homes(ours) in &all {
+            let mut named = BTreeMap::new();
+            for (home, found) in extent.lasting(&plan).iter().filter_map(|(id, found)| Some((ours.get(id)?, found))) {
+                named.insert(found.full_name(), memories.len());
+                memories.push(home.pass()?);
+            }
+            homes.push(named);
+        }
         let filters = plan.chain.links.iter().zip(plan.bindings.iter().flat_map(|all| &all.0));
         let imprints = filters.filter(|(link, _)| extent.covers(link));
         let imprints = imprints.map(|(link, binding)| link.imprint(binding, extent == Extent::Everything)).collect();
-        Sealed::new(&Self { flow_seed: flow_seed(None), lasting_ports: plan.lasting_ports(), imprints })
+        let traits = Self { flow_seed: flow_seed(None), lasting_ports: plan.lasting_ports(), imprints, homes };
+        Ok(State { manifest: Sealed::new(&traits)?, memories })
     }
 
     /// Before the process loads its first chain. Its flows can then be handed on in turn.
-    pub fn pass_to(sealed: Option<&Sealed>, plan: &mut Plan) -> bool {
+    pub fn pass_to(traits: Option<State>, plan: &mut Plan) -> bool {
         flow::share_tables();
-        let traits = sealed.map(|sealed| sealed.open::<Self>().inspect_err(warn_of_loss));
-        let Some(Ok(Self { flow_seed: seed, lasting_ports, imprints })) = traits else { return false };
+        let Some(State { manifest, memories }) = traits else { return false };
+        let Ok(Self { flow_seed: seed, lasting_ports, imprints, homes }) = manifest.open().inspect_err(warn_of_loss)
+        else {
+            return false;
+        };
+        let memories: Vec<_> = memories.into_iter().map(|memory| Some(Memory::map(memory).ok()?.anchor())).collect();
+        let mapped = |(name, at): (String, usize)| Some((name, memories.get(at)?.clone()?));
+        plan.forebears_homes = homes.into_iter().map(|homes| homes.into_iter().filter_map(mapped).collect()).collect();
         flow_seed(Some(seed));
         plan.continue_ports(&lasting_ports);
         plan.forebears = imprints;
         true
     }
+}
+
+/// For a plan that has just been bound.
+pub(super) fn inherit_homes(plan: &mut Plan) -> Vec<Homes> {
+    let (theirs, lasting) = (std::mem::take(&mut plan.forebears_homes), lasting(plan, &plan.kinship));
+    let inherit = |theirs: &HashMap<String, Anchor>| {
+        Homes(lasting.iter().filter_map(|(id, found)| Some((*id, theirs.get(&found.full_name())?.clone()))).collect())
+    };
+    theirs.iter().map(inherit).collect()
 }
 
 pub fn warn_of_loss(why: &impl std::fmt::Display) {
@@ -125,15 +159,16 @@ fn is_on_device((_, found): &&(u64, ChainParameter)) -> bool {
 impl Pipeline {
     /// While no packets flow. It changes nothing.
     pub fn save(&self, extent: Extent) -> Result<State> {
-        let Running { plan, buffers, flows, .. } = self.running();
-        let kinship = |link| if extent.covers(link) { Kinship::Whole } else { Kinship::None };
-        let lasting = lasting(&plan, &plan.chain.links.iter().map(kinship).collect::<Vec<_>>());
+        let Running { plan, buffers, flows, homes, .. } = self.running();
+        let lasting = extent.lasting(&plan);
         let failed = |error: io::Error| Error::failed(format!("cannot save the filters' state: {error}"));
         let (mut manifest, mut memories) = (Manifest::new(), Vec::new());
         for (device, tables) in flows.iter().enumerate() {
             let (tables, mut saved) = (tables.save(&|id| name_of(&lasting, id), &mut memories), BTreeMap::new());
             for buffers in buffers.iter().filter(|_| self.health() == Health::Judging) {
-                for (_, found) in lasting.iter().filter(is_on_device) {
+                for (_, found) in
+                    lasting.iter().filter(is_on_device).filter(|(id, _)| !homes[device].0.contains_key(id))
+                {
                     let Some(memory) = buffers.copy_out(found.slot, device)? else { continue };
                     saved.insert(found.full_name(), memories.len());
                     memories.push(memory.anchor().pass().map_err(failed)?);
@@ -166,6 +201,14 @@ impl Pipeline {
             }
             outcome?;
         }
+        if !fits {
+            let by_flow = lasting
+                .iter()
+                .filter(|(_, found)| found.parameter.follows_flows() || found.link.definition.opening.is_some());
+            by_flow
+                .filter(|(_, found)| matches!(found.parameter.role, Role::State(_)))
+                .try_for_each(|(_, found)| buffers.clear(found.slot))?;
+        }
         if !fits && plan.kinship.iter().any(|kinship| *kinship != Kinship::None) {
             warn_of_loss(&"[flows] or the number of cores has changed");
         }
@@ -174,7 +217,7 @@ impl Pipeline {
 }
 
 struct Leftovers {
-    anchors: Vec<crate::batch::Anchor>,
+    anchors: Vec<Anchor>,
     memories: Vec<Option<Memory>>,
 }
 

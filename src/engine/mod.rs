@@ -7,7 +7,7 @@
 //! | `stages`, `feed`, `threads`, `delivery`, `output` | a batch's way from a source to the sinks |
 //! | `watchdog`, `quarantine`, `blame`, `pace` | a device that fails or hangs, and one that is only slow |
 //! | `counters`, `measures`, `summary`, `events` | what is reported |
-//! | `legacy` | state for a later process |
+//! | `homes`, `legacy` | state for a later device or process |
 //! | `pipeline`, `start` | what callers hold |
 
 mod blame;
@@ -17,6 +17,7 @@ mod counters;
 mod delivery;
 pub mod events;
 mod feed;
+mod homes;
 pub mod legacy;
 mod measures;
 mod output;

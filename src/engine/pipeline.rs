@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::buffers::Buffers;
 use super::counters::Counters;
+use super::homes::Homes;
 use super::output::Output;
 use super::plan::{Plan, Ports, Purpose};
 use super::processor::Processor;
@@ -16,7 +17,7 @@ use super::submitted::Submitted;
 use super::summary::{DeviceSummary, Summary};
 use super::threads;
 use super::watchdog::{Health, Watchdog};
-use crate::batch::{Batch, Findings, Pool};
+use crate::batch::{Batch, Findings, LINK_ETHERNET, Pool};
 use crate::config::Port;
 use crate::error::{Error, Result};
 use crate::filter::Link;
@@ -33,6 +34,7 @@ pub struct Running {
     pub buffers: Option<Buffers>,
     /// By device. They outlast it.
     pub flows: Vec<Tables>,
+    pub homes: Vec<Homes>,
     pub device_names: Vec<String>,
 }
 
@@ -43,6 +45,11 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    pub fn try_harmless_packet(&mut self) -> Result<()> {
+        let port = self.processor.plan.config.ports.iter().position(|port| port.receives).unwrap_or(0);
+        self.processor.try_harmless_packet(port as u8, self.ports.link_types.first().copied().unwrap_or(LINK_ETHERNET))
+    }
+
     pub fn sizing(&self) -> Sizing {
         self.processor.resources.sizing.clone()
     }
@@ -71,6 +78,7 @@ impl Pipeline {
             ports,
             buffers: None,
             flows: Vec::new(),
+            homes: Vec::new(),
             device_names: Vec::new(),
         });
         let id = lock(&stages.pool).id();
@@ -218,13 +226,26 @@ impl Pipeline {
             // One that shares the old one's device shares its failure.
             self.watchdog().filter(|_| processor.is_none()).inspect(|watchdog| watchdog.end_failure());
             let pool = std::mem::replace(&mut *lock(&self.stages.pool), new.resources.pool.clone());
-            let now = Running { plan, ports, flows: buffers.flows.clone(), buffers: Some(buffers), device_names };
+            let now = Running {
+                plan,
+                ports,
+                flows: buffers.flows.clone(),
+                homes: buffers.homes.clone(),
+                buffers: Some(buffers),
+                device_names,
+            };
             (std::mem::replace(&mut *running, now), processor.replace(new), pool)
         })
     }
 
     /// Takes out all that is on a device that has failed.
     pub(super) fn unload(&self) -> impl Sized + use<> {
-        self.stages.between_batches(|processor| (processor.take(), lock(&self.running).buffers.take()))
+        self.stages.between_batches(|processor| {
+            let Running { plan, buffers, homes, .. } = &mut *lock(&self.running);
+            for (homes, bindings) in homes.iter_mut().zip(plan.bindings.iter().cycle()) {
+                homes.keep_only_flows(&plan.chain, bindings);
+            }
+            (processor.take(), buffers.take())
+        })
     }
 }

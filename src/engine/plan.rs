@@ -1,6 +1,8 @@
 //! What an engine is asked to run.
 
-use crate::batch::Capacity;
+use std::collections::HashMap;
+
+use crate::batch::{Anchor, Capacity};
 use crate::config::Config;
 use crate::error::Result;
 use crate::filter::{Bindings, BoundValue, Chain, Imprint, Kinship, Slot};
@@ -22,6 +24,8 @@ pub struct Plan {
     /// The filters of an earlier process that it is to go on from, and once it is bound, each filter's kinship with them.
     pub forebears: Vec<Imprint>,
     pub kinship: Vec<Kinship>,
+    /// By device, the memory of their state, by its parameter's full name.
+    pub forebears_homes: Vec<HashMap<String, Anchor>>,
     /// By port, where it is not the index: see [`crate::batch::Origin::lasting_port`].
     pub lasting_ports: Vec<u8>,
 }
@@ -32,8 +36,8 @@ impl Plan {
     }
 
     pub fn with_chain(config: Config, chain: Chain) -> Self {
-        let (forebears, kinship, lasting_ports) = Default::default();
-        Self { config, chain, bindings: None, is_timed: false, forebears, kinship, lasting_ports }
+        let (forebears, kinship, forebears_homes, lasting_ports) = Default::default();
+        Self { config, chain, bindings: None, is_timed: false, forebears, kinship, forebears_homes, lasting_ports }
     }
 
     /// By name.

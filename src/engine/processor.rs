@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use super::blame::Blame;
 use super::buffers::Buffers;
 use super::compile::Compiler;
+use super::homes::Homes;
 use super::plan::Plan;
 use super::sizing::Sizing;
 use super::submitted::{Original, ReportReader, Submitted};
-use crate::batch::{Batch, FilterLabel, Pool};
+use crate::batch::{Batch, Descriptor, FilterLabel, LINK_ETHERNET, Pool};
 use crate::device::{Device, Load, PLAIN_HEADERS, Tuning};
 use crate::error::Result;
 use crate::expression::Expressions;
@@ -48,12 +49,12 @@ pub struct Processor {
 }
 
 impl Processor {
-    /// It shares the buffers of equal values, and these `flows`, with the pipeline's earlier processor, so only one may judge at a time.
+    /// It shares the buffers of equal values, and these flows and homes, with the pipeline's earlier processor, so only one may judge at a time.
     pub fn new(
         resources: Resources,
         plan: Arc<Plan>,
         bindings: Bindings,
-        flows: Vec<Tables>,
+        (flows, homes): (Vec<Tables>, Vec<Homes>),
         is_busy: bool,
     ) -> Result<Self> {
         let (chain, expressions) = (&plan.chain, plan.chain.compile_expressions()?);
@@ -75,7 +76,7 @@ impl Processor {
             judged: Arc::clone(&resources.judged),
         };
         let (copies, reports) = (copies.collect::<Result<_>>()?, Arc::new(reports));
-        let (buffers, labels) = (Buffers { chains: Vec::new(), flows, filters: Arc::default() }, Arc::default());
+        let (buffers, labels) = (Buffers { chains: Vec::new(), flows, homes, filters: Arc::default() }, Arc::default());
         let mut processor =
             Self { resources, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
         processor.load(is_busy).map(|()| processor)
@@ -86,7 +87,7 @@ impl Processor {
         let (Resources { devices, sizing, pool, pipeline, .. }, chain) = (&self.resources, &self.plan.chain);
         let only_headers = chain.reads_only_headers() && self.expressions.stay_within(PLAIN_HEADERS);
         let (translation, mut chains, mut filters) = (self.expressions.translate(), Vec::new(), Vec::new());
-        let mut flows = Vec::new();
+        let (mut flows, mut homes) = (Vec::new(), Vec::new());
         for (index, (device, tuning)) in devices.iter().zip(&sizing.tunings).enumerate() {
             let share = if self.divides_flows { Share { index, count: devices.len() } } else { Share::ALL };
             let (capacity, largest_buffer) = (pool.capacity(), device.info().largest_buffer);
@@ -98,12 +99,19 @@ impl Processor {
                 largest_buffer,
                 is_live: sizing.is_live,
             };
-            let plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
+            let mut plan = LaunchPlan::new(chain, &self.bindings, &translation, target)?;
             let programs = &Compiler { device: &**device, is_busy }.compile(chain, &plan)?;
             let earlier = self.buffers.flows.get(index).cloned().unwrap_or_default();
             let tables = Tables::new(plan.flows(), &earlier)?;
             let trackers = Trackers::new(plan.flows(), &tables);
             flows.push(tables);
+            let has_homes = self.resources.is_guarded && device.info().shares_memory;
+            let buffers = if has_homes { &mut plan.device.buffers[..] } else { &mut [] };
+            homes.push(self.buffers.homes.get(index).cloned().unwrap_or_default().settle(
+                chain,
+                &self.bindings,
+                buffers,
+            )?);
             chains.push(device.load(Load {
                 host: (!plan.flows().is_empty()).then(|| Box::new(trackers) as _),
                 trace: self.reports.blame.as_ref().and_then(Blame::trace),
@@ -122,7 +130,7 @@ impl Processor {
             is_logged: link.settings.action.event,
         });
         self.labels = labels.collect();
-        self.buffers = Buffers { chains, flows, filters: filters.into() };
+        self.buffers = Buffers { chains, flows, homes, filters: filters.into() };
         Ok(())
     }
 
@@ -148,6 +156,21 @@ impl Processor {
             None => Original::AtDevice(chains[devices.start].submit(batch)),
         };
         Submitted { since, original, device: devices.start, copies, reader: Ok(Arc::clone(&self.reports)) }
+    }
+
+    /// Judges a made-up datagram, which no sound chain fails on.
+    pub fn try_harmless_packet(&mut self, port: u8, link_type: u16) -> Result<()> {
+        const FRAME: &[u8] = b"\x02\0\0\0\0\x02\x02\0\0\0\0\x01\x08\0\
+            \x45\0\0\x20\0\0\0\0\x40\x11\xf6\xc9\xc0\0\x02\x01\xc0\0\x02\x02\0\x09\0\x09\0\x0c\0\0test";
+        let Some(mut batch) = self.resources.pool.take(Duration::from_secs(1)) else { return Ok(()) };
+        let bytes = if link_type == LINK_ETHERNET { FRAME } else { &FRAME[14..] };
+        let len = bytes.len() as u32;
+        let descriptor = Descriptor { cap_len: len, wire_len: len, link_type, ..Descriptor::default() };
+        batch.filler().reserve(&[], descriptor).into_iter().for_each(|room| room.copy_from_slice(bytes));
+        batch.origin.port = port;
+        let returned = self.submit(batch).wait();
+        self.resources.pool.put(returned.batch);
+        returned.failure.map_or(Ok(()), |error| Err(error.within("even a harmless packet fails")))
     }
 
     /// Compiles again if the expressions lack one of these link types. Arguments and state stay as they are.

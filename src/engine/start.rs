@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::compile::Compiler;
+use super::legacy::inherit_homes;
 use super::pipeline::{Pipeline, Prepared};
 use super::plan::{Plan, Ports, Purpose};
 use super::processor::{Processor, Resources};
@@ -86,14 +87,16 @@ impl Engine {
         if !plan.forebears.is_empty() {
             plan.kinship = plan.chain.take_after(&mut bindings, &std::mem::take(&mut plan.forebears))?;
         }
-        let plan = Arc::new(Plan { bindings: Some(bindings.clone()), ..plan });
+        plan.bindings = Some(bindings.clone());
+        let homes = if plan.forebears_homes.is_empty() { running.homes } else { inherit_homes(&mut plan) };
+        let plan = Arc::new(plan);
         let (sizing, mut pool) = (Sizing::new(&infos(&devices), &plan, pipeline.purpose, &ports), pipeline.pool());
         if has_other_ports && sizing.batches > pool.placements().len() {
             pool = Pool::with_sharing(sizing.batches, pool.capacity(), is_live)?;
         }
         let judged = Arc::clone(&pipeline.judged);
         let resources = Resources { sizing, devices, pool, pipeline: pipeline.id, is_guarded: is_live, judged };
-        let processor = Processor::new(resources, plan, bindings, running.flows, in_use.is_some())?;
+        let processor = Processor::new(resources, plan, bindings, (running.flows, homes), in_use.is_some())?;
         in_use.filter(|_| is_edit).map(|earlier| processor.buffers.carry_hits(earlier)).transpose()?;
         Ok(Prepared { processor, ports })
     }

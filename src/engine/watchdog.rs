@@ -14,8 +14,6 @@ use crate::process::lock;
 const REPEAT: Duration = Duration::from_secs(60);
 /// The longest that packets wait for a rebuild.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
-/// After so many faults and no packet judged, it is the chain that is broken.
-const FAULTS_OF_A_BROKEN_CHAIN: u32 = 4;
 
 /// Whether packets are being judged.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -46,8 +44,8 @@ struct State {
     has_suspect: bool,
     /// Until then, packets wait for the rebuild, and none passes unjudged.
     hold: Option<Instant>,
-    /// Of this chain. `None` once it has judged a packet.
-    faults_at_first: Option<u32>,
+    /// Whether this chain has.
+    has_judged: bool,
 }
 
 pub struct Watchdog {
@@ -61,8 +59,7 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn new(&Processor { on_failure, deadline, .. }: &Processor) -> Self {
-        let (quarantine, released, on_fault) = Default::default();
-        let state = Mutex::new(State { faults_at_first: Some(0), ..State::default() });
+        let (quarantine, state, released, on_fault) = Default::default();
         Self { on_failure, pace: Pace::new(deadline), quarantine, state, released, on_fault }
     }
 
@@ -80,9 +77,10 @@ impl Watchdog {
         lock(&self.state).has_suspect
     }
 
-    /// Whether the chain fails whatever the packets are, so that there is no hurry to rebuild it.
-    pub fn is_chain_broken(&self) -> bool {
-        lock(&self.state).faults_at_first >= Some(FAULTS_OF_A_BROKEN_CHAIN)
+    /// Whether the chain may fail whatever the packets are.
+    pub fn doubts_the_chain(&self) -> bool {
+        let state = lock(&self.state);
+        state.has_suspect && !state.has_judged
     }
 
     /// A new device takes over.
@@ -99,7 +97,7 @@ impl Watchdog {
 
     /// For other filters, which have done no harm yet.
     pub fn pardon(&self) {
-        lock(&self.state).faults_at_first = Some(0);
+        lock(&self.state).has_judged = false;
         self.quarantine.lift();
     }
 
@@ -111,10 +109,8 @@ impl Watchdog {
         }
         let since = state.latest_fault.replace(now).map(|latest| now.saturating_duration_since(latest));
         (state.health, state.failures, state.has_suspect) = (Health::Down, state.failures + 1, suspect.is_some());
-        state.faults_at_first.iter_mut().for_each(|faults| *faults += u32::from(suspect.is_some()));
         let is_repeated = since.is_some_and(|since| since < REPEAT);
-        let waits = (is_repeated || self.on_failure == Fallback::Drop)
-            && state.faults_at_first < Some(FAULTS_OF_A_BROKEN_CHAIN);
+        let waits = is_repeated || self.on_failure == Fallback::Drop;
         state.hold = waits.then(|| now + LONGEST_HOLD);
         drop(state);
         log::error!("{error}; packets {} until the device is rebuilt", self.fate());
@@ -126,7 +122,7 @@ impl Watchdog {
     pub fn note_judged(&self, batch: &Batch, submitted: Instant, now: Instant) {
         self.pace.note(batch.len(), submitted, now);
         if batch.descriptors().iter().any(|packet| !packet.is_barred()) {
-            lock(&self.state).faults_at_first = None;
+            lock(&self.state).has_judged = true;
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::target::Target;
+use crate::batch::Anchor;
 use crate::error::Result;
 use crate::filter::{Binding, Bound, Link};
 
@@ -35,6 +36,8 @@ pub struct Buffer<'a> {
     pub size: usize,
     /// Each with its offset.
     pub contents: Vec<(usize, Cow<'a, [u8]>)>,
+    /// Memory that the device is to use for it as it is.
+    pub home: Option<Anchor>,
 }
 
 /// The elements of a buffer that has a preamble.
@@ -120,7 +123,7 @@ impl<'a> BufferList<'a> {
         if self.buffers.iter().all(|other| other.id != id) {
             let contents =
                 vec![(PREAMBLE - size_of::<u64>(), count.to_le_bytes().to_vec().into()), (PREAMBLE, initial)];
-            self.buffers.push(Buffer { id, size: PREAMBLE + count as usize * size, contents });
+            self.buffers.push(Buffer { id, size: PREAMBLE + count as usize * size, contents, home: None });
         }
         Ok(Elements { buffer: id, count: count as usize, size })
     }
@@ -128,7 +131,7 @@ impl<'a> BufferList<'a> {
     /// Adds a buffer with no preamble.
     pub fn add_private(&mut self, size: usize, initial: &'a [u8]) -> BufferId {
         let id = self.private_id();
-        self.buffers.push(Buffer { id, size, contents: vec![(0, initial.into())] });
+        self.buffers.push(Buffer { id, size, contents: vec![(0, initial.into())], home: None });
         id
     }
 

@@ -96,7 +96,7 @@ PKS_INLINE pks_outcome pks_begin(const packet *pkt)
 {
     pks_outcome outcome = {0};
     if (PKS_LIVE && pkt->pks_flags & PKS_BARRED)
-        outcome.fate = PKS_FATE_DROP;
+        outcome.fate = PKS_DRY_RUN ? PKS_FATE_FORWARD : PKS_FATE_DROP;
     if (PKS_DEVICES > 1 && (uint)pks_spreading_hash(pkt, 0xd1, !PKS_DIVIDES_HOSTS) % PKS_DEVICES != PKS_DEVICE)
         outcome.fate = PKS_FATE_ELSEWHERE;
     return outcome;

@@ -1,6 +1,7 @@
 //! A device that errors, and filters that crash or never end.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
@@ -155,15 +156,48 @@ fn a_packet_that_kills_again_and_again_cannot_hold_the_filter_open() {
 }
 
 #[test]
-fn with_forward_a_chain_that_never_works_leaves_the_link_up() {
+fn only_a_chain_that_fails_on_any_packet_leaves_the_link_open_and_a_reload_gets_past_the_crashes() {
     let Some(net) = Mode::Packet.net(1) else { return };
-    let (daemon, mut flows) =
-        (Daemon::start(&net, &poisoned_config(Mode::Packet, PROCESSORS[0], "forward")), Flows::new(&net));
-    assert!(eventually(|| {
-        flows.send(b"cras", 0);
-        daemon.stats()["device_failures"].as_u64() >= Some(5)
-    }));
-    assert!(daemon.times_logged("are forwarded unjudged until") >= 2 && !flows.rest().is_empty());
+    let config = poisoned_config(Mode::Packet, PROCESSORS[0], "forward");
+    let (daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+    // From ever new ports, and before it has judged anything.
+    let (to, crash) = (flows.receiver.local_addr().unwrap(), b"crash");
+    let kill = || net.left.udp_socket(crate::net::LEFT_V4).send_to(crash, to).unwrap();
+    for faults in 1..=6 {
+        kill();
+        daemon.await_log("judges packets again", faults);
+    }
+    assert_eq!(flows.rest(), [crash]);
+
+    let source = "#include \"pktsieve.h\"\nLENGTH(turns, 1)\n\
+        FILTER broken(const packet *pkt, global uint *turns) { return turns[1ul << 44]; }";
+    daemon.write("broken.cl", source);
+    daemon.write("config.toml", config.replace(&own_filter("poisoned"), "[[filters]]\nuse = 'broken.cl'\n"));
+    let mut reload = daemon.ctl_command(&["reload"]).spawn().unwrap();
+    assert!(eventually(|| kill() > 0 && reload.try_wait().unwrap().is_some()) && reload.wait().unwrap().success());
+    kill();
+    daemon.await_log("even a harmless packet fails", 1);
+    let unjudged = flows.send(b"evil", 0);
+    assert!(eventually(|| flows.rest().contains(&unjudged)));
+}
+
+#[test]
+fn on_a_cpu_blocked_flows_outlast_the_judge() {
+    let Some(net) = Mode::Packet.net(1) else { return };
+    let names = "[[filters]]\nuse = 'domains'\nargs = { list = ['bad.example'], flows = 64 }\n";
+    let config = format!("{}{CONTROL}[flows]\nsize = 64\n{names}{FILTER}sticky = true\n", Mode::Packet.ports(1));
+    let (daemon, flows) = (Daemon::start(&net, &config), Flows::new(&net));
+    let (mut client, mut server) = crate::streams::connect(&net, crate::net::RIGHT_V4.into());
+    let start = b"GET / HTTP/1.1\r\nHost: bad.e";
+    client.write_all(start).and_then(|()| server.read_exact(&mut { *start })).unwrap();
+    flows.senders[0].send(b"evil").and_then(|_| client.write_all(b"xample\r\n\r\n")).unwrap();
+    let dropped = |filter: &str| daemon.stats()["filters"][filter]["dropped"].as_u64().unwrap();
+    assert!(eventually(|| dropped("domains") > 0 && dropped("literals") == 1));
+    kill(Pid::from_raw(daemon.judge() as i32), Signal::SIGKILL).unwrap();
+    daemon.await_log("judges packets again", 1);
+    let before = dropped("domains");
+    flows.senders[0].send(b"good").unwrap();
+    assert!(eventually(|| dropped("domains") > before && dropped("literals") == 2));
 }
 
 #[test]

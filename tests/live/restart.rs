@@ -155,3 +155,14 @@ fn a_restart_that_fails_leaves_the_old_daemon_and_one_that_works_may_change_any_
     assert!(!relays(&net));
     flows.expect_judged_during(|| ());
 }
+
+#[test]
+fn the_old_daemon_opens_its_ports_again_if_the_new_one_cannot_open_its_own() {
+    let Some(net) = Mode::Nfqueue.net(1) else { return };
+    let _other = Daemon::start(&net, &format!("[ports.q]\nnfqueue = 1\n{FILTER}"));
+    let mut daemon = Daemon::start(&net, &(Mode::Nfqueue.ports(1) + FILTER + CONTROL));
+    daemon.write("config.toml", Mode::Nfqueue.ports(2) + FILTER + CONTROL);
+    daemon.ctl_fails(&["restart"], 1, "queue 1 is in use");
+    let good = Flows::new(&net).expect_judged_during(|| drop(daemon.stats()));
+    assert_eq!(daemon.stop().fates(), [good, good, 0]);
+}

@@ -11,7 +11,7 @@ use crate::net::{Net, RIGHT_ADDRESSES};
 
 pub const PATTERN: &str = "a listed pattern";
 
-fn connect(net: &Net, right: IpAddr) -> (TcpStream, TcpStream) {
+pub fn connect(net: &Net, right: IpAddr) -> (TcpStream, TcpStream) {
     let listener = net.right.enter(|| TcpListener::bind((right, 0))).unwrap();
     let client = net.left.enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE)).unwrap();
     let server = listener.accept().unwrap().0;

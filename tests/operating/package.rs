@@ -53,7 +53,7 @@ fn the_package_is_whole() {
 
     let control = text("DEBIAN/control");
     assert!(["libc6 (>=", "libopencl1", "opencl-icd", "libpcap0.8"].iter().all(|part| control.contains(part)));
-    assert!(text(text("DEBIAN/conffiles").trim()).contains("pktsieve.service"));
+    assert!(text("usr/share/pktsieve/pktsieve.toml").contains("pktsieve.service"));
     let header = text("usr/share/doc/pktsieve/filters/pktsieve.h");
     for part in header.lines().filter_map(|line| line.strip_prefix("#include ")) {
         assert!(!text(&format!("usr/include/{}", part.trim_matches('"'))).is_empty());

@@ -8,7 +8,8 @@
 //! | new | ready, or why not | after any failure so far, the old one goes on |
 //! | old | go | |
 //! | old | its ports are closed | the new one opens those that it could not take over |
-//! | new | running, or why not | the old one exits |
+//! | new | running, or why not | after a failure, the old one opens its ports again |
+//! | old | systemd knows | the old one exits |
 
 mod predecessor;
 mod protocol;

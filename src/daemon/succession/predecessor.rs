@@ -16,11 +16,11 @@ pub const SUCCEEDS: &str = "succeed";
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const SENDING_PATIENCE: Duration = Duration::from_secs(10);
 
-/// It is killed on drop, until it is told to go.
+/// It is killed on drop, unless it has taken over.
 pub struct Heir {
     process: Child,
     channel: Channel,
-    has_gone: bool,
+    pub has_taken_over: bool,
 }
 
 fn lost(error: io::Error) -> Error {
@@ -34,7 +34,7 @@ impl Heir {
         let start = || {
             let ((channel, theirs), mut command) = (Channel::pair(SENDING_PATIENCE)?, command_for(program));
             command.args(std::env::args_os().skip(1).filter(|word| *word != *flag)).arg(&flag).stdin(theirs.0);
-            io::Result::Ok(Self { process: command.spawn()?, channel, has_gone: false })
+            io::Result::Ok(Self { process: command.spawn()?, channel, has_taken_over: false })
         };
         let heir = start().map_err(|error| Error::failed(format!("cannot start {}: {error}", program.display())))?;
         // One that refuses the version says so, and reads no further.
@@ -64,16 +64,11 @@ impl Heir {
             }
         }
     }
-
-    /// There is no way back from this.
-    pub fn tell_to_go(&mut self) -> Result<()> {
-        self.tell(&()).map(|()| self.has_gone = true)
-    }
 }
 
 impl Drop for Heir {
     fn drop(&mut self) {
-        if !self.has_gone {
+        if !self.has_taken_over {
             let _ = self.process.kill().and_then(|()| self.process.wait());
         }
     }

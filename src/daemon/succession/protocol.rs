@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::legacy::{Sealed, State};
+use crate::engine::legacy::State;
 use crate::engine::ports::{Handed, Opening};
 use crate::process::Passed;
 
@@ -14,7 +14,7 @@ pub const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub struct Will {
-    pub traits: Sealed,
+    pub traits: State,
     pub listeners: Listeners,
     /// By interface.
     pub tenures: Vec<(String, Passed)>,

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::chain::Chain;
 use super::desks::Desks;
 use super::judge::{COMPILER_PATIENCE, Judge, PATIENCE, cannot_start};
-use super::protocol::{Loading, Order};
+use super::protocol::{Loading, Order, Wanted};
+use crate::batch::Anchor;
 use crate::config::Selector;
 use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain};
 use crate::error::Result;
@@ -68,7 +69,11 @@ impl Device for Isolated {
         let sent = plan.buffers.iter().map(|buffer| (buffer, &buffer.contents[..contents(buffer)]));
         let bytes: Vec<&[u8]> = sent.clone().flat_map(|(_, parts)| parts.iter().map(|(_, bytes)| &**bytes)).collect();
         let place = |(offset, bytes): &(usize, Cow<[u8]>)| *offset..offset + bytes.len();
-        let buffers = sent.map(|(buffer, parts)| (buffer.id, buffer.size, parts.iter().map(place).collect())).collect();
+        let wanted = |(Buffer { id, size, home, .. }, parts): (&Buffer, &[_])| {
+            let home = home.as_ref().map(Anchor::pass).transpose()?;
+            Ok(Wanted { id: *id, size: *size, parts: parts.iter().map(place).collect(), home })
+        };
+        let buffers = sent.map(wanted).collect::<io::Result<_>>().map_err(cannot_start)?;
 
         let is_traced = trace.is_some();
         let set_up = || -> io::Result<_> {

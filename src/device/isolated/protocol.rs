@@ -43,8 +43,7 @@ pub struct Loading<'a> {
     pub device: usize,
     /// Without its buffers.
     pub plan: DevicePlan<'a>,
-    /// Each with its size, and where its contents lie. One that the judge has already has none.
-    pub buffers: Vec<(BufferId, usize, Vec<Range<usize>>)>,
+    pub buffers: Vec<Wanted>,
     pub programs: Cow<'a, [Program]>,
     pub capacity: Capacity,
     pub batches: Vec<Passed>,
@@ -57,6 +56,16 @@ pub struct Loading<'a> {
     pub lanes: Vec<TheirLane>,
     pub window: Passed,
     pub desks: Vec<Desk>,
+}
+
+/// A buffer.
+#[derive(Serialize, Deserialize)]
+pub struct Wanted {
+    pub id: BufferId,
+    pub size: usize,
+    /// Where its contents lie. One that the judge has already has none.
+    pub parts: Vec<Range<usize>>,
+    pub home: Option<Passed>,
 }
 
 pub type TheirLane = (Passed, Option<Passed>);

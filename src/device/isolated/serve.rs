@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use super::asking::{Asker, CurrentLane};
 use super::hatch::Hatch;
 use super::judge::cannot_start;
-use super::protocol::{Access, Loading, Note, Order, Submit};
+use super::protocol::{Access, Loading, Note, Order, Submit, Wanted};
 use crate::batch::{Batch, DeviceSeconds, Memory, Pool};
 use crate::config::Transfer;
 use crate::device::boundary::{Device, Job, Load, LoadedChain, Trace};
@@ -59,14 +59,16 @@ fn spawn(name: &str, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> 
 }
 
 fn read_contents(mut orders: &Channel, loading: &mut Loading) -> io::Result<()> {
-    for (id, size, parts) in loading.buffers.drain(..) {
+    for Wanted { id, size, parts, home } in loading.buffers.drain(..) {
         let mut contents = Vec::new();
         for part in parts {
             let mut bytes = vec![0; part.len()];
             orders.read_exact(&mut bytes)?;
             contents.push((part.start, bytes.into()));
         }
-        loading.plan.buffers.push(Buffer { id, size, contents });
+        let home = home.map(Memory::map).transpose()?.map(|memory| memory.anchor());
+        home.iter().for_each(|home| home.populate());
+        loading.plan.buffers.push(Buffer { id, size, contents, home });
     }
     Ok(())
 }

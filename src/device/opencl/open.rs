@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
 
 use super::api::{self, Buffer, Context, Pin, Queue};
 use super::kernels::{Buffers, Kernels};
@@ -15,10 +14,10 @@ use crate::config::{Selector, Transfer};
 use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain, MOST_CORES_IN_THREAD};
 use crate::error::{Error, Result};
 use crate::kernel::{BufferId, Program};
-use crate::process::{IS_COMMAND, lock};
+use crate::process::{IS_COMMAND, cpu_seconds, lock};
 
-/// A kernel that takes longer was not in the cache.
-const COLD: Duration = Duration::from_millis(400);
+/// A kernel that takes more processor time was not in the cache.
+const COLD_SECONDS: f64 = 0.4;
 /// Fewer kernels would not pay for starting them.
 const FEWEST_FOR_CHILDREN: usize = 4;
 
@@ -87,6 +86,7 @@ impl OpenCl {
             let key = (load.pipeline, wanted.id);
             let buffer = match shared.get(&key).and_then(Weak::upgrade) {
                 Some(kept) if wanted.id.is_handed_on() => kept,
+                _ if let Some(home) = &wanted.home => Arc::new(self.context.wrap(home, 0..home.size())?),
                 _ => {
                     let buffer = self.context.zeroed(queue, wanted.size)?;
                     wanted.contents.iter().try_for_each(|(offset, bytes)| queue.write(&buffer, *offset, bytes))?;
@@ -127,10 +127,10 @@ impl Device for OpenCl {
         // Other drivers compile a whole program at once.
         let pieces = if self.info.shares_memory { &pieces[..] } else { &pieces[..new.len().min(pieces.len())] };
         for (done, &(index, launch)) in (1..).zip(pieces).take(pieces.len().saturating_sub(FEWEST_FOR_CHILDREN)) {
-            let started = Instant::now();
+            let started = cpu_seconds();
             let Ok(built) = self.build(new[index])? else { break };
             let _ = warm_up::launch_alone(&self.context, &built, &new[index].launches[launch]);
-            if started.elapsed() > COLD {
+            if cpu_seconds() - started > COLD_SECONDS {
                 // What they leave undone is only slower.
                 let _ = warm_up::in_children(&self.info, &new, &pieces[done..], cores);
                 break;

@@ -46,10 +46,9 @@ impl Tenures {
             .retain(|held, _| config.ports.iter().enumerate().any(|(at, port)| forwards(at) && has(&port.kind, held)));
     }
 
-    /// Takes the interfaces of the ports that `forward`, and removes the relays that would bypass this config.
-    pub fn take(&mut self, config: &Config, forwards: impl Fn(usize) -> bool) -> Result<()> {
-        let interfaces = interfaces(config);
-        for (_, Interface { name, .. }) in interfaces.iter().filter(|(port, _)| forwards(*port)) {
+    /// Takes the interfaces of the ports that `forward`.
+    pub fn claim(&mut self, config: &Config, forwards: impl Fn(usize) -> bool) -> Result<()> {
+        for (_, Interface { name, .. }) in interfaces(config).iter().filter(|(port, _)| forwards(*port)) {
             match (!self.0.contains_key(name)).then(|| Tenure::take(name)) {
                 Some(Ok(tenure)) => drop(self.0.insert(name.clone(), tenure)),
                 Some(Err(process)) if config.is_relayed => {
@@ -59,6 +58,14 @@ impl Tenures {
                 _ => {}
             }
         }
+        Ok(())
+    }
+
+    /// Claims them, and removes the relays that would bypass this config.
+    pub fn take(&mut self, config: &Config, forwards: impl Fn(usize) -> bool) -> Result<()> {
+        self.claim(config, forwards)?;
+        self.0.values().for_each(Tenure::announce);
+        let interfaces = interfaces(config);
         let port_of = |index: u32| interfaces.iter().find(|(_, ours)| ours.index == index);
         for relay in if self.0.is_empty() { Vec::new() } else { relays_of(config)? } {
             let is_wanted = |(port, _)| config.is_relayed && port_of(relay.from).is_some_and(|ours| ours.0 == port);

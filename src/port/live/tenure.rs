@@ -21,9 +21,12 @@ impl Tenure {
     }
 
     pub fn adopt(Passed(socket): Passed) -> Self {
-        // Others then see this process as its holder.
-        let _ = socket::listen(&socket, socket::Backlog::MAXCONN);
         Self { socket: Some(socket.into()) }
+    }
+
+    /// Others then see this process as its holder.
+    pub fn announce(&self) {
+        self.socket.iter().for_each(|ours| _ = socket::listen(ours, socket::Backlog::MAXCONN));
     }
 
     /// Fails with the id of the process that has it.
