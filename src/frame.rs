@@ -10,7 +10,7 @@ pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
-const ETHERNET_LEN: usize = 14;
+pub const ETHERNET_LEN: usize = 14;
 /// The destination's, then the source's.
 const MACS: [[u8; 6]; 2] = [[2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1]];
 

@@ -8,12 +8,15 @@ pub struct Findings {
     pub eve: Vec<u8>,
     /// What has become of the rule that is being explained, by packet and filter.
     pub explanations: Vec<(u32, usize, String)>,
+    /// A packet for each time that the host agrees: see [`super::Outcome::LASTS`].
+    pub lasting: Vec<u32>,
 }
 
 impl Findings {
     /// Leaves `other` empty.
     pub fn append(&mut self, other: &mut Self) {
         self.alerts.append(&mut other.alerts);
+        self.lasting.append(&mut other.lasting);
         self.eve.append(&mut other.eve);
         self.explanations.append(&mut other.explanations);
     }

@@ -18,14 +18,14 @@ use crate::process::Passed;
 pub struct Memory(Arc<Mapping>);
 
 /// Keeps a [`Memory`] mapped without giving access to it.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Anchor(Arc<Mapping>);
 
 const HUGE_PAGE: usize = 2 << 20;
 /// Since Linux 6.1.
 const MADV_COLLAPSE: libc::c_int = 25;
 
-#[derive(derive_more::Deref)]
+#[derive(Debug, derive_more::Deref)]
 struct Mapping {
     #[deref]
     pages: MmapRaw,
@@ -61,6 +61,12 @@ impl Memory {
         // SAFETY: this replaces only the start of the mapping that was just made, which nothing refers to yet.
         Errno::result(unsafe { libc::mmap(pages.as_mut_ptr().cast(), len, access, flags, file.as_raw_fd(), 0) })?;
         Ok(Self(Arc::new(Mapping { pages, len, file: Some(file) })))
+    }
+
+    /// A write to it ends this process.
+    pub fn map_to_read(file: Passed) -> io::Result<Anchor> {
+        let mut memory = Self::map(file)?;
+        memory.protect(usize::MAX).map(|()| memory.anchor())
     }
 
     /// Has the kernel find all its pages now, and huge ones if it can, which shared memory seldom gets unasked.
@@ -107,6 +113,12 @@ impl Anchor {
 
     pub fn size(&self) -> usize {
         self.0.len
+    }
+
+    /// For an area of frames. The caller must read only those that it holds.
+    pub(super) fn frames(&self) -> &[u8] {
+        // SAFETY: the mapping is live and initialised, and nobody writes to a frame that a batch holds.
+        unsafe { std::slice::from_raw_parts(self.address(), self.size()) }
     }
 
     /// Whether its [`Memory`], or another anchor, is still there.

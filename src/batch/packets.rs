@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::AtomicU32;
 
 use bytemuck::{Pod, Zeroable};
 use derive_more::AddAssign;
@@ -20,6 +20,8 @@ use crate::process::Passed;
 /// Kernels read whole words, so this many bytes past the last packet belong to the buffer.
 pub const READ_AHEAD: usize = 128;
 
+/// See [`Framing::Umem`].
+const FRAME_PREFIX: usize = size_of::<u64>();
 const PAGE: usize = 4096;
 /// Descriptors are written in bursts between copies, which the hardware does not fetch ahead for.
 const DESCRIPTORS_AHEAD: usize = 128;
@@ -44,8 +46,8 @@ pub struct Placement {
 
 impl Placement {
     /// See [`Tally::pulse`].
-    pub fn pulse(&self) -> u32 {
-        self.memory.word(self.report.start + std::mem::offset_of!(Tally, pulse)).load(Ordering::Relaxed)
+    pub fn pulse(&self) -> &AtomicU32 {
+        self.memory.word(self.report.start + std::mem::offset_of!(Tally, pulse))
     }
 }
 
@@ -76,6 +78,8 @@ pub struct Origin {
     /// Every link type that the packets may have.
     pub link_types: Vec<u16>,
     pub framing: Framing,
+    /// Set where the packets stay in the frames that they arrived in. Their offsets are then into this area.
+    pub frames: Option<Anchor>,
 }
 
 impl Origin {
@@ -192,7 +196,7 @@ impl Batch {
         self.len == 0
     }
 
-    /// The end of the last packet.
+    /// The end of the last packet, or where that would be after [`Self::gather`].
     pub fn bytes_used(&self) -> usize {
         self.bytes_used
     }
@@ -224,14 +228,39 @@ impl Batch {
         (self.len, self.bytes_used, self.origin.port) = (len, bytes_used, port as u8);
     }
 
+    /// See [`Descriptor::STANDS_IN`]. A batch has only such packets, or none.
+    pub fn stands_in(&self) -> bool {
+        self.descriptors().first().is_some_and(|packet| packet.flags & Descriptor::STANDS_IN != 0)
+    }
+
     /// See [`Descriptor::BARRED`].
     pub fn bar(&mut self, index: usize) {
         self.filler().descriptors[index].flags |= Descriptor::BARRED;
     }
 
-    /// The whole byte area, used or not.
+    /// The whole area that the descriptors point into, used or not.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.memory.bytes()[..self.capacity.bytes]
+        self.origin.frames.as_ref().map_or_else(|| &self.memory.bytes()[..self.capacity.bytes], Anchor::frames)
+    }
+
+    /// As much of that as can hold its packets.
+    pub fn filled_bytes(&self) -> &[u8] {
+        if self.origin.frames.is_some() { self.bytes() } else { &self.bytes()[..self.bytes_used] }
+    }
+
+    /// Copies packets that lie in frames into its own memory, each behind its frame's address.
+    pub fn gather(&mut self) {
+        let Some(area) = self.origin.frames.take() else { return };
+        let (len, mut end) = (self.len, 0);
+        let Filler { bytes, descriptors, .. } = self.filler();
+        for packet in &mut descriptors[..len] {
+            let start = end + FRAME_PREFIX;
+            bytes[end..start].copy_from_slice(&u64::from(packet.offset).to_ne_bytes());
+            end = start + packet.cap_len as usize;
+            bytes[start..end].copy_from_slice(&area.frames()[packet.offset as usize..][..end - start]);
+            (packet.offset, packet.prefix_len) = (start as u32, FRAME_PREFIX as u8);
+        }
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
@@ -374,6 +403,17 @@ impl<'a> Filler<'a> {
         *self.bytes_used = end;
         *self.wire_bytes += u64::from(descriptor.wire_len);
         true
+    }
+
+    /// Adds a packet that lies in [`Origin::frames`], short of its last [`READ_AHEAD`] bytes.
+    #[inline]
+    #[must_use]
+    pub fn describe_frame(&mut self, descriptor: Descriptor) -> bool {
+        let is_added = self.describe(Descriptor { offset: (*self.bytes_used + FRAME_PREFIX) as u32, ..descriptor });
+        if is_added {
+            self.descriptors[*self.len - 1].offset = descriptor.offset;
+        }
+        is_added
     }
 
     /// Adds a packet of `cap_len` bytes behind `prefix`, after the last one, and returns the room for its bytes.

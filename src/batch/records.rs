@@ -37,6 +37,9 @@ impl Descriptor {
     /// A live chain drops it, and shows it to no filter.
     pub const BARRED: u8 = 4;
 
+    /// It is made up, and counts for as many offloaded packets as its last four bytes say.
+    pub const STANDS_IN: u8 = 8;
+
     pub fn is_barred(&self) -> bool {
         self.flags & Self::BARRED != 0
     }
@@ -50,7 +53,7 @@ pub struct Outcome {
     pub copies: u32,
     /// [`Self::FORWARD`], [`Self::DROP`] or [`Self::STEER`].
     pub fate: u8,
-    /// Where a steered packet leaves.
+    /// Where a steered packet leaves. For any other, see [`Self::LASTS`].
     pub port: u8,
     /// Picks the member of a group of ports.
     pub balance_hash: u16,
@@ -62,6 +65,9 @@ impl Outcome {
     pub const STEER: u8 = 3;
     /// Another device judges this packet's flow. It never reaches the output.
     pub const ELSEWHERE: u8 = 4;
+
+    /// In `port`: the flow's later packets will fare the same, if the host agrees as many times as the rest of it says.
+    pub const LASTS: u8 = 0x80;
 }
 
 /// One filter's counts for one batch.
@@ -87,6 +93,11 @@ pub struct Tally {
     pub pulse: u32,
     unused: u32,
     pub filters: [FilterTally; MAX_FILTERS],
+}
+
+impl Tally {
+    /// The pulse of a batch that waits for another lane's.
+    pub const AWAITS_TURN: u32 = u32::MAX;
 }
 
 /// A match that a filter was asked to report.

@@ -16,6 +16,7 @@ use crate::filter::{Chain, Link, Parameter, Role, bundled};
 use crate::signatures::RuleSet;
 use crate::signatures::is_rule_file;
 use crate::text::printable;
+use crate::tools::offloading;
 use crate::tools::test::ENDING;
 
 #[derive(clap::Args)]
@@ -59,7 +60,8 @@ pub fn run(options: &Options) -> Result<()> {
             without_log(|| Engine::default().start(Plan::clone(&plan), Purpose::Listen, ports))?;
         }
         let rules = |index| plan.signatures(index).map(describe_rules).unwrap_or_default();
-        (verdict, plan.chain.links.iter().enumerate().map(|(index, link)| describe(link) + &rules(index)).collect())
+        let filters = plan.chain.links.iter().enumerate().map(|(index, link)| describe(link) + &rules(index));
+        (verdict, filters.chain(plan.config.offload.then(|| offloading::describe(&plan))).collect())
     } else {
         let (file, build) = (options.filter.as_deref().unwrap_or_default(), options.build.resolve()?);
         config.filters.push(Filter { build, ..Filter::new(file, Path::new(""), Place::flag("check")) });

@@ -84,6 +84,9 @@ impl Report {
             HumanCount(total.forwarded),
             HumanCount(total.dropped),
         );
+        if total.offloaded > 0 {
+            text += &format!("offloaded  {} (forwarded or dropped by the kernel)\n", HumanCount(total.offloaded));
+        }
         if total.unjudged > 0 {
             text += &format!("unjudged   {} (forwarded by on_failure)\n", HumanCount(total.unjudged));
         }

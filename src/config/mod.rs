@@ -49,6 +49,8 @@ pub struct Config {
     pub dry_run: bool,
     /// Whether the kernel carries a bridge's frames while no pktsieve judges them.
     pub is_relayed: bool,
+    /// Whether the kernel carries or drops what needs no more judging.
+    pub offload: bool,
     /// Whether filters see the packet inside a tunnel.
     pub tunnels: bool,
     pub balance_by: BalanceBy,
@@ -67,6 +69,7 @@ struct Keys {
     default: Option<Spanned<String>>,
     dry_run: bool,
     while_down: Option<Spanned<String>>,
+    offload: bool,
     tunnels: bool,
     balance_by: Option<Spanned<String>>,
     processor: processor::Keys,
@@ -102,6 +105,7 @@ impl Config {
             default: document.word("default", &keys.default, &FALLBACKS)?.unwrap_or_default(),
             dry_run: keys.dry_run,
             is_relayed: while_down == Fallback::Forward,
+            offload: keys.offload,
             tunnels: keys.tunnels,
             balance_by: document.word("balance_by", &keys.balance_by, &BALANCES)?.unwrap_or_default(),
             processor: keys.processor.resolve(&document)?,

@@ -32,6 +32,8 @@ pub struct Port {
     pub to: Option<u8>,
     /// The CPUs that its capture threads are pinned to, in turn. Empty leaves them to the scheduler.
     pub cpus: Vec<usize>,
+    /// Whether its number of threads is left to the machine. It has one until that has been looked at.
+    pub is_automatic: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -175,7 +177,9 @@ impl Keys {
             _ => Err("give the port exactly one of `interface`, `nfqueue`, `file` and `balance`"),
         };
         let (kind, (receives, sends)) = chosen.map_err(|complaint| place.invalid(complaint))?;
-        let mut port = Port { name: name.get_ref().clone(), place, kind, receives, sends, to: None, cpus: Vec::new() };
+        let is_automatic = self.interface.is_some() && receives && threads.is_none() && self.cpus.is_none();
+        let name = name.get_ref().clone();
+        let mut port = Port { name, place, kind, receives, sends, to: None, cpus: Vec::new(), is_automatic };
         let cpus = document.convert("cpus", &self.cpus, |cpus| parse_cpus(cpus, port.capture_threads()))?;
         port.cpus = cpus.unwrap_or_default();
         Ok(port)

@@ -93,7 +93,7 @@ impl Loader {
                 bytes
             }
         };
-        let written = self.status.pipeline.with_buffers(|buffers| buffers.write(found.slot, offset, &bytes));
+        let written = self.status.pipeline.change_buffers(|buffers| buffers.write(found.slot, offset, &bytes));
         written.map_err(|error| error.within(&place))?;
         Ok(logged(format!("wrote {} bytes to {place}", bytes.len())))
     }
@@ -101,7 +101,7 @@ impl Loader {
     pub(super) fn clear(&self, name: &str) -> Result<String> {
         let plan = self.status.pipeline.plan();
         let found = find_buffer(&plan.chain, name)?;
-        self.status.pipeline.with_buffers(|buffers| buffers.clear(found.slot))?;
+        self.status.pipeline.change_buffers(|buffers| buffers.clear(found.slot))?;
         Ok(logged(format!("cleared {}", found.full_name())))
     }
 

@@ -1,12 +1,9 @@
 //! The daemon's ports as they are now, and the way from those of one config to those of the next.
 
-use std::sync::Arc;
-
 use super::traffic::Switchboard;
 use crate::engine::Sizing;
 use crate::engine::ports::{LivePorts, OpenPorts, Opening, Relays, Tenures};
 use crate::error::Result;
-use crate::port::live::Lease;
 
 pub struct Link {
     pub ports: LivePorts,
@@ -17,17 +14,9 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn lease(&self) -> Option<&Arc<Lease>> {
-        self.relays.as_ref().map(|relays| &relays.lease)
-    }
-
     /// Goes over to these ports, with `swap` in the pause between. After an error, the old ones are in use.
     pub fn change<T>(&mut self, new: LivePorts, sizing: &Sizing, swap: impl FnOnce() -> T) -> Result<T> {
-        let changed = self.open_for(&new, sizing).and_then(|()| {
-            // A switch cannot fail once this has worked.
-            self.switchboard.wire(&new, &self.open)?;
-            self.switch(&new, |ours| !new.wants(ours), swap)
-        });
+        let changed = self.open_for(&new, sizing).and_then(|()| self.switch(&new, |ours| !new.wants(ours), swap));
         let ports = if changed.is_ok() { new } else { self.ports.clone() };
         if changed.is_err() {
             self.open_for(&ports, sizing).unwrap_or_else(|error| log::error!("{error}; reload to open it again"));
@@ -39,14 +28,14 @@ impl Link {
     }
 
     /// Ends a pause in which everything was closed, for a process that then failed.
-    pub fn open_again(&mut self, sizing: &Sizing) -> Result<()> {
+    pub fn open_again(&mut self, sizing: &Sizing) {
         let ports = self.ports.clone();
         let taken = self.tenures.take(ports.config(), |port| ports.forwards_from(port));
         taken
             .and(self.open_for(&ports, sizing))
             .unwrap_or_else(|error| log::error!("{error}; reload to open it again"));
         self.relays.iter().for_each(|relays| relays.follow(ports.config()));
-        self.switchboard.wire(&ports, &self.open).map(|wiring| self.switchboard.resume(Some(wiring)))
+        self.switchboard.resume(Some(self.switchboard.wire(&ports, &self.open)));
     }
 
     pub fn settle(&mut self, ports: LivePorts) {
@@ -56,13 +45,12 @@ impl Link {
 
     /// What is in the way is closed as late as it can be.
     fn open_for(&mut self, ports: &LivePorts, sizing: &Sizing) -> Result<()> {
-        let lease = self.lease().cloned();
-        ports.open_live(&mut self.open, sizing, lease.as_ref())?;
+        ports.open_live(&mut self.open, sizing)?;
         let wanted = ports.openings();
         let is_in_way = |ours: &Opening| wanted.iter().any(|(_, wanted)| wanted.excludes(ours));
         if wanted.iter().any(|(_, wanted)| self.open.any_excludes(wanted)) {
             self.switch(&self.ports.clone(), is_in_way, || ())?;
-            ports.open_live(&mut self.open, sizing, lease.as_ref())?;
+            ports.open_live(&mut self.open, sizing)?;
         }
         ports.open_files(&mut self.open, false)
     }
@@ -74,7 +62,7 @@ impl Link {
         between: impl FnOnce() -> T,
     ) -> Result<T> {
         let retired = self.open.retire(closes);
-        let wiring = self.switchboard.wire(ports, &self.open)?;
+        let wiring = self.switchboard.wire(ports, &self.open);
         self.switchboard.pause()?;
         let outcome = between();
         self.switchboard.resume(Some(wiring));

@@ -10,7 +10,7 @@ use super::succession::Listeners;
 use super::systemd::{self, NotifyState};
 use super::trial;
 use crate::config::{Config, Selector};
-use crate::engine::ports::{Claims, LivePorts, describe_routes, expected_ports};
+use crate::engine::ports::{Claims, LivePorts, Opening, describe_routes, expected_ports, settle_threads};
 use crate::engine::{Engine, Health, Plan, Watchdog, suspects};
 use crate::error::{Error, Result};
 use crate::filter::{Binding, BoundValue, LastGood};
@@ -24,11 +24,12 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub fn read(&self) -> Result<Plan> {
-        self.plan(Config::load(&self.path)?)
+    pub fn read(&self, running: &[Opening]) -> Result<Plan> {
+        self.plan(Config::load(&self.path)?, running)
     }
 
-    pub fn plan(&self, mut config: Config) -> Result<Plan> {
+    pub fn plan(&self, mut config: Config, running: &[Opening]) -> Result<Plan> {
+        settle_threads(&mut config, running);
         if !self.devices.is_empty() {
             config.processor.devices.clone_from(&self.devices);
         }
@@ -118,7 +119,7 @@ impl Loader {
     }
 
     fn try_reload(&mut self) -> Result<String> {
-        let (old, mut plan) = (self.status.pipeline.plan(), self.file.read()?);
+        let (old, mut plan) = (self.status.pipeline.plan(), self.file.read(&self.link.ports.chosen_by_machine())?);
         trial::arrange(&mut plan.chain, &self.file.path);
         self.link.ports.check_reload(&self.file.path, &plan.config)?;
         let ports = LivePorts::check(&self.file.path, &plan, Some(&self.link.ports))?;

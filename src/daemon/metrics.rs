@@ -9,11 +9,12 @@ use crate::signatures::RuleCost;
 /// A metric's name, its help, and how to get it.
 type Count<T, V = u64> = (&'static str, &'static str, fn(&T) -> V);
 
-const PORT_COUNTS: [Count<PortSummary>; 7] = [
+const PORT_COUNTS: [Count<PortSummary>; 8] = [
     ("received_packets", "Packets that came in by the port.", |port| port.received),
     ("received_bytes", "Their length on the wire.", |port| port.bytes),
     ("forwarded_packets", "Received packets that were forwarded.", |port| port.forwarded),
     ("unjudged_packets", "Forwarded packets that on_failure let pass.", |port| port.unjudged),
+    ("offloaded_packets", "Forwarded or dropped packets that the kernel dealt with.", |port| port.offloaded),
     ("dropped_packets", "Received packets that a verdict dropped.", |port| port.dropped),
     ("sent_packets", "Forwarded packets that left by the port.", |port| port.sent),
     ("sent_copies", "Copies that left by the port.", |port| port.copies),

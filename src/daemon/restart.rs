@@ -49,7 +49,7 @@ impl Loader {
             }
             self.refuse_if_stopping()
         })?;
-        let (way_back, paused) = (self.link.switchboard.wire(&self.link.ports, &self.link.open)?, Instant::now());
+        let (way_back, paused) = (self.link.switchboard.wire(&self.link.ports, &self.link.open), Instant::now());
         self.link.switchboard.pause()?;
         if let Err(error) = self.bequeath(&heir) {
             self.link.switchboard.resume(Some(way_back));
@@ -63,7 +63,8 @@ impl Loader {
         if let Err(error) = heir.tell(&()).and_then(|()| heir.await_word(LONGEST_PAUSE, || Ok(()))) {
             drop(heir);
             self.status.successor.store(0, Ordering::Release);
-            return self.link.open_again(self.status.pipeline.sizing()).and(Err(error));
+            self.link.open_again(self.status.pipeline.sizing());
+            return Err(error);
         }
         heir.has_taken_over = true;
         systemd::notify(&[NotifyState::MainPid(heir.id())]);
@@ -79,12 +80,12 @@ impl Loader {
             traits: Traits::of(&self.status.pipeline, Extent::Everything)?,
             listeners: Listeners { control: copy(&self.listeners.control)?, metrics: copy(&self.listeners.metrics)? },
             tenures: self.link.tenures.hand_over()?,
-            lease: self.link.lease().map(|lease| lease.hand_over()).transpose()?,
             openings: self.link.ports.openings().into_iter().map(|(_, opening)| opening).collect(),
         })
     }
 
     fn bequeath(&self, heir: &Heir) -> Result<()> {
+        self.status.pipeline.recall_flows();
         let state = self.status.pipeline.save(Extent::Everything)?;
         heir.tell(&Estate { ports: self.link.open.hand_over().map_err(cannot)?, state })?;
         heir.await_word(LONGEST_PAUSE, || Ok(()))?;

@@ -22,7 +22,6 @@ use crate::engine::legacy::{State, Traits, warn_of_loss};
 use crate::engine::ports::{LivePorts, OpenPorts, Relays, Tenures, expected_ports};
 use crate::engine::{Engine, Plan, Purpose};
 use crate::error::{Error, Result};
-use crate::port::live::Lease;
 use crate::process::{Interrupt, Passed, Worker, offer_to_oom_killer, start_thread};
 
 /// What the main loop lends a start.
@@ -44,9 +43,9 @@ pub fn afresh(setting: Setting, interrupt: &Interrupt) -> Result<Started> {
     let (started, config, mut tenures) = (Instant::now(), Config::load(&setting.file.path)?, Tenures::default());
     // First, so that `while_down` holds whatever else is refused.
     tenures.take(&config, |port| bridges(&config.ports).any(|(ours, _)| ours == port))?;
-    let relays = Relays::new(&config, None)?;
+    let relays = Relays::new(&config)?;
     relays.iter().try_for_each(Relays::add_missing)?;
-    let mut plan = setting.file.plan(config)?;
+    let mut plan = setting.file.plan(config, &[])?;
     plan.chain.links.iter_mut().for_each(|link| link.safeguards.last_good = last_good(&plan.config));
     let ports = LivePorts::check(&setting.file.path, &plan, None)?;
     tenures.take(&plan.config, |port| ports.forwards_from(port))?;
@@ -57,41 +56,42 @@ pub fn afresh(setting: Setting, interrupt: &Interrupt) -> Result<Started> {
         load(setting, (plan, traits), (ports, tenures, relays), interrupt, started)?;
     state.filter(|_| has_traits).into_iter().for_each(|state| restore(&loader.status, state, || ()));
 
-    let (Link { ports, open, relays, .. }, sizing) = (&mut loader.link, loader.status.pipeline.sizing());
+    let (Link { ports, open, .. }, sizing) = (&mut loader.link, loader.status.pipeline.sizing());
     ports.check_files(&[])?;
     let (control, metrics) = listen(ports.config(), &mut Listeners::default(), &mut loader.listeners)?;
-    ports.open_live(open, sizing, relays.as_ref().map(|relays| &relays.lease))?;
+    ports.open_live(open, sizing)?;
     interrupt.begin_work();
     ports.open_files(open, false)?;
     flows_file.inspect(FlowsFile::remove);
     take_over_relays(&loader, false)?;
-    begin(&loader).map(|()| Started { loader, pipeline, control, metrics })
+    begin(&loader);
+    Ok(Started { loader, pipeline, control, metrics })
 }
 
 /// See `succession`.
 pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Interrupt) -> Result<Started> {
     // If both do not fit in memory, the one that judges is to stay.
     let (started, usual_score, will) = (Instant::now(), offer_to_oom_killer(1000), forerunner.read_will()?);
-    let Will { traits, listeners: mut inherited, tenures, lease, openings } = will;
+    let Will { traits, listeners: mut inherited, tenures, openings } = will;
     crate::text::refuse_pipes();
-    let (plan, lease) = (setting.file.read()?, lease.map(Lease::adopt));
+    let plan = setting.file.read(&openings)?;
     let ports = LivePorts::check(&setting.file.path, &plan, None)?;
     let mut tenures = Tenures::adopt(tenures);
     tenures.claim(&plan.config, |port| ports.forwards_from(port))?;
-    let (has_lease, relays) = (lease.is_some(), Relays::new(&plan.config, lease)?);
+    let relays = Relays::new(&plan.config)?;
     let (mut loader, pipeline, has_traits) =
         load(setting, (plan, Some(traits)), (ports, tenures, relays), interrupt, started)?;
-    let (status, lease) = (Arc::clone(&loader.status), loader.link.lease().cloned());
+    let status = Arc::clone(&loader.status);
     status.pipeline.health().check().map_err(|_| Error::failed("the new process has no device; see the log"))?;
     let Link { ports, open, .. } = &mut loader.link;
     ports.check_files(&openings)?;
     let (mut control, metrics) = listen(ports.config(), &mut inherited, &mut loader.listeners)?;
     let sizing = status.pipeline.sizing();
-    ports.open_beside(&openings, open, sizing, lease.as_ref())?;
+    ports.open_beside(&openings, open, sizing)?;
 
     let Estate { ports: mut handed, state } = forerunner.ask_for()?;
     handed.retain(|(opening, _)| ports.wants(opening));
-    open.adopt(handed, lease.as_ref());
+    open.adopt(handed);
     let (has_begun, begun) = crossbeam_channel::bounded::<()>(0);
     if has_traits {
         restore(&status, state, move || _ = begun.recv());
@@ -101,23 +101,19 @@ pub fn as_successor(setting: Setting, forerunner: &Forerunner, interrupt: &Inter
     interrupt.begin_work();
     ports.open_files(open, true)?;
     let is_whole = ports.are_open(open);
-    if has_lease {
-        take_over_relays(&loader, true)?;
-    }
+    take_over_relays(&loader, true)?;
+    loader.link.open.take_over()?;
     if is_whole {
-        begin(&loader)?;
+        begin(&loader);
     }
     forerunner.hear::<()>()?;
     let Link { ports, open, tenures: ours, .. } = &mut loader.link;
     ours.take(ports.config(), |port| ports.forwards_from(port)).unwrap_or_else(|error| log::warn!("{error}"));
     ours.keep_only(ports.config(), |port| ports.forwards_from(port));
-    ports.open_live(open, sizing, lease.as_ref())?;
-    if !has_lease {
-        take_over_relays(&loader, false)?;
-    }
+    ports.open_live(open, sizing)?;
     if !is_whole {
         log::warn!("some ports have been closed and opened again, and have lost what came between");
-        begin(&loader)?;
+        begin(&loader);
     }
     drop(has_begun);
     control.iter_mut().for_each(|control| control.owns_file = true);
@@ -199,8 +195,8 @@ fn take_over_relays(Loader { link, status, stop, .. }: &Loader, is_inherited: bo
     link.relays.as_ref().map_or(Ok(()), |relays| relays.take_over(is_inherited, stop.clone(), count))
 }
 
-fn begin(Loader { link, status, .. }: &Loader) -> Result<()> {
+fn begin(Loader { link, status, .. }: &Loader) {
     status.eve.reopen(link.ports.config());
     status.startup();
-    link.switchboard.wire(&link.ports, &link.open).map(|wiring| link.switchboard.resume(Some(wiring)))
+    link.switchboard.resume(Some(link.switchboard.wire(&link.ports, &link.open)));
 }

@@ -63,7 +63,7 @@ const CONFIG: &str = "ports.q.nfqueue = 0\n[[filters]]\nuse = 'literals'\nargs.p
 fn loader(folder: &TempDir, fake: &Fake) -> Loader {
     let (file, fake) = (ConfigFile { path: folder.path().join("config.toml"), devices: Vec::new() }, fake.clone());
     fs::write(&file.path, CONFIG).and_then(|()| fs::write(folder.path().join("list.txt"), "evil\n")).unwrap();
-    let (plan, mut engine) = (file.read().unwrap(), Engine::with_opener(Box::new(move |_, _| fake.open(1))));
+    let (plan, mut engine) = (file.read(&[]).unwrap(), Engine::with_opener(Box::new(move |_, _| fake.open(1))));
     let (ports, mut open) = (LivePorts::check(&file.path, &plan, None).unwrap(), OpenPorts::default());
     ports.pretend_to_open(&mut open);
     let pipeline = engine.start(plan, Purpose::Live, Ports::default()).unwrap();

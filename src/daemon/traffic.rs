@@ -48,13 +48,13 @@ impl Switchboard {
     }
 
     /// It takes no packet yet.
-    pub fn wire(&self, ports: &LivePorts, open: &OpenPorts) -> Result<Wiring> {
-        let (sources, mut output) = ports.wire(open, self.status.pipeline.sizing(), &self.pause)?;
+    pub fn wire(&self, ports: &LivePorts, open: &OpenPorts) -> Wiring {
+        let (sources, mut output) = ports.wire(open, &self.pause);
         output.tap(Tap::Batches, Box::new(self.events.clone()));
         // Even without the key, which a reload may add.
         let log = self.status.eve.clone();
         output.gather(Tap::Batches, move |(), batch, _| log.add(&batch.findings.eve));
-        Ok((sources, output))
+        (sources, output)
     }
 
     /// Returns once every batch is delivered. Follow it with [`Self::resume`].

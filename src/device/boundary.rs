@@ -13,8 +13,6 @@ use crate::config::{Transfer, Wait};
 use crate::error::Result;
 use crate::kernel::{BufferId, DevicePlan, KernelLimits, Program, Question};
 
-/// With more cores than this, PoCL's worker threads pay for their slower start.
-pub const MOST_CORES_IN_THREAD: u32 = 4;
 /// In deadlines: what a live batch may take, if it is seen to get on.
 pub const SLOWEST_BATCH: u32 = 30;
 
@@ -66,6 +64,7 @@ impl fmt::Display for DeviceInfo {
 /// How a chain uses its device.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Tuning {
+    /// For a device that has lanes, how many.
     pub batches_in_flight: usize,
     pub work_group: usize,
     pub transfer: Transfer,
@@ -102,6 +101,8 @@ pub struct Load<'a> {
     /// For a plan that has questions.
     pub host: Option<Box<dyn Host>>,
     pub trace: Option<Trace>,
+    /// Whether it is one of several loads of a chain, which judge side by side and share their buffers.
+    pub is_lane: bool,
 }
 
 /// Work that the host does between a batch's launches, for one batch at a time.
@@ -114,7 +115,7 @@ pub trait Host: Send {
         None
     }
 
-    /// Gives the next batch its place, behind those that it and its twins have begun.
+    /// Gives the next batch its place, behind those that it and its twins have begun. A lane's batch has none.
     fn begin_batch(&mut self);
 
     /// Lets later batches go on, whatever has become of this one, and adds what was found in it.
@@ -174,6 +175,11 @@ pub trait Device: Send + Sync {
 pub trait LoadedChain: Send + Sync {
     /// Starts judging a batch after those before it, first waiting for room if too many are in flight.
     fn submit(&self, batch: Batch) -> Box<dyn Job>;
+
+    /// Whether several threads may submit at once. Each batch is then judged within its call, in no order with others'.
+    fn has_lanes(&self) -> bool {
+        false
+    }
 
     /// Fails if the device is known to be gone. It never waits for it.
     fn check(&self) -> Result<()> {

@@ -20,6 +20,7 @@ pub fn check_report(batch: &Batch, egress_ports: u32) -> Result<()> {
         |event: &Event| event.packet >= packets || usize::from(event.filter) >= filters || event.rule > Event::NO_RULE;
     let is_too_many = |ours: &FilterTally| {
         [ours.seen, ours.matched, ours.dropped, ours.would_drop].iter().any(|count| *count > packets)
+            && !batch.stands_in()
     };
     let what = if has_no_fate {
         "verdict"

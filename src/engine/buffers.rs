@@ -1,7 +1,8 @@
 //! The filters' buffers on their devices, for the host to read and write.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::homes::Homes;
 use crate::batch::{Findings, Memory};
@@ -10,6 +11,10 @@ use crate::error::{Error, Result};
 use crate::filter::Slot;
 use crate::flow;
 use crate::kernel::{BufferId, Elements, FilterBuffers};
+use crate::process::lock;
+
+/// By list and rule, the hits of offloaded packets.
+pub type KernelHits = Arc<Mutex<HashMap<BufferId, HashMap<usize, u64>>>>;
 
 /// Nothing here waits for batches, so where order matters, use it only between them: see `Pipeline::with_buffers`.
 #[derive(Clone)]
@@ -20,6 +25,7 @@ pub struct Buffers {
     pub(super) flows: Vec<flow::Tables>,
     pub(super) homes: Vec<Homes>,
     pub(super) filters: Arc<[FilterBuffers]>,
+    pub(super) kernel_hits: KernelHits,
 }
 
 impl Buffers {
@@ -49,7 +55,16 @@ impl Buffers {
         for (rule, count) in (0..hits.count).cycle().zip(counts.as_chunks().0) {
             sums[rule] = sums[rule].saturating_add(u64::from_le_bytes(*count));
         }
+        lock(&self.kernel_hits).get(&hits.buffer).into_iter().flatten().for_each(|(rule, count)| sums[*rule] += count);
         Ok(sums)
+    }
+
+    /// For the list that is the value with this id. Those of lists that this chain lacks are forgotten.
+    pub(super) fn add_kernel_hits(&self, id: u64, hits: impl Iterator<Item = (usize, u64)>) {
+        let mut all = lock(&self.kernel_hits);
+        let ours = all.entry(BufferId::Hits(id)).or_default();
+        hits.for_each(|(rule, count)| *ours.entry(rule).or_default() += count);
+        all.retain(|list, _| self.filters.iter().flat_map(|filter| filter.hits).any(|hits| hits.buffer == *list));
     }
 
     /// Starts the hit counts of each list that has changed from those that the same lines have in `earlier`.

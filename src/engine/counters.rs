@@ -17,6 +17,8 @@ pub struct PortCounters {
     pub forwarded: u64,
     /// Those of the forwarded packets that `on_failure` let pass.
     pub unjudged: u64,
+    /// Those of the forwarded and the dropped packets that the kernel dealt with.
+    pub offloaded: u64,
     pub dropped: u64,
     pub lost: Losses,
     /// Forwarded packets that left by this port.
@@ -32,6 +34,7 @@ impl AddAssign for PortCounters {
         self.forwarded = self.forwarded.wrapping_add(other.forwarded);
         self.dropped += other.dropped;
         self.unjudged += other.unjudged;
+        self.offloaded += other.offloaded;
         self.lost += other.lost;
         self.sent = self.sent.wrapping_add(other.sent);
         self.copies = self.copies.wrapping_add(other.copies);

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::blame::is_from_outside;
 use super::counters::PortCounters;
+use super::offload::{Ledger, Offers};
 use super::output::Output;
 use super::quarantine::Suspect;
 use super::stages::Stages;
@@ -21,6 +22,7 @@ pub struct Run {
     pub stages: Arc<Stages>,
     pub pool: Pool,
     pub stop: Stop,
+    pub ledger: Option<Arc<Ledger>>,
     /// By source.
     pub lenders: Vec<Option<Mutex<Box<dyn Lender>>>>,
     pub failure: OnceLock<Error>,
@@ -61,7 +63,13 @@ impl Run {
     }
 
     /// Sends a batch's packets on, counts them, and lets its source have them back.
-    pub fn deliver(&self, Returned { batch, is_judged, .. }: &mut Returned, output: &mut Output, flush: bool) {
+    pub fn deliver(
+        &self,
+        Returned { batch, is_judged, .. }: &mut Returned,
+        output: &mut Output,
+        flush: bool,
+        offers: Option<&mut Offers>,
+    ) {
         if batch.is_empty() {
             return;
         }
@@ -80,7 +88,15 @@ impl Run {
                 self.break_down(Loss::DiskFailed, error);
             }
         }
+        let is_drained =
+            || self.lenders[batch.origin.source].iter().any(|lender| lock(lender).is_drained(batch.origin.port));
+        let mut offers = offers.filter(|_| *is_judged && lost.is_none());
+        if let Some(offers) = &mut offers {
+            offers.offer(batch);
+            offers.mark(false, is_drained);
+        }
         self.give_back(batch, lost.is_none());
+        offers.inspect(|offers| offers.mark(true, is_drained));
         if watchdog.is_some() && *is_judged {
             lock(&self.stages.counters).measures.add(batch);
         }
@@ -99,6 +115,7 @@ impl Run {
     }
 
     pub fn count_lost(&self, port: u8, lost: Losses, bytes: u64) {
+        self.ledger.iter().filter(|_| lost.get(Loss::RingFull) > 0).for_each(|ledger| ledger.set_overloaded(true));
         let counted = PortCounters { received: lost.total(), bytes, lost, ..Default::default() };
         *lock(&self.stages.counters).port(port) += counted;
     }

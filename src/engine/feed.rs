@@ -1,18 +1,16 @@
 //! The pipeline as one capture thread sees it.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
 use super::delivery::Run;
+use super::offload::Offers;
 use super::output::Output;
-use super::submitted::Submitted;
 use super::watchdog::Watchdog;
 use crate::batch::Batch;
 use crate::port::{Feed, Losses};
-use crate::process::lock;
 
 /// How often a source that waits for a batch looks whether the pipeline has failed.
 const POOL_PATIENCE: Duration = Duration::from_millis(100);
@@ -22,8 +20,6 @@ const POOL_PATIENCE: Duration = Duration::from_millis(100);
 pub enum Way {
     /// The capture thread drives all three stages.
     Here,
-    /// The capture thread submits it, which saves a wake-up, and passes it to the output's thread in the same order.
-    Direct(Arc<Mutex<Sender<Submitted>>>),
     /// By the processor's thread. The channel has room for the whole pool.
     Processor(Sender<Batch>),
 }
@@ -35,16 +31,18 @@ pub struct SourceFeed<'a> {
     way: Way,
     /// The batch that this thread judged last. It is used again, being in the cache.
     spare: Option<Batch>,
+    offers: Option<Offers>,
 }
 
 impl<'a> SourceFeed<'a> {
     pub fn new(run: &'a Run, source: usize, output: Output, way: Way) -> Self {
-        Self { run, source, output, way, spare: None }
+        Self { run, source, output, way, spare: None, offers: run.ledger.clone().map(Offers::new) }
     }
 
     fn judge_here(&mut self, batch: Batch) {
+        self.offers.iter_mut().for_each(|offers| offers.survey(&batch));
         let mut returned = self.run.wait(self.run.stages.submit(batch));
-        self.run.deliver(&mut returned, &mut self.output, true);
+        self.run.deliver(&mut returned, &mut self.output, true, self.offers.as_mut());
         self.run.stages.mark_delivered();
         returned.batch.clear();
         if let Some(older) = self.spare.replace(returned.batch) {
@@ -74,18 +72,12 @@ impl Feed for SourceFeed<'_> {
 
     fn send(&mut self, mut batch: Batch) {
         batch.origin.source = self.source;
-        let set_off = || self.run.at_device.fetch_add(1, Ordering::Relaxed);
-        // The channels close only after a breakdown.
         match &self.way {
             _ if batch.is_empty() => self.run.pool.put(batch),
             Way::Here => self.judge_here(batch),
-            Way::Direct(submitted) => {
-                set_off();
-                let submitted = lock(submitted);
-                let _ = submitted.send(self.run.stages.submit(batch));
-            }
             Way::Processor(full) => {
-                set_off();
+                self.run.at_device.fetch_add(1, Ordering::Relaxed);
+                // It closes only after a breakdown.
                 let _ = full.send(batch);
             }
         }
@@ -93,6 +85,10 @@ impl Feed for SourceFeed<'_> {
 
     fn device_is_free(&self) -> bool {
         self.run.at_device.load(Ordering::Relaxed) == 0
+    }
+
+    fn awaits_lull(&self) -> bool {
+        self.offers.as_ref().is_some_and(|offers| offers.awaits_lull)
     }
 
     fn rehearse(&mut self) {
@@ -106,6 +102,7 @@ impl Feed for SourceFeed<'_> {
     }
 
     fn count_passed(&mut self, port: u8, packets: u64) {
+        self.run.ledger.iter().for_each(|ledger| ledger.set_overloaded(true));
         self.run.stages.count_passed(port, packets, 0);
     }
 }

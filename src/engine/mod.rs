@@ -7,6 +7,7 @@
 //! | `stages`, `feed`, `threads`, `delivery`, `output` | a batch's way from a source to the sinks |
 //! | `watchdog`, `quarantine`, `blame`, `pace` | a device that fails or hangs, and one that is only slow |
 //! | `counters`, `measures`, `summary`, `events` | what is reported |
+//! | `offload` | what the kernel takes over |
 //! | `homes`, `legacy` | state for a later device or process |
 //! | `pipeline`, `start` | what callers hold |
 
@@ -20,6 +21,7 @@ mod feed;
 mod homes;
 pub mod legacy;
 mod measures;
+mod offload;
 mod output;
 mod pace;
 mod pipeline;

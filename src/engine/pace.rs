@@ -1,9 +1,7 @@
 //! Sizes live batches by what their packets have cost, so that slow judging is not taken for a hang. The time is passed in.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-
-use crate::process::lock;
 
 /// A batch is to take one part in so many of the deadline.
 const PARTS: u32 = 8;
@@ -16,36 +14,31 @@ const FIRST_ALLOWANCE: usize = 32;
 
 pub struct Pace {
     aim: Duration,
-    /// The allowance, and when the latest batch was done.
-    state: Mutex<(usize, Option<Instant>)>,
+    allowance: AtomicUsize,
 }
 
 impl Pace {
     pub fn new(deadline: Duration) -> Self {
-        Self { aim: LEAST_AIM.max(deadline / PARTS), state: Mutex::new((FIRST_ALLOWANCE, None)) }
+        Self { aim: LEAST_AIM.max(deadline / PARTS), allowance: AtomicUsize::new(FIRST_ALLOWANCE) }
     }
 
     /// The most packets for the next batch.
     pub fn allowance(&self) -> usize {
-        lock(&self.state).0
+        self.allowance.load(Ordering::Relaxed)
     }
 
     /// After a fault, which dear packets may have caused.
     pub fn start_again(&self) {
-        let allowance = &mut lock(&self.state).0;
-        *allowance = FIRST_ALLOWANCE.min(*allowance);
+        self.allowance.fetch_min(FIRST_ALLOWANCE, Ordering::Relaxed);
     }
 
     /// It falls at once, and grows only as batches that use it prove quick.
     pub fn note(&self, packets: usize, submitted: Instant, done: Instant) {
-        let (allowance, latest) = &mut *lock(&self.state);
-        // Waiting behind the batch before is no cost of this one.
-        let took =
-            done.saturating_duration_since(latest.replace(done).map_or(submitted, |latest| latest.max(submitted)));
-        *allowance = (*allowance).max(2 * packets);
-        if took >= TELLING && packets > 0 {
-            *allowance = ((packets as f64 * self.aim.div_duration_f64(took)) as usize).clamp(1, *allowance);
-        }
+        let took = done.saturating_duration_since(submitted);
+        let affordable = (packets as f64 * self.aim.div_duration_f64(took)) as usize;
+        let most = if took >= TELLING && packets > 0 { affordable.max(1) } else { usize::MAX };
+        let next = |now: usize| Some(now.max(2 * packets).min(most)).filter(|next| *next != now);
+        let _ = self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next);
     }
 }
 

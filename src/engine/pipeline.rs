@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::buffers::Buffers;
 use super::counters::Counters;
 use super::homes::Homes;
+use super::offload::Keeper;
 use super::output::Output;
 use super::plan::{Plan, Ports, Purpose};
 use super::processor::Processor;
@@ -59,6 +60,7 @@ pub struct Pipeline {
     stages: Arc<Stages>,
     /// A swap waits for it, and packets for the swap, so let go of it at once.
     running: Mutex<Running>,
+    offload: Option<Arc<Keeper>>,
     pub(super) purpose: Purpose,
     /// No other in this process has it.
     pub(super) id: u64,
@@ -72,6 +74,7 @@ impl Pipeline {
         let (config, is_live) = (&plan.config, purpose == Purpose::Live);
         let counters = Counters::new(config.ports.len(), plan.chain.links.len());
         let stages = Arc::new(Stages::new(sizing, counters, is_live.then(|| Watchdog::new(&config.processor)))?);
+        let offload = (is_live && config.offload).then(|| Keeper::start(&stages, config)).transpose()?;
         let judged = (0..config.processor.devices.len().max(1)).map(|_| AtomicU64::new(0)).collect();
         let running = Mutex::new(Running {
             plan: Arc::new(plan),
@@ -82,7 +85,7 @@ impl Pipeline {
             device_names: Vec::new(),
         });
         let id = lock(&stages.pool).id();
-        Ok(Self { stages, running, purpose, id, judged })
+        Ok(Self { stages, running, offload, purpose, id, judged })
     }
 
     /// Runs until every source has ended and every batch is delivered. Returns how long that took, and the first failure.
@@ -94,11 +97,31 @@ impl Pipeline {
 
     /// Leaves the sinks as they are, for another run.
     pub fn run_unfinished(&self, sources: Vec<Box<dyn Source>>, output: &Output, stop: &Stop) -> Result<()> {
-        threads::run(&self.stages, sources, output, stop)
+        threads::run(
+            &self.stages,
+            self.offload.as_ref().map(|keeper| Arc::clone(&keeper.ledger)),
+            sources,
+            output,
+            stop,
+        )
     }
 
     pub fn finish(&self, mut output: Output) -> Result<()> {
+        self.offload.iter().for_each(|keeper| keeper.around(false, || ((), None)));
         output.finish(&self.stages.counters)
+    }
+
+    /// Has the filters catch up with the flows that the kernel has, and judge each again after `work`.
+    fn with_flows_recalled<T>(&self, keeps_indices: bool, work: impl FnOnce() -> T) -> T {
+        let Some(keeper) = &self.offload else { return work() };
+        keeper.around(keeps_indices, || {
+            let (outcome, Running { plan, buffers, .. }) = (work(), self.running());
+            (outcome, buffers.filter(|_| plan.chain.offloads).map(|buffers| (plan, buffers)))
+        })
+    }
+
+    pub fn recall_flows(&self) {
+        self.with_flows_recalled(true, || ());
     }
 
     /// Judges batches from [`Self::pool`] on the calling thread, several at a time, and counts nothing. `next` is told
@@ -185,6 +208,7 @@ impl Pipeline {
 
     /// With at most `most_rules` of each filter. It reads the device beside the packets, and so holds none of them up.
     pub fn summary(&self, most_rules: usize, startup: Duration, elapsed: Duration) -> Summary {
+        self.offload.iter().for_each(|keeper| keeper.collect());
         // A swap changes both while it holds the first.
         let (Running { plan, buffers, device_names, .. }, counters) = {
             let running = lock(&self.running);
@@ -211,9 +235,23 @@ impl Pipeline {
         })
     }
 
+    /// The same for work that may change verdicts.
+    pub fn change_buffers<T>(&self, work: impl FnOnce(&Buffers) -> Result<T>) -> Result<T> {
+        self.with_flows_recalled(true, || self.with_buffers(work))
+    }
+
     /// Puts another chain in place between two batches, or if its ports differ, between two runs. Filters and ports keep
     /// the counts of their namesakes. Returns the old chain, which packets would wait for while it is freed.
-    pub fn swap(&self, Prepared { processor: new, ports }: Prepared) -> impl Sized + use<> {
+    pub fn swap(&self, prepared: Prepared) -> impl Sized + use<> {
+        let names = |plan: &Plan| {
+            (plan.config.port_names(), plan.chain.links.iter().map(|link| link.name.clone()).collect::<Vec<_>>())
+        };
+        let keeps_indices =
+            prepared.processor.plan.chain.offloads && names(&self.plan()) == names(&prepared.processor.plan);
+        self.with_flows_recalled(keeps_indices, || self.swap_now(prepared))
+    }
+
+    fn swap_now(&self, Prepared { processor: new, ports }: Prepared) -> impl Sized + use<> {
         let (plan, buffers) = (Arc::clone(&new.plan), new.buffers.clone());
         let device_names = new.resources.devices.iter().map(|device| device.info().name.clone()).collect();
         self.stages.between_batches(|processor| {
@@ -240,12 +278,13 @@ impl Pipeline {
 
     /// Takes out all that is on a device that has failed.
     pub(super) fn unload(&self) -> impl Sized + use<> {
+        let keepers = self.offload.as_ref().map(|keeper| keeper.forget_buffers());
         self.stages.between_batches(|processor| {
             let Running { plan, buffers, homes, .. } = &mut *lock(&self.running);
             for (homes, bindings) in homes.iter_mut().zip(plan.bindings.iter().cycle()) {
                 homes.keep_only_flows(&plan.chain, bindings);
             }
-            (processor.take(), buffers.take())
+            (processor.take(), buffers.take(), keepers)
         })
     }
 }

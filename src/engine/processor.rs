@@ -1,17 +1,18 @@
 //! The processor stage: a chain on one device, or on several that divide the work.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::blame::Blame;
-use super::buffers::Buffers;
+use super::buffers::{Buffers, KernelHits};
 use super::compile::Compiler;
 use super::homes::Homes;
 use super::plan::Plan;
 use super::sizing::Sizing;
 use super::submitted::{Original, ReportReader, Submitted};
 use crate::batch::{Batch, Descriptor, FilterLabel, LINK_ETHERNET, Pool};
+use crate::config::Transfer;
 use crate::device::{Device, Load, PLAIN_HEADERS, Tuning};
 use crate::error::Result;
 use crate::expression::Expressions;
@@ -31,6 +32,7 @@ pub struct Resources {
     pub is_guarded: bool,
     /// By device: packets, over all of the pipeline's chains.
     pub judged: Arc<[AtomicU64]>,
+    pub kernel_hits: KernelHits,
 }
 
 pub struct Processor {
@@ -44,8 +46,10 @@ pub struct Processor {
     pub buffers: Buffers,
     labels: Arc<[FilterLabel]>,
     reports: Arc<ReportReader>,
-    /// Where whole batches are dealt out, the device whose turn it is.
-    turn: usize,
+    /// Whether devices read packets in the frames that they arrived in.
+    reads_frames: bool,
+    /// Where whole batches are dealt out, how many have been.
+    turn: AtomicUsize,
 }
 
 impl Processor {
@@ -75,10 +79,25 @@ impl Processor {
             expressions: expressions.labels().map(|label| (label, AtomicBool::new(false))).collect(),
             judged: Arc::clone(&resources.judged),
         };
-        let (copies, reports) = (copies.collect::<Result<_>>()?, Arc::new(reports));
-        let (buffers, labels) = (Buffers { chains: Vec::new(), flows, homes, filters: Arc::default() }, Arc::default());
-        let mut processor =
-            Self { resources, plan, bindings, expressions, divides_flows, copies, buffers, labels, reports, turn: 0 };
+        let (copies, reports) = (copies.collect::<Result<Vec<_>>>()?, Arc::new(reports));
+        let reads_frames = copies.iter().all(Option::is_none)
+            && plan.config.processor.transfer == Transfer::Auto
+            && resources.devices.iter().all(|device| device.info().shares_memory);
+        let (kernel_hits, labels) = (Arc::clone(&resources.kernel_hits), Arc::default());
+        let buffers = Buffers { chains: Vec::new(), flows, homes, filters: Arc::default(), kernel_hits };
+        let mut processor = Self {
+            resources,
+            plan,
+            bindings,
+            expressions,
+            divides_flows,
+            copies,
+            buffers,
+            labels,
+            reports,
+            reads_frames,
+            turn: AtomicUsize::new(0),
+        };
         processor.load(is_busy).map(|()| processor)
     }
 
@@ -120,6 +139,7 @@ impl Processor {
                 pool: self.copies[index].as_ref().unwrap_or(pool),
                 tuning: Tuning { pack_headers: tuning.pack_headers && only_headers, ..*tuning },
                 pipeline: *pipeline,
+                is_lane: false,
             })?);
             filters = plan.filters;
         }
@@ -130,20 +150,44 @@ impl Processor {
             is_logged: link.settings.action.event,
         });
         self.labels = labels.collect();
-        self.buffers = Buffers { chains, flows, homes, filters: filters.into() };
+        self.buffers = Buffers {
+            chains,
+            flows,
+            homes,
+            filters: filters.into(),
+            kernel_hits: Arc::clone(&self.resources.kernel_hits),
+        };
         Ok(())
     }
 
+    /// Whether it can be [`Self::start`]ed while other threads do the same.
+    pub fn takes_side_by_side(&self, batch: &Batch) -> bool {
+        !self.plan.chain.is_traced
+            && self.buffers.chains.iter().all(|chain| chain.has_lanes())
+            && self.expressions.cover(&batch.origin.link_types)
+    }
+
     /// Starts judging a batch, first waiting for room if too many are in flight.
-    pub fn submit(&mut self, mut batch: Batch) -> Submitted {
+    pub fn submit(&mut self, batch: Batch) -> Submitted {
+        match self.prepare_for(&batch.origin.link_types) {
+            Ok(()) => self.start(batch),
+            Err(error) => Submitted::unjudged(batch, Some(error)),
+        }
+    }
+
+    pub fn start(&self, mut batch: Batch) -> Submitted {
         batch.filters = Arc::clone(&self.labels);
         batch.origin.lasting_port = self.plan.lasting_ports.get(usize::from(batch.origin.port)).copied();
-        if let Err(error) = self.prepare_for(&batch.origin.link_types) {
-            return Submitted::unjudged(batch, Some(error));
+        if !self.reads_frames {
+            batch.gather();
         }
         let (chains, since) = (&self.buffers.chains, Instant::now());
-        let devices = if self.divides_flows { 0..chains.len() } else { self.turn..self.turn + 1 };
-        self.turn = devices.end % chains.len();
+        let devices = if self.divides_flows || chains.len() == 1 {
+            0..chains.len()
+        } else {
+            let device = self.turn.fetch_add(1, Ordering::Relaxed) % chains.len();
+            device..device + 1
+        };
         let mut copies = Vec::new();
         for (device, pool) in devices.clone().filter_map(|device| Some((device, self.copies[device].as_ref()?))) {
             // Every copy comes back once it is merged.

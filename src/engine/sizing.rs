@@ -63,7 +63,8 @@ impl Sizing {
         let on_cpu = if cores > 8 && plan.chain.asks_host() { 3 } else { 2 };
         let has_stage = plan.chain.links.iter().any(|link| link.definition.stage.is_some());
         let on_gpu = if has_stage && cores > 8 && !is_live { STAGE_BATCHES_IN_FLIGHT } else { GPU_BATCHES_IN_FLIGHT };
-        let in_flight = |is_cpu| settings.batches_in_flight.unwrap_or(if is_cpu { on_cpu } else { on_gpu });
+        let lanes = (purpose == Purpose::Live).then(|| ports.capture_threads.clamp(1, cores.max(2)));
+        let in_flight = |is_cpu| lanes.or(settings.batches_in_flight).unwrap_or(if is_cpu { on_cpu } else { on_gpu });
         let tuning = |device: &&DeviceInfo| Tuning {
             batches_in_flight: in_flight(device.kind == DeviceKind::Cpu),
             work_group: settings.work_group.unwrap_or(if device.kind == DeviceKind::Cpu { 1 } else { 128 }),
@@ -78,16 +79,17 @@ impl Sizing {
             [] => in_flight(false) * settings.devices.len().max(1),
             _ => tunings.iter().map(|tuning| tuning.batches_in_flight).sum(),
         };
+        // One more is being delivered, and one more lets a source carry on meanwhile.
+        let held = if lanes.is_some() { 2 } else { batches_in_flight + 2 };
         Self {
             batch_size,
             capacity: ports.capacity.unwrap_or(Capacity { bytes: batch_size + MAX_RECORD, packets }),
             tunings,
             batches_in_flight,
-            // One more is being delivered, and one more lets a source carry on meanwhile.
-            batches: ports.capture_threads.max(batches_held(readers)) + batches_in_flight + 2,
+            batches: ports.capture_threads.max(batches_held(readers)) + held,
             readers,
             is_live,
-            in_thread: !devices.is_empty() && devices.iter().all(|device| device.in_thread),
+            in_thread: lanes.is_some() || (!devices.is_empty() && devices.iter().all(|device| device.in_thread)),
         }
     }
 }

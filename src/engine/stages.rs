@@ -1,7 +1,7 @@
 //! What a pipeline's threads share, and how one of them gets the processor to itself.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use super::counters::{Counters, PortCounters};
@@ -23,7 +23,8 @@ pub struct Stages {
     pub counters: Mutex<Counters>,
     /// Without one, a device's failure ends the run.
     pub watchdog: Option<Watchdog>,
-    processor: Mutex<Option<Processor>>,
+    /// Lanes share it. Whatever else uses it has it to itself.
+    processor: RwLock<Option<Processor>>,
     /// Each batch passes it on the way to the processor, so whoever holds it is next, however busy that is.
     next_in_line: Mutex<()>,
     /// How many batches have been submitted, and how many of them counted.
@@ -45,14 +46,25 @@ impl Stages {
 
     /// Follow it with [`Self::mark_delivered`].
     pub fn submit(&self, mut batch: Batch) -> Submitted {
+        if let Some(watchdog) = self.watchdog.as_ref().filter(|watchdog| !watchdog.quarantine.is_searching()) {
+            let processor = self.processor.read().unwrap_or_else(PoisonError::into_inner);
+            let is_usable = |ours: &&Processor| ours.takes_side_by_side(&batch) && watchdog.health() == Health::Judging;
+            if let Some(processor) = processor.as_ref().filter(is_usable) {
+                watchdog.quarantine.bar(&mut batch, Instant::now);
+                self.submitted.fetch_add(1, Ordering::Relaxed);
+                return processor.start(batch);
+            }
+        }
         let mut processor = loop {
-            self.watchdog.iter().for_each(Watchdog::sit_out_hold);
+            // A rebuild waits for stand-ins, so they must not wait for it.
+            let watchdog = self.watchdog.as_ref().filter(|_| !batch.stands_in());
+            watchdog.into_iter().for_each(Watchdog::sit_out_hold);
             drop(lock(&self.next_in_line));
-            let processor = lock(&self.processor);
+            let processor = self.processor_alone();
             if self.watchdog.as_ref().is_some_and(|watchdog| watchdog.quarantine.is_searching()) {
                 self.drain();
             }
-            if !self.watchdog.as_ref().is_some_and(Watchdog::is_holding) {
+            if !watchdog.is_some_and(Watchdog::is_holding) {
                 break processor;
             }
         };
@@ -86,6 +98,10 @@ impl Stages {
         self.submitted.load(Ordering::Relaxed) - delivered
     }
 
+    fn processor_alone(&self) -> RwLockWriteGuard<'_, Option<Processor>> {
+        self.processor.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn drain(&self) {
         while self.undelivered() > 0 {
             std::thread::sleep(DRAIN_PAUSE);
@@ -95,7 +111,7 @@ impl Stages {
     /// Runs `work` while no batch is between the processor and the counters. Packets wait meanwhile.
     pub fn between_batches<T>(&self, work: impl FnOnce(&mut Option<Processor>) -> T) -> T {
         let _next = lock(&self.next_in_line);
-        let mut processor = lock(&self.processor);
+        let mut processor = self.processor_alone();
         self.drain();
         work(&mut processor)
     }

@@ -95,7 +95,9 @@ impl Engine {
             pool = Pool::with_sharing(sizing.batches, pool.capacity(), is_live)?;
         }
         let judged = Arc::clone(&pipeline.judged);
-        let resources = Resources { sizing, devices, pool, pipeline: pipeline.id, is_guarded: is_live, judged };
+        let kernel_hits = in_use.map(|buffers| Arc::clone(&buffers.kernel_hits)).unwrap_or_default();
+        let resources =
+            Resources { sizing, devices, pool, pipeline: pipeline.id, is_guarded: is_live, judged, kernel_hits };
         let processor = Processor::new(resources, plan, bindings, (running.flows, homes), in_use.is_some())?;
         in_use.filter(|_| is_edit).map(|earlier| processor.buffers.carry_hits(earlier)).transpose()?;
         Ok(Prepared { processor, ports })

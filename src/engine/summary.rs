@@ -44,6 +44,8 @@ pub struct PortSummary {
     pub received: u64,
     pub forwarded: u64,
     pub unjudged: u64,
+    #[serde(default)]
+    pub offloaded: u64,
     pub dropped: u64,
     pub lost: u64,
     pub bytes: u64,
@@ -187,6 +189,7 @@ impl From<&PortCounters> for PortSummary {
             received: port.received,
             forwarded: settled(port.forwarded),
             unjudged: port.unjudged,
+            offloaded: port.offloaded,
             dropped: port.dropped,
             lost: port.lost.total(),
             bytes: port.bytes,

@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, bounded};
 
 use super::delivery::Run;
 use super::feed::{SourceFeed, Way};
+use super::offload::Ledger;
 use super::output::Output;
 use super::stages::Stages;
 use super::submitted::Submitted;
@@ -22,11 +23,18 @@ struct Threads {
     running: Vec<JoinHandle<()>>,
 }
 
-pub(super) fn run(stages: &Arc<Stages>, sources: Vec<Box<dyn Source>>, output: &Output, stop: &Stop) -> Result<()> {
+pub(super) fn run(
+    stages: &Arc<Stages>,
+    ledger: Option<Arc<Ledger>>,
+    sources: Vec<Box<dyn Source>>,
+    output: &Output,
+    stop: &Stop,
+) -> Result<()> {
     let run = Arc::new(Run {
         stages: Arc::clone(stages),
         pool: lock(&stages.pool).clone(),
         stop: stop.clone(),
+        ledger,
         lenders: sources.iter().map(|source| source.lender().map(Mutex::new)).collect(),
         failure: OnceLock::new(),
         broken: OnceLock::new(),
@@ -51,9 +59,6 @@ impl Threads {
             deliver_all(run, &to_deliver, output);
             Ok(())
         });
-        if self.run.stages.watchdog.is_some() {
-            return Way::Direct(Arc::new(Mutex::new(submitted)));
-        }
         let (full, to_judge) = bounded(self.run.pool.placements().len());
         self.start("processor", move |run| {
             // The output's thread ends early only after a breakdown.
@@ -80,7 +85,7 @@ impl Threads {
 fn deliver_all(run: &Run, submitted: &Receiver<Submitted>, mut output: Output) {
     for mut returned in submitted.iter().map(|batch| run.wait(batch)) {
         let is_last = run.at_device.fetch_sub(1, Ordering::Relaxed) == 1;
-        run.deliver(&mut returned, &mut output, is_last);
+        run.deliver(&mut returned, &mut output, is_last, None);
         run.stages.mark_delivered();
         run.pool.put(returned.batch);
     }

@@ -30,6 +30,10 @@ impl Expressions {
         Ok(Self { list, link_types })
     }
 
+    pub fn cover(&self, link_types: &[u16]) -> bool {
+        link_types.iter().all(|link| self.link_types.contains(link))
+    }
+
     /// Compiles for those link types that are new. Returns whether that changes the translation.
     pub fn extend_to(&mut self, link_types: &[u16]) -> Result<bool> {
         let new: BTreeSet<u16> = link_types.iter().copied().filter(|link| !self.link_types.contains(link)).collect();

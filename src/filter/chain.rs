@@ -22,6 +22,8 @@ pub struct Chain {
     pub default_drop: bool,
     pub dry_run: bool,
     pub tunnels: bool,
+    /// Whether outcomes are to say if they hold for the rest of their flows.
+    pub offloads: bool,
     /// Whether each filter has launches of its own, to find the one that fails.
     pub is_traced: bool,
     pub egress_ports: u32,
@@ -60,6 +62,7 @@ impl Chain {
             default_drop: config.default == Fallback::Drop,
             dry_run: config.dry_run,
             tunnels: config.tunnels,
+            offloads: config.offload && !config.dry_run,
             is_traced: false,
             egress_ports: config.egress_ports(),
             balance_by: config.has_groups().then_some(config.balance_by),

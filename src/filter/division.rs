@@ -1,8 +1,9 @@
-//! Whether, and how, several devices can share a chain's work without changing its verdicts.
+//! Whether, and how, several devices or lanes can share a chain's work without changing its verdicts.
 
 use super::chain::Chain;
 use super::link::Link;
 use super::number::show;
+use super::parameter::Parameter;
 use super::records::Record;
 use super::types::Role;
 use crate::error::Result;
@@ -51,17 +52,36 @@ impl Chain {
         }
         Ok(Division::Flows)
     }
+
+    /// Whether a filter must have one batch at a time, though live batches are judged side by side.
+    pub fn takes_turns(&self, filter: usize) -> bool {
+        let keeps_order = |link: &Link| {
+            let is_memory = |ours: &Parameter| ours.is_state() && ours.implied.is_none();
+            let definition = &link.definition;
+            definition.order_key.is_some() || definition.raw.is_some() || definition.parameters.iter().any(is_memory)
+        };
+        // A flow's slot must stay its own from the question that finds it until the last that counts on that.
+        let mut sharers = self.links.iter().filter(|link| link.flows.has_flows()).enumerate();
+        let asks_again = |(place, link): (usize, &Link)| {
+            let is_stream = link.flows.stream.is_some();
+            keeps_order(link)
+                || (is_stream && !link.definition.prepasses.is_empty())
+                || (place > 0 && (is_stream || link.flows.has_volumes))
+        };
+        keeps_order(&self.links[filter]) || (self.links[filter].flows.has_flows() && sharers.any(asks_again))
+    }
 }
 
 impl Link {
     /// Statistics are summed over the devices, and the flow table is divided with the flows, so neither counts.
     fn remembers(&self) -> bool {
-        let is_memory = |role: &Role| matches!(role, Role::State(element) if element.record != Some(Record::Statistic));
         self.definition.stage.is_some()
-            || self
-                .definition
-                .parameters
-                .iter()
-                .any(|parameter| is_memory(&parameter.role) && !parameter.follows_flows())
+            || self.definition.parameters.iter().any(|parameter| parameter.is_state() && !parameter.follows_flows())
+    }
+}
+
+impl Parameter {
+    fn is_state(&self) -> bool {
+        matches!(&self.role, Role::State(element) if element.record != Some(Record::Statistic))
     }
 }

@@ -1,6 +1,7 @@
 //! Shares a batch's shards out among threads.
 
 use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
@@ -16,12 +17,14 @@ pub struct Crew {
     packets_per_thread: usize,
     /// They start with the first large batch.
     helpers: OnceLock<Option<ThreadPool>>,
+    /// How many are being dealt out.
+    batches: AtomicUsize,
 }
 
 impl Crew {
     pub fn new(shards: usize, packets_per_thread: usize) -> Self {
         let threads = shards.min(std::thread::available_parallelism().map_or(1, usize::from));
-        Self { shards, threads, packets_per_thread, helpers: OnceLock::new() }
+        Self { shards, threads, packets_per_thread, helpers: OnceLock::new(), batches: AtomicUsize::new(0) }
     }
 
     /// Calls `work` with each shard's number. The largest come first, unless they would have to wait. As the work may
@@ -37,7 +40,8 @@ impl Crew {
         };
         let take_all = || std::iter::from_fn(next).for_each(&work);
         let wanted = (routes.len() / self.packets_per_thread).min(self.threads).saturating_sub(1);
-        match (wanted > 0).then(|| self.helpers(self.threads - 1)).flatten() {
+        // The other cores have lanes of their own.
+        match (wanted > 0 && turn.is_ordered()).then(|| self.helpers(self.threads - 1)).flatten() {
             Some(helpers) => helpers.in_place_scope(|scope| {
                 (0..wanted).for_each(|_| scope.spawn(|_| take_all()));
                 take_all();
@@ -61,13 +65,16 @@ impl Crew {
             work(number);
             turn.end(number);
         };
-        let is_worth = (routes.len() / self.packets_per_thread).min(self.threads) > 1;
+        // The other cores are of no help while they have lanes' batches.
+        let has_cores = self.batches.fetch_add(1, Ordering::Relaxed) == 0 || turn.is_ordered();
+        let is_worth = has_cores && (routes.len() / self.packets_per_thread).min(self.threads) > 1;
         match is_worth.then(|| self.helpers(self.threads)).flatten() {
             Some(helpers) => {
                 helpers.in_place_scope(|scope| rounds.flatten().for_each(|number| scope.spawn(move |_| take(number))))
             }
             None => rounds.flatten().for_each(take),
         }
+        self.batches.fetch_sub(1, Ordering::Relaxed);
     }
 
     /// Calls `work` with each shard's number, outside any batch.

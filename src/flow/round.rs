@@ -18,6 +18,7 @@ pub type Keyed = (Joined, u64, u8);
 
 pub struct Round<'a, 'b> {
     pub question: &'a Question,
+    pub offloads: bool,
     /// The batch's.
     pub port: u8,
     pub timestamp: u64,

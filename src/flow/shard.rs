@@ -46,6 +46,8 @@ pub struct Shard {
     /// For QUIC's frames.
     room: Vec<u8>,
     out: Answers,
+    /// See [`crate::batch::Findings::lasting`].
+    pub lasting: Vec<u32>,
 }
 
 impl Shard {
@@ -56,6 +58,10 @@ impl Shard {
         if round.question.tracks_flows {
             super::crew::select(round.routes, number as u8, &mut self.indices);
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.indices.is_empty()
     }
 
     /// Gives a round's answers. Returns whether those were the last for this question.
@@ -85,7 +91,8 @@ impl Shard {
     #[inline(never)]
     fn read_openings(&mut self, round: &Round, Part { mut connections, pages, .. }: Part) {
         let Some((limits, pages)) = round.limits.zip(pages) else { return self.done = self.indices.len() };
-        let mut reader = Reader { limits, sources: round.sources, pages, out: &mut self.out };
+        let lasting = round.offloads.then_some(&mut self.lasting);
+        let mut reader = Reader { limits, sources: round.sources, pages, out: &mut self.out, lasting };
         while self.done < self.indices.len() && reader.out.held.len() < FlowPlan::HELD_PER_ROUND {
             round.look_ahead(&self.indices[self.done..]).into_iter().for_each(|key| connections.prefetch(key));
             let index = self.indices[self.done];

@@ -67,6 +67,7 @@ fn packet<'a>(header: &Header, index: u32, port: u8, bytes: &'a [u8]) -> Packet<
         is_fragment,
         is_joined: false,
         marks: header.marks,
+        ..Packet::default()
     }
 }
 
@@ -107,6 +108,9 @@ impl Stage {
         crew.deal_out(&self.routes, turn, |shard| {
             let mut indices = Vec::with_capacity(2 * batch.len() / self.plan.shards);
             select(&self.routes, shard as u8, &mut indices);
+            if indices.is_empty() && self.extras.iter().all(|extra| extra.shard != shard) {
+                return;
+            }
             let ours =
                 memory.inspect(shard, self.packets(shard, &indices, headers, batch), &stage.set, stage.is_logged);
             lock(&notes).extend(ours);
@@ -146,7 +150,7 @@ impl Stage {
         memory: &Memory,
     ) {
         let Self { plan, stores, routes, spill, refused, .. } = self;
-        let (bytes, shard_of) = (&batch.bytes()[..batch.bytes_used()], |key: u64| bucket_of(key, plan.shards));
+        let (bytes, shard_of) = (batch.filled_bytes(), |key: u64| bucket_of(key, plan.shards));
         self.extras.clear();
         spill.clear();
         refused.clear();
@@ -192,7 +196,7 @@ impl Stage {
         headers: &'a [Header],
         batch: &'a Batch,
     ) -> impl Iterator<Item = Packet<'a>> {
-        let (bytes, port) = (&batch.bytes()[..batch.bytes_used()], batch.origin.flows_port());
+        let (bytes, port, stands_in) = (batch.filled_bytes(), batch.origin.flows_port(), batch.stands_in());
         let (mut extras, mut place) = (self.extras.iter().filter(move |extra| extra.shard == shard).peekable(), 0);
         std::iter::from_fn(move || {
             let next = indices.get(place).copied();
@@ -207,13 +211,24 @@ impl Stage {
                 indices.get(place + AHEAD).map(|soon| &headers[*soon as usize].sighting).filter(|soon| soon.len > 0);
             soon.and_then(|soon| bytes.get(soon.source as usize..)?.first_chunk::<32>()).into_iter().for_each(prefetch);
             place += 1;
-            next.map(|index| packet(&headers[index as usize], index, port, bytes))
+            next.map(|index| Packet {
+                // A tunnel's other flows have yet to be seen.
+                asks_if_lasting: self.plan.offloads && self.routes[index as usize] & route::SEEN == 0,
+                stands_in,
+                ..packet(&headers[index as usize], index, port, bytes)
+            })
         })
     }
 }
 
-fn report(Decision { alerts, explanations, .. }: Decision, stage: &StagePlan, log: Log, findings: &mut Findings) {
+fn report(
+    Decision { alerts, explanations, mut lasting, .. }: Decision,
+    stage: &StagePlan,
+    log: Log,
+    findings: &mut Findings,
+) {
     let rules = &stage.set.rules;
+    findings.lasting.append(&mut lasting);
     findings.explanations.extend(explanations.into_iter().map(|(packet, text)| (packet, stage.filter, text)));
     for alert in alerts {
         findings.alerts.push((alert.packet, stage.filter, rules[alert.hit.rule as usize].id.sid));

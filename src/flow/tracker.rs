@@ -61,9 +61,13 @@ impl Tracker {
         self.plan.serves(question.filter, question.has_own_table)
     }
 
+    pub fn take_lasting(&mut self, lasting: &mut Vec<u32>) {
+        self.shards.iter().filter(|_| self.plan.offloads).for_each(|shard| lasting.append(&mut lock(shard).lasting));
+    }
+
     fn join_fragments(&mut self, batch: &Batch, questions: &mut dyn Questions) -> Result<()> {
         let Some((_, datagrams)) = &self.stores.datagrams else { return Ok(()) };
-        let (mut datagrams, bytes) = (lock(datagrams), &batch.bytes()[..batch.bytes_used()]);
+        let (mut datagrams, bytes) = (lock(datagrams), batch.filled_bytes());
         self.fragments.clear();
         self.spill.clear();
         let mut around = Surroundings { plan: &self.plan, batch: bytes, spill: &mut self.spill };
@@ -114,9 +118,20 @@ impl Tracker {
         });
         let volumes = plan.volumes[question.filter].filter(|_| question.is_for_filter);
         let room = Room::new(buffer, batch.len(), volumes.is_some(), limits.is_some()).with_held_size(plan.held_size);
-        let sources = Sources { batch: &batch.bytes()[..batch.bytes_used()], spill };
+        let sources = Sources { batch: batch.filled_bytes(), spill };
         let (port, timestamp, room) = (batch.origin.flows_port(), batch.descriptors()[0].timestamp, Mutex::new(room));
-        let round = Round { question, port, timestamp, routes, sightings, fragments, sources, limits, room };
+        let round = Round {
+            offloads: plan.offloads,
+            question,
+            port,
+            timestamp,
+            routes,
+            sightings,
+            fragments,
+            sources,
+            limits,
+            room,
+        };
 
         let parts = Parts::new(plan, stores, rules.map(|rules| rules.id), volumes)?;
         let is_last = AtomicBool::new(true);
@@ -125,6 +140,10 @@ impl Tracker {
             if is_first {
                 shard.begin(&round, number);
             }
+            if !turn.is_ordered() && shard.is_idle() {
+                return;
+            }
+            let _held = turn.hold(number);
             // The next batch may use the table while this one has the shard's streams.
             if question.tracks_flows && !question.has_own_table {
                 if is_first {

@@ -22,7 +22,8 @@ impl Trackers {
         let of_kind = |is_stage: bool| plans.iter().filter(move |plan| plan.stage.is_some() == is_stage);
         let trackers = of_kind(false).map(|plan| Tracker::new(plan.clone(), tables.stores(plan))).collect();
         let stages = of_kind(true).map(|plan| Stage::new(plan.clone(), tables.stores(plan))).collect();
-        Self { trackers, stages, turns: Turns::default(), turn: Turn::default() }
+        let turns = Turns::default();
+        Self { trackers, stages, turn: turns.any(), turns }
     }
 }
 
@@ -30,7 +31,7 @@ impl Host for Trackers {
     fn twin(&self) -> Box<dyn Host> {
         let trackers = self.trackers.iter().map(Tracker::twin).collect();
         let stages = self.stages.iter().map(Stage::twin).collect();
-        Box::new(Self { trackers, stages, turns: self.turns.clone(), turn: Turn::default() })
+        Box::new(Self { trackers, stages, turns: self.turns.clone(), turn: self.turns.any() })
     }
 
     fn begin_batch(&mut self) {
@@ -39,7 +40,8 @@ impl Host for Trackers {
 
     fn end_batch(&mut self, findings: &mut Findings) {
         self.stages.iter_mut().for_each(|stage| findings.append(&mut stage.findings));
-        self.turn = Turn::default();
+        self.trackers.iter_mut().for_each(|tracker| tracker.take_lasting(&mut findings.lasting));
+        self.turn = self.turns.any();
     }
 
     fn answer(

@@ -1,7 +1,7 @@
 //! Lets batches be worked on side by side, each shard taking them in order. So a batch with one large shard holds up only
 //! that shard.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use crate::kernel::records::MOST_SHARDS;
 use crate::process::lock;
@@ -41,23 +41,53 @@ impl Default for Progress {
 
 /// Hands out turns.
 #[derive(Default, Clone)]
-pub struct Turns(Arc<Mutex<Option<Arc<Progress>>>>);
+pub struct Turns {
+    latest: Arc<Mutex<Option<Arc<Progress>>>>,
+    shards: Arc<Shards>,
+}
+
+struct Shards([Mutex<()>; MOST_SHARDS]);
+
+impl Default for Shards {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Mutex::default()))
+    }
+}
 
 /// One batch's. Dropping it ends all its steps.
-#[derive(Default)]
 pub struct Turn {
     previous: Option<Arc<Progress>>,
-    own: Arc<Progress>,
+    /// `None` for a batch that has no place among others.
+    own: Option<Arc<Progress>>,
+    shards: Arc<Shards>,
 }
 
 impl Turns {
     pub fn next(&self) -> Turn {
-        let own = Arc::default();
-        Turn { previous: lock(&self.0).replace(Arc::clone(&own)), own }
+        let own = Some(Arc::default());
+        Turn {
+            previous: std::mem::replace(&mut lock(&self.latest), own.clone()),
+            own,
+            shards: Arc::clone(&self.shards),
+        }
+    }
+
+    /// For a lane's batch, which waits for no other's progress.
+    pub fn any(&self) -> Turn {
+        Turn { previous: None, own: None, shards: Arc::clone(&self.shards) }
     }
 }
 
 impl Turn {
+    pub fn is_ordered(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// Keeps batches that have no order from coming between a shard's two steps.
+    pub fn hold(&self, shard: usize) -> Option<MutexGuard<'_, ()>> {
+        (!self.is_ordered()).then(|| lock(&self.shards.0[shard]))
+    }
+
     pub fn has_come(&self, step: usize) -> bool {
         self.previous.as_ref().is_none_or(|previous| lock(&previous.steps).done & 1 << step != 0)
     }
@@ -84,11 +114,12 @@ impl Turn {
     }
 
     fn end_all(&self, ended: u128) {
-        let mut steps = lock(&self.own.steps);
+        let Some(own) = &self.own else { return };
+        let mut steps = lock(&own.steps);
         steps.done |= ended;
-        each_of(steps.awaited & ended).for_each(|step| self.own.changed[step].notify_all());
+        each_of(steps.awaited & ended).for_each(|step| own.changed[step].notify_all());
         if steps.watched & ended != 0 {
-            self.own.watched_changed.notify_all();
+            own.watched_changed.notify_all();
         }
     }
 }

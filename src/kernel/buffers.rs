@@ -14,19 +14,21 @@ use crate::filter::{Binding, Bound, Link};
 /// Bytes before a buffer's first element, enough for any alignment. The last eight are what `LEN` reads.
 pub const PREAMBLE: usize = 128;
 
-/// A chain takes over each buffer that the chain before it has under the same id, unless that is `Private`.
+/// A chain takes over each buffer that the chain before it has under the same id, unless each lane has its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BufferId {
     /// With the id of the value that it holds.
     Value(u64),
     /// A 64-bit count for each entry of the table with this id.
     Hits(u64),
+    /// A value that lasts for one batch.
+    Transient(u64),
     Private(usize),
 }
 
 impl BufferId {
     pub fn is_handed_on(self) -> bool {
-        !matches!(self, Self::Private(_))
+        matches!(self, Self::Value(_) | Self::Hits(_))
     }
 }
 
@@ -81,7 +83,7 @@ impl<'a> BufferList<'a> {
         for (index, (value, parameter)) in binding.values.iter().zip(&link.definition.parameters).enumerate() {
             let mut add =
                 |id, initial: &'a [u8], count, size| self.add(id, link, &parameter.name, initial.into(), count, size);
-            let id = BufferId::Value(value.id);
+            let id = if parameter.is_transient() { BufferId::Transient(value.id) } else { BufferId::Value(value.id) };
             ours.parameters.push(match &**value {
                 Bound::Scalar(_) | Bound::Local { .. } => None,
                 Bound::Buffer { initial, elements, element_size } => Some(add(id, initial, *elements, *element_size)?),

@@ -3,7 +3,7 @@
 use super::target::Layout;
 use super::tasks::Task;
 use crate::config::Decision;
-use crate::filter::{Chain, Function, Link, MapStep, Parameter, RawKernel, Role, Scalar};
+use crate::filter::{Chain, Function, Lasting, Link, MapStep, Parameter, RawKernel, Role, Scalar};
 
 const PARSE: &str = "pks_parse(&pks_packet);\n";
 pub const LEND_PORTS: &str = "pks_lend_ports(&pks_table, &pks_packet);\n";
@@ -251,7 +251,29 @@ impl<'a> Caller<'a> {
         };
         let (watch_when, watch_arguments) = (self.watch_tags(true), self.watch_tags(false));
         let (sees, verdict) = self.question();
-        format!("{watch_when}if ({sees}) {{\n{watch_arguments}{passes}{}{}}}\n", self.act(&verdict), self.tidy_up())
+        let (before, after) = self.note_lasting();
+        format!(
+            "{before}{watch_when}if ({sees}) {{\n{watch_arguments}{passes}verdict pks_verdict = {verdict};\n{after}{}{}}}\n",
+            self.act("pks_verdict"),
+            self.tidy_up()
+        )
+    }
+
+    /// What comes before the filter, and between its verdict and the action, to say whether the outcome lasts.
+    fn note_lasting(&self) -> (String, &'static str) {
+        let (lasting, is_reached) = (self.link.lasting(), self.is_reached());
+        let wavers = match (lasting, self.link.follows_both_directions()) {
+            (Lasting::Never(_), true) => "true".to_owned(),
+            (Lasting::Never(_), false) => is_reached,
+            (_, true) => format!("!({is_reached})"),
+            (_, false) => "false".to_owned(),
+        };
+        let after = match lasting {
+            Lasting::OnceMatched => "pks_waver_if(pks_verdict == NEXT, &pks_fate);\n",
+            Lasting::ByHost => "pks_await_host(&pks_fate);\n",
+            _ => "",
+        };
+        (format!("pks_waver_if({wavers}, &pks_fate);\n"), after)
     }
 
     fn policy(&self) -> String {

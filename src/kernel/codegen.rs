@@ -48,6 +48,7 @@ pub fn program(
         ("BALANCES", chain.balance_by.is_some().into()),
         ("BALANCE_BY_FLOW", (chain.balance_by == Some(BalanceBy::Flow)).into()),
         ("LIVE", target.is_live.into()),
+        ("OFFLOADS", (chain.offloads && target.is_live).into()),
         ("TUNNELS", chain.tunnels.into()),
         ("DRY_RUN", chain.dry_run.into()),
         ("DEFAULT_DROP", chain.default_drop.into()),

@@ -49,6 +49,9 @@ typedef struct {
 #define PKS_OUTCOMES ((global pks_outcome *)(pks_report + 1))
 #define PKS_LOAD(pkt, index) (pks_beat(pks_report, index), pks_load(pkt, pks_bytes, pks_descriptors, index, pks_port))
 #define PKS_BARRED 4
+#define PKS_STANDS_IN 8
+// See Outcome::LASTS.
+#define PKS_LASTS 0x80
 
 // Lets the host tell a slow batch from a stuck one, where it shares our memory. All cores write here, so seldom.
 PKS_INLINE void pks_beat(global pks_tally *report, uint index)
@@ -97,6 +100,8 @@ PKS_INLINE pks_outcome pks_begin(const packet *pkt)
     pks_outcome outcome = {0};
     if (PKS_LIVE && pkt->pks_flags & PKS_BARRED)
         outcome.fate = PKS_DRY_RUN ? PKS_FATE_FORWARD : PKS_FATE_DROP;
+    else if (PKS_OFFLOADS)
+        outcome.port = PKS_LASTS;
     if (PKS_DEVICES > 1 && (uint)pks_spreading_hash(pkt, 0xd1, !PKS_DIVIDES_HOSTS) % PKS_DEVICES != PKS_DEVICE)
         outcome.fate = PKS_FATE_ELSEWHERE;
     return outcome;
@@ -123,12 +128,26 @@ PKS_INLINE void pks_report_event(const packet *pkt, uint filter, uint rule, glob
     events[atomic_inc(&report->totals.events)] = event;
 }
 
+// For an undecided packet: the rest of its flow may fare otherwise.
+PKS_INLINE void pks_waver_if(bool wavers, pks_outcome *outcome)
+{
+    if (PKS_OFFLOADS && wavers && outcome->fate == PKS_UNDECIDED)
+        outcome->port = 0;
+}
+
+PKS_INLINE void pks_await_host(pks_outcome *outcome)
+{
+    if (PKS_OFFLOADS && outcome->port)
+        outcome->port++;
+}
+
 // Applies a filter's verdict. `hits` is null for a filter that declares no RULES.
 PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, pks_outcome *outcome,
                         pks_filter_tally *tally, pks_totals *totals, global ulong *hits, global pks_tally *report,
                         global pks_event *events)
 {
-    tally->seen++;
+    uint packets = PKS_OFFLOADS && pkt->pks_flags & PKS_STANDS_IN ? load_be32(pkt->data + pkt->cap_len - 4) : 1;
+    tally->seen += packets;
     // A plain true, or any other small number, is a match.
     if (v != NEXT && PKS_KIND(v) - PKS_MATCH > PKS_STEER - PKS_MATCH)
         v = MATCH(NO_RULE);
@@ -137,11 +156,12 @@ PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, p
     uint kind = PKS_KIND(v), rule = PKS_RULE(v);
     if (kind == PKS_NEXT)
         return;
-    tally->matched++;
+    tally->matched += packets;
     if (hits && rule < LEN(hits))
-        counter_add(hits + rule, 1);
+        counter_add(hits + rule, packets);
     if (policy.event)
         pks_report_event(pkt, policy.filter, rule, report, events);
+    pks_waver_if(policy.event, outcome);
     outcome->copies |= policy.copies;
     outcome->marks |= policy.marks;
 
@@ -154,8 +174,8 @@ PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, p
         outcome->port = pks_lowest_bit(ports);
         outcome->copies |= ports & (ports - 1);
     } else if (kind != PKS_NEXT) {
-        tally->would_drop += policy.dry_run || PKS_DRY_RUN;
-        tally->dropped += !(policy.dry_run || PKS_DRY_RUN);
+        tally->would_drop += policy.dry_run || PKS_DRY_RUN ? packets : 0;
+        tally->dropped += policy.dry_run || PKS_DRY_RUN ? 0 : packets;
         if (!policy.dry_run)
             pks_drop(outcome, totals);
     }

@@ -34,6 +34,8 @@ pub struct Launch {
     pub question: Option<Question>,
     /// Whether it is launched again, with the one before it, for each further round of answers.
     pub is_in_rounds: bool,
+    /// Only one lane at a time may be between the first such launch of a chain and the last.
+    pub takes_turns: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -177,10 +177,11 @@ impl<'a> LaunchPlan<'a> {
             || matches!(step.task, Task::Flow(FlowTask::Take(asked)) if asked.has_own_table);
         arguments.extend(flows.iter().flat_map(|flows| flows.arguments(first, has_own_table)));
         for filter in step.filters.clone() {
-            arguments.extend(self.bindings.0[filter].values.iter().map(|value| match &**value {
-                Bound::Scalar(bytes) => Argument::Scalar(bytes.clone()),
-                Bound::Local { bytes } => Argument::Local(*bytes),
-                _ => Argument::Buffer(BufferId::Value(value.id)),
+            let values = self.bindings.0[filter].values.iter().zip(&self.filters[filter].parameters);
+            arguments.extend(values.filter_map(|(value, elements)| match &**value {
+                Bound::Scalar(bytes) => Some(Argument::Scalar(bytes.clone())),
+                Bound::Local { bytes } => Some(Argument::Local(*bytes)),
+                _ => elements.map(|elements| Argument::Buffer(elements.buffer)),
             }));
             let hits = self.filters[filter].hits.map(|hits| hits.buffer);
             arguments.extend(hits.into_iter().chain(self.ballots[filter]).map(Argument::Buffer));
@@ -196,7 +197,8 @@ impl<'a> LaunchPlan<'a> {
         let question = if let Task::Flow(FlowTask::Take(question)) = step.task { Some(question) } else { None };
         let is_in_rounds = matches!(step.task, Task::Flow(FlowTask::Scan(_) | FlowTask::Evaluate(_)))
             && self.chain.links[first].flows.stream.is_some();
-        Ok(Launch { kernel, filter: first, arguments, group, items, question, is_in_rounds })
+        let takes_turns = schedule::takes_turns(self.chain, step);
+        Ok(Launch { kernel, filter: first, arguments, group, items, question, is_in_rounds, takes_turns })
     }
 
     fn raw_shape(&self, filter: usize, raw: &RawKernel) -> std::result::Result<(Items, Group), String> {
@@ -241,6 +243,7 @@ pub fn size_probe(definition: &Definition, spelling: &str) -> Program {
         items: Items::One,
         question: None,
         is_in_rounds: false,
+        takes_turns: false,
     };
     let source = codegen::size_probe(definition, spelling);
     Program { source, options: definition.options.clone(), launches: vec![launch] }

@@ -183,3 +183,10 @@ pub fn can_run_ahead(chain: &Chain) -> bool {
     };
     !(chain.is_traced || early.iter().any(shares) || (has_lines(early) && has_lines(late)))
 }
+
+pub fn takes_turns(chain: &Chain, step: &Step) -> bool {
+    // Looking at each packet alone is most of such a filter's work, and touches no state.
+    let only_surveys = matches!(step.task, Task::Flow(FlowTask::Ask(question)) if question.has_own_table)
+        && chain.links[step.filters.start].definition.opening.is_some();
+    !only_surveys && step.filters.clone().any(|filter| chain.takes_turns(filter))
+}

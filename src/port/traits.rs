@@ -18,6 +18,11 @@ pub trait Feed {
         true
     }
 
+    /// Whether the last batch had a flow that can go to the kernel once its port's queue is empty.
+    fn awaits_lull(&self) -> bool {
+        false
+    }
+
     /// Judges no packets, so that the code which would is still in this CPU's cache when some come.
     fn rehearse(&mut self) {}
 
@@ -45,6 +50,11 @@ pub trait Lender: Send {
     /// Sees every batch that the source sent, in order, after the sinks. Unless `is_delivered`, its packets
     /// are lost and have no outcomes. Returns the losses among those that their outcomes forward.
     fn take_back(&mut self, batch: &Batch, is_delivered: bool) -> Losses;
+
+    /// Whether the source is known to have no packets but those of batches that it has sent.
+    fn is_drained(&self, _port: u8) -> bool {
+        false
+    }
 }
 
 /// Takes packets out of judged batches.

@@ -8,7 +8,7 @@ use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -136,18 +136,6 @@ impl Channel {
 
     pub fn hear<T: DeserializeOwned>(&self) -> io::Result<T> {
         self.hear_with(true)
-    }
-
-    /// Looks for so long before it sleeps.
-    pub fn hear_soon<T: DeserializeOwned>(&self, poll: Duration) -> io::Result<T> {
-        let started = Instant::now();
-        while started.elapsed() < poll {
-            match self.hear_at_once() {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::yield_now(),
-                heard => return heard,
-            }
-        }
-        self.hear()
     }
 
     /// Fails with `WouldBlock` unless a message is there.

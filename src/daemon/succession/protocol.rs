@@ -18,7 +18,6 @@ pub struct Will {
     pub listeners: Listeners,
     /// By interface.
     pub tenures: Vec<(String, Passed)>,
-    pub lease: Option<[Passed; 3]>,
     pub openings: Vec<Opening>,
 }
 

@@ -5,7 +5,6 @@ use std::io;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::chain::Chain;
-use super::desks::Desks;
 use super::judge::{COMPILER_PATIENCE, Judge, PATIENCE, cannot_start};
 use super::protocol::{Loading, Order, Wanted};
 use crate::batch::Anchor;
@@ -56,7 +55,8 @@ impl Device for Isolated {
         self.judge.order(Order::Probe { device: self.number, program: Cow::Borrowed(program) }, &[], PATIENCE)
     }
 
-    fn load(&self, Load { plan, programs, pool, tuning, pipeline, host, trace }: Load) -> Result<Arc<dyn LoadedChain>> {
+    fn load(&self, load: Load) -> Result<Arc<dyn LoadedChain>> {
+        let Load { plan, programs, pool, tuning, pipeline, .. } = load;
         let mut chains = lock(&self.chains);
         chains.retain(|(chain, ..)| chain.strong_count() > 0);
         // The judge keeps their buffers for as long as we hold these.
@@ -75,10 +75,9 @@ impl Device for Isolated {
         };
         let buffers = sent.map(wanted).collect::<io::Result<_>>().map_err(cannot_start)?;
 
-        let is_traced = trace.is_some();
+        let is_traced = load.trace.is_some();
         let set_up = || -> io::Result<_> {
-            let (desks, their_desks) = Desks::new(host, plan.mailbox, &tuning, self.info.in_thread)?;
-            let (chain, [access, window], lanes) = Chain::new(&self.judge, desks, tuning, self.info.in_thread, trace)?;
+            let (chain, [access, window], lanes) = Chain::new(&self.judge, &load)?;
             let batches = pool.placements().iter().map(|placement| placement.memory.pass());
             let loading = Loading {
                 device: self.number,
@@ -93,7 +92,6 @@ impl Device for Isolated {
                 access,
                 lanes,
                 window,
-                desks: their_desks,
             };
             Ok((Arc::new(chain), Order::Load(Box::new(loading))))
         };

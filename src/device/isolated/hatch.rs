@@ -1,4 +1,4 @@
-//! Passes a batch to a lane that runs on the caller's CPU, and back, for less than messages cost.
+//! Passes a batch to a lane, and back, for less than messages cost.
 //!
 //! Whatever has more to say than that a batch is done goes by the lane's channel, as does all once the caller sleeps.
 #![allow(unsafe_code)]

@@ -2,16 +2,17 @@
 //!
 //! | Files | Side |
 //! |---|---|
-//! | `judge`, `devices`, `chain`, `desks` | the daemon's |
+//! | `judge`, `devices`, `chain`, `lane`, `desk` | the daemon's |
 //! | `serve`, `asking` | the judge's |
 //! | `protocol`, `hatch` | both |
 
 mod asking;
 mod chain;
-mod desks;
+mod desk;
 mod devices;
 mod hatch;
 mod judge;
+mod lane;
 mod protocol;
 mod serve;
 

@@ -52,10 +52,8 @@ pub struct Loading<'a> {
     pub is_traced: bool,
     /// The chain lasts while these are open. One takes each [`Access`], and a lane takes each [`Submit`].
     pub access: Passed,
-    /// Each has a hatch where launches run in its thread.
     pub lanes: Vec<TheirLane>,
     pub window: Passed,
-    pub desks: Vec<Desk>,
 }
 
 /// A buffer.
@@ -68,15 +66,12 @@ pub struct Wanted {
     pub home: Option<Passed>,
 }
 
-pub type TheirLane = (Passed, Option<Passed>);
-
-/// Where the questions about one batch in flight are asked.
 #[derive(Serialize, Deserialize)]
-pub struct Desk {
-    /// For the questions, and for the answers.
-    pub memory: [Passed; 2],
-    /// Without one, they go by the batch's lane.
-    pub channel: Option<Passed>,
+pub struct TheirLane {
+    pub channel: Passed,
+    pub hatch: Passed,
+    /// The memory for its questions, and for their answers.
+    pub desk: Option<[Passed; 2]>,
 }
 
 /// Bytes that are read or written lie at the start of the window.
@@ -86,6 +81,8 @@ pub enum Access {
     Read(BufferId, Range<usize>),
     Write(BufferId, Range<usize>),
     Clear(BufferId, Range<usize>),
+    /// One of frames, which gets the next number.
+    AddArea(Passed),
 }
 
 #[repr(C)]
@@ -93,26 +90,24 @@ pub enum Access {
 pub struct Submit {
     pub batch: usize,
     pub filling: Filling,
-    /// Where launches run in the lane's thread, the CPU that has the packets in its cache.
+    /// The one that its packets lie in, unless no area has that number.
+    pub area: usize,
+    /// The one that has the packets in its cache.
     pub cpu: usize,
 }
 
-/// From the judge. Both sides number a chain's batches as they are submitted.
+/// From a lane, about its batch.
 #[derive(Serialize, Deserialize)]
 pub enum Note {
     /// A traced chain is about to run this filter.
     Launching(usize),
     Ask(Ask),
-    /// No more will be asked about the batch with this number.
-    Satisfied(u64),
-    /// The oldest batch's events. Its report is in its memory.
+    /// Its events. Its report is in its memory.
     Done(Result<(ByteBuf, DeviceSeconds)>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Ask {
-    pub desk: usize,
-    pub number: u64,
     pub question: Question,
     pub is_first_round: bool,
     /// How many bytes of questions are in the desk's memory.

@@ -5,17 +5,16 @@ use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
-use crossbeam_channel::unbounded;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_bytes::ByteBuf;
 
-use super::asking::{Asker, CurrentLane};
+use super::asking::Asker;
 use super::hatch::Hatch;
 use super::judge::cannot_start;
-use super::protocol::{Access, Loading, Note, Order, Submit, Wanted};
-use crate::batch::{Batch, DeviceSeconds, Memory, Pool};
+use super::protocol::{Access, Loading, Note, Order, Submit, TheirLane, Wanted};
+use crate::batch::{Anchor, Batch, Memory, Pool};
 use crate::config::Transfer;
-use crate::device::boundary::{Device, Job, Load, LoadedChain, Trace};
+use crate::device::boundary::{Device, Load, LoadedChain, Trace, Tuning};
 use crate::device::opencl::open;
 use crate::error::{Error, Result};
 use crate::kernel::Buffer;
@@ -75,9 +74,7 @@ fn read_contents(mut orders: &Channel, loading: &mut Loading) -> io::Result<()> 
 
 /// The chain lasts for as long as the threads that this starts.
 fn load(device: &dyn Device, loading: Loading) -> Result<()> {
-    let Loading {
-        plan, programs, capacity, batches, tuning, pipeline, is_traced, access, lanes, window, desks, ..
-    } = loading;
+    let Loading { plan, programs, capacity, batches, tuning, pipeline, is_traced, access, lanes, window, .. } = loading;
     let info = device.info();
     // A stray write then ends this process, and spoils no packet.
     let only_reads = info.shares_memory && tuning.transfer == Transfer::Auto && !plan.writes_packets;
@@ -85,87 +82,65 @@ fn load(device: &dyn Device, loading: Loading) -> Result<()> {
     let batches: Vec<Batch> =
         batches.into_iter().enumerate().map(map).collect::<io::Result<_>>().map_err(cannot_start)?;
     let pool = Pool::around(&batches, capacity);
-    let lanes: Vec<(Arc<Channel>, _)> = lanes.into_iter().map(|(lane, hatch)| (Arc::new(lane.into()), hatch)).collect();
-    let current: CurrentLane = Arc::new(Mutex::new(Arc::clone(&lanes[0].0)));
-    let host =
-        (!desks.is_empty()).then(|| Asker::new(desks, Arc::clone(&current))).transpose().map_err(cannot_start)?;
-    let traced = Arc::clone(&current);
-    let trace: Trace = Arc::new(move |filter| _ = lock(&traced).tell(&Note::Launching(filter)));
-    let (host, trace) = (host.map(|host| Box::new(host) as _), is_traced.then_some(trace));
-    let chain = device.load(Load { plan: &plan, programs: &programs, pool: &pool, tuning, pipeline, host, trace })?;
-
-    let served =
-        Arc::new(Served { chain, batches: Mutex::new(batches.into_iter().map(Some).collect()), current, is_traced });
-    for (lane, hatch) in lanes {
+    let batches = batches.into_iter().map(|batch| Mutex::new(Some(batch))).collect();
+    let served = Arc::new(Served { batches, areas: Mutex::default(), is_traced });
+    let (tuning, mut first) = (Tuning { batches_in_flight: 1, ..tuning }, None);
+    for TheirLane { channel, hatch, desk } in lanes {
+        let (channel, hatch) = (Arc::new(Channel::from(channel)), Hatch::map(hatch).map_err(cannot_start)?);
+        let host = desk.map(|desk| Asker::new(&channel, desk)).transpose().map_err(cannot_start)?;
+        let traced = Arc::clone(&channel);
+        let trace: Trace = Arc::new(move |filter| _ = traced.tell(&Note::Launching(filter)));
+        let (host, trace) = (host.map(|host| Box::new(host) as _), is_traced.then_some(trace));
+        let (plan, programs, pool) = (&plan, &programs, &pool);
+        let chain = device.load(Load { plan, programs, pool, tuning, pipeline, host, trace, is_lane: true })?;
+        first.get_or_insert_with(|| Arc::clone(&chain));
         let served = Arc::clone(&served);
-        match hatch.map(Hatch::map).transpose().map_err(cannot_start)? {
-            Some(hatch) => spawn("lane", move || served.judge_here(&lane, &hatch))?,
-            None => served.judge_elsewhere(lane)?,
-        }
+        spawn("lane", move || served.judge(&*chain, &channel, &hatch))?;
     }
-    let window = Memory::map(window).map_err(cannot_start)?;
-    spawn("access", move || served.give_access(&access.into(), window))
+    let (chain, window) = (first.ok_or_else(Error::internal)?, Memory::map(window).map_err(cannot_start)?);
+    spawn("access", move || served.give_access(&*chain, &access.into(), window))
 }
 
+/// What a chain's lanes share.
 struct Served {
-    chain: Arc<dyn LoadedChain>,
     /// By id, those that the daemon has.
-    batches: Mutex<Vec<Option<Batch>>>,
-    current: CurrentLane,
+    batches: Vec<Mutex<Option<Batch>>>,
+    areas: Mutex<Vec<Anchor>>,
     is_traced: bool,
 }
 
 impl Served {
-    /// For a device that runs launches in the calling thread.
-    fn judge_here(&self, lane: &Arc<Channel>, hatch: &Hatch) -> io::Result<()> {
+    fn judge(&self, chain: &dyn LoadedChain, channel: &Channel, hatch: &Hatch) -> io::Result<()> {
         let mut home = None;
-        while let Some(submit) = hatch.await_batch() {
-            if home.replace(submit.cpu) != Some(submit.cpu) {
-                let _ = move_to(submit.cpu);
+        while let Some(Submit { batch: id, filling, area, cpu }) = hatch.await_batch() {
+            if home.replace(cpu) != Some(cpu) {
+                let _ = move_to(&[cpu]);
             }
-            *lock(&self.current) = Arc::clone(lane);
-            match self.finish(self.start(submit)?) {
+            let mut batch = lock(&self.batches[id]).take().ok_or(io::ErrorKind::InvalidData)?;
+            batch.assume(filling);
+            batch.origin.frames = lock(&self.areas).get(area).cloned();
+            let (batch, judged) = chain.submit(batch).wait();
+            let done = judged.map(|()| (ByteBuf::from(bytemuck::cast_slice(&batch.events)), batch.device_seconds));
+            *lock(&self.batches[id]) = Some(batch);
+            match done {
                 // Notes about the filters must be read before the batch counts as done.
                 Ok((events, seconds)) if events.is_empty() && !self.is_traced && hatch.give_back(seconds) => {}
-                done => lane.tell(&Note::Done(done))?,
+                done => channel.tell(&Note::Done(done))?,
             }
         }
         Ok(())
     }
 
-    fn judge_elsewhere(self: Arc<Self>, lane: Arc<Channel>) -> Result<()> {
-        let ((waiter, jobs), served, replies) = (unbounded(), Arc::clone(&self), Arc::clone(&lane));
-        spawn("waiter", move || jobs.into_iter().try_for_each(|job| replies.tell(&Note::Done(served.finish(job)))))?;
-        spawn("lane", move || {
-            loop {
-                let _ = waiter.send(self.start(lane.hear()?)?);
-            }
-        })
-    }
-
-    fn start(&self, Submit { batch, filling, .. }: Submit) -> io::Result<Box<dyn Job>> {
-        let mut batch = lock(&self.batches)[batch].take().ok_or(io::ErrorKind::InvalidData)?;
-        batch.assume(filling);
-        Ok(self.chain.submit(batch))
-    }
-
-    fn finish(&self, job: Box<dyn Job>) -> Result<(ByteBuf, DeviceSeconds)> {
-        let (batch, judged) = job.wait();
-        let done = judged.map(|()| (ByteBuf::from(bytemuck::cast_slice(&batch.events)), batch.device_seconds));
-        let id = batch.id();
-        lock(&self.batches)[id] = Some(batch);
-        done
-    }
-
-    fn give_access(&self, channel: &Channel, mut window: Memory) -> io::Result<()> {
+    fn give_access(&self, chain: &dyn LoadedChain, channel: &Channel, mut window: Memory) -> io::Result<()> {
         loop {
             channel.tell(&match channel.hear()? {
-                Access::Wait => self.chain.wait_for_kernels(),
-                Access::Read(buffer, part) => {
-                    self.chain.read(buffer, part.start, &mut window.bytes_mut()[..part.len()])
+                Access::Wait => chain.wait_for_kernels(),
+                Access::Read(buffer, part) => chain.read(buffer, part.start, &mut window.bytes_mut()[..part.len()]),
+                Access::Write(buffer, part) => chain.write(buffer, part.start, &window.bytes()[..part.len()]),
+                Access::Clear(buffer, part) => chain.clear(buffer, part),
+                Access::AddArea(area) => {
+                    Memory::map_to_read(area).map(|area| lock(&self.areas).push(area)).map_err(cannot_start)
                 }
-                Access::Write(buffer, part) => self.chain.write(buffer, part.start, &window.bytes()[..part.len()]),
-                Access::Clear(buffer, part) => self.chain.clear(buffer, part),
             })?;
         }
     }

@@ -2,19 +2,24 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::api::{Buffer, Event, Kernel, Queue};
 use super::timing::Span;
-use crate::batch::{Batch, OutputLabel};
+use crate::batch::{Batch, OutputLabel, Tally};
 use crate::device::boundary::{Answered, Load, Trace};
 use crate::error::{Error, Result};
 use crate::kernel::{Argument, BatchSize, BufferId, Elements, Launch, Question};
+use crate::process::lock;
 
 /// Has the host answer a question, in its first round or a later one.
 pub type Ask<'a> = &'a mut dyn FnMut(&Question, bool) -> Result<Answered>;
 
 pub type Buffers = HashMap<BufferId, Arc<Buffer>>;
+
+/// Held by the lane that is at the launches which take turns. It has the end of the last of those.
+pub type Turn = Mutex<Option<Event>>;
 
 pub fn find(buffers: &Buffers, id: BufferId) -> Result<&Arc<Buffer>> {
     buffers.get(&id).ok_or_else(|| Error::failed("a buffer is not on the device; please report this bug"))
@@ -36,13 +41,15 @@ pub struct BatchOnDevice<'a> {
     pub packets: usize,
     pub bytes_used: usize,
     pub port: u8,
+    /// See [`Tally::pulse`].
+    pub pulse: Option<&'a AtomicU32>,
 }
 
 impl<'a> BatchOnDevice<'a> {
     /// One with no packets, for which any buffer stands in for all.
     pub fn empty(any: &'a Buffer) -> Self {
         let (bytes, descriptors, report, events, questions, answers) = (any, any, any, any, any, any);
-        let (answered, packets, bytes_used, port) = Default::default();
+        let (answered, packets, bytes_used, port, pulse) = Default::default();
         Self {
             bytes,
             descriptors,
@@ -55,6 +62,7 @@ impl<'a> BatchOnDevice<'a> {
             packets,
             bytes_used,
             port,
+            pulse,
         }
     }
 
@@ -97,6 +105,8 @@ pub struct Kernels {
     is_set_up: bool,
     /// The end of the previous batch's last launch. State and scratch rely on batches not overlapping.
     previous: Option<Event>,
+    /// A lane's, with the launches that need it.
+    turn: Option<(Arc<Turn>, Range<usize>)>,
 }
 
 impl Kernels {
@@ -105,7 +115,10 @@ impl Kernels {
         Load { plan, trace, .. }: &Load,
         buffers: Buffers,
         compute_units: usize,
+        turn: Option<Arc<Turn>>,
     ) -> Self {
+        let takes_turns = |(launch, _): &(Launch, Kernel)| launch.takes_turns;
+        let ordered = launches.iter().position(takes_turns).zip(launches.iter().rposition(takes_turns));
         let with_group = |(launch, kernel): (Launch, Kernel)| {
             let group = launch.group_within(kernel.largest_group);
             (launch, kernel, group)
@@ -120,6 +133,7 @@ impl Kernels {
             trace: trace.clone(),
             is_set_up: false,
             previous: None,
+            turn: turn.zip(ordered.map(|(first, last)| first..last + 1)),
         }
     }
 
@@ -135,16 +149,22 @@ impl Kernels {
     pub fn split_off_first(&mut self, count: usize) -> Self {
         let (launches, buffers) = (self.launches.drain(..count).collect(), self.buffers.clone());
         let (transients, outputs, output_labels) = Default::default();
-        Self { launches, buffers, transients, outputs, output_labels, trace: None, previous: None, ..*self }
+        Self { launches, buffers, transients, outputs, output_labels, trace: None, previous: None, turn: None, ..*self }
     }
 
     /// Queues every launch for a batch, behind those of the batch before.
     pub fn launch(&mut self, queue: &Queue, mut batch: BatchOnDevice, ask: Ask) -> Result<Span> {
         self.clear_transients(queue, batch.packets)?;
-        let (mut first, mut start) = (None, 0);
+        let (mut first, mut start, turn, mut held) = (None, 0, self.turn.clone(), None);
         while let Some((launch, ..)) = self.launches.get(start) {
             let repeated = self.launches[start + 1..].iter().take_while(|(launch, ..)| launch.is_in_rounds).count();
             let (question, together) = (launch.question.filter(|_| batch.packets > 0), start..start + 1 + repeated);
+            if let Some((turn, _)) =
+                turn.as_ref().filter(|(_, ordered)| together.contains(&ordered.start) && batch.packets > 0)
+            {
+                // This lane's own queue keeps its order.
+                self.previous = held.insert(take_turn(turn, batch.pulse)).clone().or(self.previous.take());
+            }
             for round in 0.. {
                 let answers = question.map(|question| ask(&question, round == 0)).transpose()?;
                 batch.answered = answers.map_or(batch.answered, |answers| answers.count);
@@ -157,6 +177,10 @@ impl Kernels {
                 }
             }
             start = together.end;
+            if let Some(mut held) = held.take_if(|_| turn.as_ref().is_some_and(|(_, ordered)| start >= ordered.end)) {
+                queue.flush()?;
+                held.clone_from(&self.previous);
+            }
         }
         self.is_set_up = true;
         batch.outputs.iter().try_for_each(|aside| self.set_outputs_aside(queue, batch.packets, aside))?;
@@ -231,4 +255,13 @@ impl Kernels {
     pub fn wait(&self) -> Result<()> {
         self.previous.as_ref().map_or(Ok(()), Event::wait)
     }
+}
+
+fn take_turn<'a>(turn: &'a Turn, pulse: Option<&AtomicU32>) -> MutexGuard<'a, Option<Event>> {
+    turn.try_lock().unwrap_or_else(|_| {
+        pulse.inspect(|pulse| pulse.store(Tally::AWAITS_TURN, Ordering::Relaxed));
+        let held = lock(turn);
+        pulse.inspect(|pulse| pulse.store(0, Ordering::Relaxed));
+        held
+    })
 }

@@ -12,7 +12,7 @@ use super::kernels::{BatchOnDevice, Buffers, Kernels, find};
 use super::mailbox::{Asked, Mailbox};
 use super::slot::{InFlight, Slot, SlotLease, Views};
 use super::timing::{Commands, Span};
-use crate::batch::{self, Batch, Descriptor, Outcome, OutputLabel, Placement, Tally};
+use crate::batch::{self, Anchor, Batch, Descriptor, Outcome, OutputLabel, Placement, Tally};
 use crate::device::boundary::{Answered, Job, Load, LoadedChain, Tuning};
 use crate::error::{Error, Result};
 use crate::kernel::{BufferId, Question};
@@ -43,6 +43,9 @@ struct Rest {
     writes_packets: bool,
     /// By batch, where the device works on batches in place.
     in_place: Vec<Views>,
+    /// The areas of frames that batches have pointed into so far, by address.
+    areas: Mutex<Vec<(usize, Arc<Buffer>)>>,
+    context: Arc<Context>,
     tuning: Tuning,
 }
 
@@ -80,9 +83,9 @@ fn ask_nothing(_: &Question, _: bool) -> Result<Answered> {
 }
 
 impl Loaded {
-    /// `in_thread` says that launches run in the thread that queues them.
+    /// `in_thread` says that the thread which submits a batch is to do all that is done for it.
     pub fn new(
-        context: &Context,
+        context: &Arc<Context>,
         load: Load,
         [in_place, in_thread]: [bool; 2],
         queue: Queue,
@@ -136,8 +139,8 @@ impl Loaded {
             let tasks = tasks.clone();
             start_thread("answers", || tasks.into_iter().for_each(|task| task()))?;
         }
-        let rest =
-            Arc::new(Rest { kernels: Mutex::new(kernels), writes_packets: plan.writes_packets, in_place, tuning });
+        let (kernels, areas, context) = (Mutex::new(kernels), Mutex::default(), Arc::clone(context));
+        let rest = Arc::new(Rest { kernels, writes_packets: plan.writes_packets, in_place, areas, context, tuning });
         let (answering, latest) = (question.map(|_| answering), Mutex::new(bounded(0).1));
         Ok(Self { ahead, rest, answering, latest, free_slots, queue, buffers, _pins })
     }
@@ -173,6 +176,16 @@ impl Rest {
         copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()])
     }
 
+    fn area(&self, frames: &Anchor) -> Result<Arc<Buffer>> {
+        let (mut areas, address) = (lock(&self.areas), frames.address().addr());
+        if let Some((_, known)) = areas.iter().find(|(theirs, _)| *theirs == address) {
+            return Ok(Arc::clone(known));
+        }
+        let area = Arc::new(self.context.wrap(frames, 0..frames.size())?);
+        areas.push((address, Arc::clone(&area)));
+        Ok(area)
+    }
+
     fn go_on(&self, mut lease: SlotLease, mut batch: Batch, begun: Result<Begun>, place: Place) -> InFlight {
         let queue_rest =
             || lease.slot.as_mut().map_or(Err(Error::internal()), |slot| self.queue_rest(&batch, slot, begun?, &place));
@@ -198,7 +211,16 @@ impl Rest {
         let [questions, answers]: [&Buffer; 2] =
             mail.as_ref().map_or([&slot.events; 2], |[first, second]| [first, second]);
         let outputs = slot.outputs.as_ref().map(|(aside, _)| aside);
-        let on_device = BatchOnDevice { questions, answers, outputs, ..BatchOnDevice::of(batch, views, &slot.events) };
+        let area = batch.origin.frames.as_ref().map(|frames| self.area(frames)).transpose()?;
+        let (bytes, pulse) = (area.as_deref().unwrap_or(&views[0]), Some(placement.pulse()));
+        let on_device = BatchOnDevice {
+            bytes,
+            questions,
+            answers,
+            outputs,
+            pulse,
+            ..BatchOnDevice::of(batch, views, &slot.events)
+        };
         let fetch_bytes =
             || queue.start_download(&views[0], &placement.memory, first(&placement.bytes, batch.bytes_used().max(1)));
 

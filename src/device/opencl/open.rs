@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::api::{self, Buffer, Context, Pin, Queue};
-use super::kernels::{Buffers, Kernels};
+use super::kernels::{Buffers, Kernels, Turn};
 use super::list::{Listed, list, select};
 use super::loaded::{Loaded, pin};
 use super::warm_up;
 use crate::config::{Selector, Transfer};
-use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain, MOST_CORES_IN_THREAD};
+use crate::device::boundary::{Compiled, Device, DeviceInfo, Load, LoadedChain};
 use crate::error::{Error, Result};
 use crate::kernel::{BufferId, Program};
 use crate::process::{IS_COMMAND, cpu_seconds, lock};
@@ -30,13 +30,14 @@ pub fn open(selectors: &[Selector], small_batches: bool) -> Result<Vec<Arc<dyn D
     for selector in if selectors.is_empty() { &[Selector::Auto] } else { selectors } {
         let Listed { info, handle, twin } = &listed[select(&unused, selector, !devices.is_empty())?.index];
         unused.retain(|other| other.index != info.index);
-        let twin = twin.filter(|_| selectors.len() <= 1 && small_batches && info.compute_units <= MOST_CORES_IN_THREAD);
+        let twin = twin.filter(|_| selectors.len() <= 1 && small_batches);
         log::info!("device: {info}");
         devices.push(Arc::new(OpenCl {
             programs: Mutex::default(),
             buffers: Mutex::default(),
             pins: Mutex::default(),
-            context: Context::new(twin.unwrap_or(*handle))?,
+            turns: Mutex::default(),
+            context: Arc::new(Context::new(twin.unwrap_or(*handle))?),
             info: DeviceInfo { in_thread: twin.is_some() || info.in_thread, ..info.clone() },
         }));
     }
@@ -53,7 +54,9 @@ struct OpenCl {
     buffers: Mutex<HashMap<(u64, BufferId), Weak<Buffer>>>,
     /// By pool, likewise.
     pins: Mutex<HashMap<u64, Weak<[Pin]>>>,
-    context: Context,
+    /// By pipeline.
+    turns: Mutex<HashMap<u64, Arc<Turn>>>,
+    context: Arc<Context>,
     info: DeviceInfo,
 }
 
@@ -168,10 +171,12 @@ impl Device for OpenCl {
         }
         lock(&self.programs).retain(|_, (built, _)| Arc::strong_count(built) > 1);
         let buffers = self.buffers(&load, &queue)?;
-        let kernels = Kernels::new(launches, &load, buffers.clone(), self.info.cores());
+        let turn = load.is_lane.then(|| Arc::clone(lock(&self.turns).entry(load.pipeline).or_default()));
+        let kernels = Kernels::new(launches, &load, buffers.clone(), self.info.cores(), turn);
         let in_place = load.tuning.transfer == Transfer::Auto && self.info.shares_memory;
         let pins = (!in_place && load.tuning.transfer != Transfer::Unpinned).then(|| self.pins(&load));
-        Ok(Arc::new(Loaded::new(&self.context, load, [in_place, self.info.in_thread], queue, kernels, buffers, pins)?))
+        let in_thread = self.info.in_thread || load.is_lane;
+        Ok(Arc::new(Loaded::new(&self.context, load, [in_place, in_thread], queue, kernels, buffers, pins)?))
     }
 
     fn opencl_handles(&self) -> (*mut c_void, *mut c_void) {

@@ -8,13 +8,13 @@ use super::files::file_ports;
 use super::opened::{Ends, OpenPorts, Opening};
 use super::routes::{self, Route};
 use crate::batch::{Batch, LINK_ETHERNET};
-use crate::config::{Config, Fallback, Mode, Port, PortKind, bridges};
+use crate::config::{Config, Fallback, Mode, Port, PortKind};
 use crate::engine::output::Output;
 use crate::engine::plan::{Plan, Ports};
 use crate::engine::sizing::Sizing;
 use crate::error::{Error, Result};
 use crate::port::file::{SpooledFilePort, refuse_if_in_use};
-use crate::port::live::{Inlet, Interface, Lease, Pause, nfqueue, packet, try_cpu, xdp};
+use crate::port::live::{Inlet, Interface, Pause, nfqueue, packet, try_cpu, xdp};
 use crate::port::{Loss, Losses, Sink, Source};
 use crate::text::quote;
 
@@ -49,7 +49,7 @@ impl LivePorts {
         let ports = Self { config: config.clone(), rewrites: chain.writes_packets(), routes, interfaces };
         for (port, _) in ports.openings().iter().filter(|(_, ours)| !running.is_some_and(|running| running.wants(ours)))
         {
-            ports.xdp_plan(*port, false)?;
+            ports.xdp_plan(*port)?;
         }
         for port in &config.ports {
             port.cpus
@@ -70,15 +70,14 @@ impl LivePorts {
     pub fn openings(&self) -> Vec<(usize, Opening)> {
         let (config, mut openings) = (&self.config, Vec::new());
         for (index, port) in config.ports.iter().enumerate() {
-            let is_leased = config.is_relayed && bridges(&config.ports).any(|(ours, _)| ours == index);
             let (mut add, threads) = (|opening| openings.push((index, opening)), port.capture_threads());
             match port.kind.clone() {
                 PortKind::Interface { name: interface, mode: Mode::Xdp, .. } => {
-                    add(Opening::Xdp { interface, threads, sends: port.sends, is_leased })
+                    add(Opening::Xdp { interface, threads, sends: port.sends })
                 }
                 PortKind::Interface { name: interface, .. } => {
                     port.sends.then(|| add(Opening::PacketOut { interface: interface.clone() }));
-                    port.receives.then(|| add(Opening::PacketIn { interface, threads, is_leased }));
+                    port.receives.then(|| add(Opening::PacketIn { interface, threads }));
                 }
                 PortKind::Nfqueue { queues, gso } => {
                     let policy = nfqueue::Policy {
@@ -96,6 +95,12 @@ impl LivePorts {
         openings
     }
 
+    /// Those whose number of threads is to stay, even if the interface gains queues or is gone for now.
+    pub fn chosen_by_machine(&self) -> Vec<Opening> {
+        let is_automatic = |(port, _): &(usize, Opening)| self.config.ports[*port].is_automatic;
+        self.openings().into_iter().filter(is_automatic).map(|(_, opening)| opening).collect()
+    }
+
     pub fn wants(&self, opening: &Opening) -> bool {
         self.openings().iter().any(|(_, ours)| ours == opening)
     }
@@ -109,8 +114,7 @@ impl LivePorts {
         self.openings().iter().all(|(_, ours)| open.find(ours).is_some())
     }
 
-    /// `in_thread` says whether each capture thread delivers its own batches. Else one thread delivers all.
-    fn xdp_plan(&self, index: usize, in_thread: bool) -> Result<Option<xdp::Plan>> {
+    fn xdp_plan(&self, index: usize) -> Result<Option<xdp::Plan>> {
         let port = &self.config.ports[index];
         let Some(interface) = self.interfaces[index].as_ref().filter(|_| port.is_xdp()) else { return Ok(None) };
         let reaches_it =
@@ -118,52 +122,36 @@ impl LivePorts {
         let senders: usize =
             self.config.ports.iter().enumerate().filter(reaches_it).map(|(_, from)| from.capture_threads()).sum();
         // A filter can also work out a port for itself.
-        let senders = if in_thread { senders.max(port.sends.into()) } else { port.sends.into() };
+        let senders = senders.max(port.sends.into());
         let plan = xdp::Plan::new(interface, index as u8, port.capture_threads(), senders);
         plan.map(Some).map_err(|error| error.within(&port.place))
     }
 
     /// Opens what `open` lacks of the interfaces and queues, where nothing in it is in the way.
-    pub fn open_live(&self, open: &mut OpenPorts, sizing: &Sizing, lease: Option<&Arc<Lease>>) -> Result<()> {
+    pub fn open_live(&self, open: &mut OpenPorts, sizing: &Sizing) -> Result<()> {
         let is_free = |ours: &Opening| !open.any_excludes(ours) && open.find(ours).is_none();
-        self.open_some(self.openings().into_iter().filter(|(_, ours)| is_free(ours)).collect(), open, sizing, lease)
+        self.open_some(self.openings().into_iter().filter(|(_, ours)| is_free(ours)).collect(), open, sizing)
     }
 
     /// Opens what can be while another process has `theirs` open. Any number can have an AF_PACKET sink.
-    pub fn open_beside(
-        &self,
-        theirs: &[Opening],
-        open: &mut OpenPorts,
-        sizing: &Sizing,
-        lease: Option<&Arc<Lease>>,
-    ) -> Result<()> {
+    pub fn open_beside(&self, theirs: &[Opening], open: &mut OpenPorts, sizing: &Sizing) -> Result<()> {
         let is_free = |ours: &Opening| {
             matches!(ours, Opening::PacketOut { .. }) || theirs.iter().all(|it| it != ours && !it.excludes(ours))
         };
-        self.open_some(self.openings().into_iter().filter(|(_, ours)| is_free(ours)).collect(), open, sizing, lease)
+        self.open_some(self.openings().into_iter().filter(|(_, ours)| is_free(ours)).collect(), open, sizing)
     }
 
-    fn open_some(
-        &self,
-        wanted: Vec<(usize, Opening)>,
-        open: &mut OpenPorts,
-        sizing: &Sizing,
-        lease: Option<&Arc<Lease>>,
-    ) -> Result<()> {
-        let plans: Vec<_> =
-            wanted.iter().map(|(port, _)| self.xdp_plan(*port, sizing.in_thread)).collect::<Result<_>>()?;
+    fn open_some(&self, wanted: Vec<(usize, Opening)>, open: &mut OpenPorts, sizing: &Sizing) -> Result<()> {
+        let plans: Vec<_> = wanted.iter().map(|(port, _)| self.xdp_plan(*port)).collect::<Result<_>>()?;
         let sharers: Vec<&xdp::Plan> = plans.iter().flatten().collect();
         let frames = (!sharers.is_empty()).then(|| xdp::Frames::new(&sharers, sizing.batches)).transpose()?;
         for ((port, opening), plan) in wanted.into_iter().zip(&plans) {
-            let lease = |is_leased: &bool| lease.filter(|_| *is_leased).cloned();
             let ends = match (&opening, frames.as_ref().zip(plan.as_ref())) {
-                (Opening::PacketIn { interface, threads, is_leased }, _) => {
-                    packet::open_inlets(interface, *threads, lease(is_leased)).map(Ends::Inlets)
+                (Opening::PacketIn { interface, threads }, _) => {
+                    packet::open_inlets(interface, *threads).map(Ends::Inlets)
                 }
                 (Opening::PacketOut { interface }, _) => packet::open_sink(interface).map(Ends::sink),
-                (Opening::Xdp { is_leased, .. }, Some((frames, plan))) => {
-                    frames.open(plan, lease(is_leased)).map(Ends::Xdp)
-                }
+                (Opening::Xdp { .. }, Some((frames, plan))) => frames.open(plan).map(Ends::Xdp),
                 (Opening::Nfqueue { queues, policy }, _) => {
                     nfqueue::open_inlets(queues.clone(), *policy).map(Ends::Inlets)
                 }
@@ -196,12 +184,7 @@ impl LivePorts {
     }
 
     /// The sources and the output for what is `open`.
-    pub fn wire(
-        &self,
-        open: &OpenPorts,
-        sizing: &Sizing,
-        pause: &Arc<Pause>,
-    ) -> Result<(Vec<Box<dyn Source>>, Output)> {
+    pub fn wire(&self, open: &OpenPorts, pause: &Arc<Pause>) -> (Vec<Box<dyn Source>>, Output) {
         let (mut output, mut inlets) = (Output::new(&self.config.ports), vec![Vec::new(); self.config.ports.len()]);
         for (port, opening) in self.openings() {
             let ends = open.find(&opening);
@@ -217,7 +200,7 @@ impl LivePorts {
             inlets[port].extend(ends.into_iter().flat_map(Ends::inlets).cloned());
             inlets[port].iter_mut().for_each(|inlet: &mut Inlet| inlet.port = port as u8);
         }
-        Ok((capture_threads::assign(&self.config, inlets, sizing.in_thread, pause)?, output))
+        (capture_threads::assign(&self.config, inlets, pause), output)
     }
 
     /// Whether a port's packets can leave by an interface.
@@ -234,7 +217,7 @@ pub fn expected_ports(config: &Config) -> Ports {
         }
         _ => routes::link_type_in(port, None),
     };
-    let capture_threads = config.ports.iter().map(Port::capture_threads).sum();
+    let capture_threads = capture_threads::count(config);
     Ports { link_types: config.ports.iter().filter_map(link_type).collect(), capture_threads, ..Ports::default() }
 }
 

@@ -9,6 +9,7 @@ mod reload;
 mod routes;
 mod tenures;
 
+pub use capture_threads::settle_threads;
 pub use files::{Claims, file_ports};
 pub use live::{LivePorts, expected_ports};
 pub use opened::{Handed, OpenPorts, Opening};

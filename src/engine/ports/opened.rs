@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Rotation;
 use crate::engine::output::SharedSink;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::port::Sink;
-use crate::port::live::{Inlet, Lease, nfqueue, packet, xdp};
+use crate::port::live::{Inlet, nfqueue, packet, xdp};
 use crate::process::lock;
 
 /// All that decides how something is opened. A port has up to two.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Opening {
-    PacketIn { interface: String, threads: usize, is_leased: bool },
+    PacketIn { interface: String, threads: usize },
     PacketOut { interface: String },
-    Xdp { interface: String, threads: usize, sends: bool, is_leased: bool },
+    Xdp { interface: String, threads: usize, sends: bool },
     Nfqueue { queues: RangeInclusive<u16>, policy: nfqueue::Policy },
     File { path: PathBuf, rotation: Rotation },
 }
@@ -100,6 +100,12 @@ impl OpenPorts {
         }
     }
 
+    /// After [`Self::adopt`], once the other process has given them up.
+    pub fn take_over(&self) -> Result<()> {
+        let taken = self.0.iter().flat_map(|(_, ends)| ends.inlets()).try_for_each(Inlet::take_over);
+        taken.map_err(|errno| Error::failed(format!("cannot put our programs on the ports: {}", errno.desc())))
+    }
+
     /// During a pause. It changes nothing.
     pub fn hand_over(&self) -> io::Result<Vec<(Opening, Handed)>> {
         let hand_over = |(opening, ends): &(Opening, Ends)| {
@@ -115,16 +121,15 @@ impl OpenPorts {
     }
 
     /// Takes no packet yet. What cannot be taken over is left to be opened afresh, once the other process has let go.
-    pub fn adopt(&mut self, handed: Vec<(Opening, Handed)>, lease: Option<&Arc<Lease>>) {
+    pub fn adopt(&mut self, handed: Vec<(Opening, Handed)>) {
         let mut frames = xdp::AdoptedFrames::default();
         for (opening, handed) in handed {
-            let lease = |is_leased: bool| lease.filter(|_| is_leased).cloned();
             let adopted: Result<Ends> = match (&opening, handed) {
-                (Opening::PacketIn { interface, is_leased, .. }, Handed::Packet(rings)) => {
-                    packet::adopt(interface, rings, lease(*is_leased)).map(Ends::Inlets)
+                (Opening::PacketIn { interface, .. }, Handed::Packet(rings)) => {
+                    packet::adopt(interface, rings).map(Ends::Inlets)
                 }
-                (Opening::Xdp { interface, is_leased, .. }, Handed::Xdp(port)) => {
-                    xdp::Port::adopt(interface, *port, &mut frames, lease(*is_leased)).map(Ends::Xdp)
+                (Opening::Xdp { interface, .. }, Handed::Xdp(port)) => {
+                    xdp::Port::adopt(interface, *port, &mut frames).map(Ends::Xdp)
                 }
                 (Opening::Nfqueue { policy, .. }, Handed::Nfqueue(queues)) => {
                     Ok(Ends::Inlets(nfqueue::adopt(queues, *policy)))

@@ -34,7 +34,7 @@ impl Way {
 #[derive(Clone)]
 pub struct Relays {
     ways: Arc<Mutex<Vec<Way>>>,
-    pub lease: Arc<Lease>,
+    lease: Arc<Lease>,
 }
 
 fn ways(config: &Config) -> Vec<Way> {
@@ -44,19 +44,30 @@ fn ways(config: &Config) -> Vec<Way> {
 
 impl Relays {
     /// `None` for a config that wants none. It changes nothing yet.
-    pub fn new(config: &Config, inherited: Option<Lease>) -> Result<Option<Self>> {
+    pub fn new(config: &Config) -> Result<Option<Self>> {
         let ways = ways(config);
         let Some(first) = ways.first().filter(|_| config.is_relayed) else { return Ok(None) };
-        let lease = inherited.map_or_else(Lease::new, Ok);
-        let lease = lease.map_err(|errno| failure("load the programs of while_down for", &first.from, errno))?;
-        Ok(Some(Self { ways: Arc::new(Mutex::new(ways)), lease: Arc::new(lease) }))
+        let failed = |errno| failure("load the programs of while_down for", &first.from, errno);
+        let lease = Arc::new(Lease::new(config.offload).map_err(failed)?);
+        let relays = Self { ways: Arc::new(Mutex::new(ways)), lease };
+        lock(&relays.ways).iter().try_for_each(|way| relays.cover(way, true))?;
+        Ok(Some(relays))
+    }
+
+    /// Our sockets must heed the lease wherever a relay does.
+    fn cover(&self, way: &Way, is_covered: bool) -> Result<()> {
+        let Ok(from) = Interface::find(&way.from) else { return Ok(()) };
+        self.lease.cover(from.index, is_covered).map_err(|errno| failure("set up while_down on", &way.from, errno))
     }
 
     /// Goes over to another config's bridges.
     pub fn follow(&self, config: &Config) {
         let (mut ours, new) = (lock(&self.ways), ways(config));
         let is_among = |way: &Way, ways: &[Way]| ways.iter().any(|other| other.from == way.from);
-        let remove = |way: &Way| way.look()?.and_then(|(found, _)| found).map_or(Ok(()), |relay| relay.remove());
+        let remove = |way: &Way| {
+            way.look()?.and_then(|(found, _)| found).map_or(Ok(()), |relay| relay.remove())?;
+            self.cover(way, false)
+        };
         let removed = ours.iter().filter(|way| !is_among(way, &new)).map(remove);
         for error in removed.chain(new.iter().map(|way| self.install(way))).filter_map(Result::err) {
             log::warn!("{error}");
@@ -73,6 +84,7 @@ impl Relays {
     fn install(&self, way: &Way) -> Result<()> {
         let is_alike = |(found, fresh): &(Option<Relay>, Relay)| found.as_ref().is_some_and(|it| it.to == fresh.to);
         let relay = way.look()?.map(|both| if is_alike(&both) { both.0.unwrap_or(both.1) } else { both.1 });
+        self.cover(way, true)?;
         relay.map_or(Ok(()), |relay| relay.install(&self.lease))
     }
 
@@ -87,14 +99,14 @@ impl Relays {
     }
 
     /// Takes the frames from the kernel, until `stop`. `count` gets each port's packets and bytes that it has carried.
-    /// If the lease `is_inherited`, it holds already, and must not lapse.
+    /// If the sockets `are_inherited`, they are taking frames already, so no relay of ours may.
     pub fn take_over(
         &self,
-        is_inherited: bool,
+        are_inherited: bool,
         stop: Stop,
         count: impl Fn(u8, u64, u64) + Send + 'static,
     ) -> Result<()> {
-        lock(&self.ways).iter().filter(|_| !is_inherited).try_for_each(|way| self.install(way))?;
+        lock(&self.ways).iter().filter(|_| !are_inherited).try_for_each(|way| self.install(way))?;
         self.lease.renew().map_err(|errno| failure("take over", "the bridge", errno))?;
         let (lease, ends) = (Arc::clone(&self.lease), stop.clone());
         // This thread does nothing else, as netlink can block for longer than a lease lasts.
@@ -105,8 +117,9 @@ impl Relays {
             lease.give_up()
         })?;
         let relays = self.clone();
-        if !is_inherited {
-            self.keep_up(&count)?;
+        match are_inherited {
+            true => lock(&self.ways).iter().try_for_each(|way| self.install(way))?,
+            false => self.keep_up(&count)?,
         }
         let keep_up = move || {
             let mut latest = Ok(());
@@ -132,6 +145,7 @@ impl Relays {
         let keep_up = |way: &Way| {
             let Some((found, fresh)) = way.look()? else { return Ok(()) };
             if found.as_ref().is_none_or(|found| found.packets > 0 || found.to != fresh.to) {
+                self.cover(way, true)?;
                 fresh.install(&self.lease)?;
             }
             if let Some(Relay { packets: packets @ 1.., bytes, .. }) = found {

@@ -21,7 +21,8 @@ impl LivePorts {
     /// Whether the same threads and sockets serve both.
     pub fn are_wired_like(&self, other: &Self) -> bool {
         let is_same = |(ours, theirs): (&Port, &Port)| {
-            (&ours.name, &ours.kind, ours.to, &ours.cpus) == (&theirs.name, &theirs.kind, theirs.to, &theirs.cpus)
+            (&ours.name, &ours.kind, ours.to, &ours.cpus, ours.is_automatic)
+                == (&theirs.name, &theirs.kind, theirs.to, &theirs.cpus, theirs.is_automatic)
         };
         let has_xdp = self.config.ports.iter().any(Port::is_xdp);
         (self.config.ports.len(), self.openings()) == (other.config.ports.len(), other.openings())
@@ -43,6 +44,7 @@ fn fixed_changes(old: &Config, new: &Config) -> Vec<String> {
     let mut changes: Vec<_> =
         keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("processor.{key}")).collect();
     changes.extend((old.is_relayed != new.is_relayed).then(|| "while_down".to_owned()));
+    changes.extend((old.offload != new.offload).then(|| "offload".to_owned()));
     let endpoints =
         |config: &Config| (config.control.socket.clone().unzip().0, config.control.metrics.clone().unzip().0);
     let (ours, theirs) = (endpoints(old), endpoints(new));

@@ -27,6 +27,9 @@ pub mod state {
     pub const HAS_MATCHED: u16 = 1 << 8;
     /// By the server.
     pub const IS_CLOSED: u16 = 1 << 9;
+    /// It began with a TLS hello, and the client has gone on to send application data.
+    pub const HAS_HELLO: u16 = 1 << 10;
+    pub const IS_ENCRYPTED: u16 = 1 << 11;
 }
 
 /// Why a connection should stay. Those with less reason are evicted first.

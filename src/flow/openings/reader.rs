@@ -50,6 +50,8 @@ pub struct Reader<'a> {
     pub sources: Sources<'a>,
     pub pages: &'a mut Pages,
     pub out: &'a mut Answers,
+    /// For the packets of connections that have no name left to show.
+    pub lasting: Option<&'a mut Vec<u32>>,
 }
 
 impl Reader<'_> {

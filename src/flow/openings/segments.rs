@@ -9,6 +9,9 @@ use crate::flow::placing;
 use crate::flow::tracked::{ACK, FIN, RST, SYN, Tracked};
 use crate::kernel::records::{Fault, flag, hint};
 
+/// How a TLS record of it starts.
+const APPLICATION_DATA: [u8; 2] = [23, 3];
+
 #[inline]
 pub fn follow(packet: &Tracked, port: u8, bucket: &mut PacketsBucket, reader: &mut Reader) {
     let (piece, window) = (&packet.piece, bucket.window);
@@ -53,6 +56,14 @@ pub fn follow(packet: &Tracked, port: u8, bucket: &mut PacketsBucket, reader: &m
     } else {
         let kept = flag::EVICTED_FLOW | if connection.is(state::IS_TOLD) { flag::RESTARTS } else { 0 };
         reader.pass_on(packet, slot, connection, Call::with_flags(call.flags & kept));
+    }
+    if let Some(lasting) = &mut reader.lasting {
+        let is_past_hello = connection.is(state::HAS_HELLO) && connection.is(state::IS_FINISHED);
+        if has_data && is_past_hello && reader.sources.bytes(piece).starts_with(&APPLICATION_DATA) {
+            connection.state |= state::IS_ENCRYPTED;
+        }
+        let lasts = connection.is(state::IS_ENCRYPTED) && !connection.is(state::SAW_OTHER_SYN);
+        lasting.extend((lasts && !packet.is(hint::OPENS | hint::MATCHES)).then_some(packet.answer.packet));
     }
     bucket.touch(way);
 }
@@ -150,6 +161,7 @@ fn take(packet: &Tracked, connection: &mut Connection, window: u32, reader: &mut
     let is_read = is_surveyed && packet.is(hint::IS_READ) && !packet.is(hint::MATCHES) && !is_told;
     if is_surveyed && packet.is(hint::IS_LAST) {
         connection.end = end;
+        connection.state |= if packet.amount > 0 { state::HAS_HELLO } else { 0 };
     } else if is_read {
         reader.skip_to(stream, end);
     }

@@ -206,6 +206,7 @@ impl Caller<'_> {
         format!(
             "{}if ({UNDECIDED}) {{\nverdict pks_verdict;\nbool pks_is_seen = {TRACKED}->is_seen;\n\
              bool pks_is_settled = pks_recall(&pks_table, {}, pks_index, {}, &pks_verdict);\n\
+             pks_waver_if(!pks_is_settled, &pks_fate);\n\
              if (pks_is_seen && !pks_is_settled) {{\n{}{}}}\n\
              if (pks_is_settled || pks_is_seen) {{\n{}}}\nif (pks_is_seen) {{\n{}}}\n}}\n",
             self.watch_tags(true),

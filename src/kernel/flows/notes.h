@@ -10,6 +10,8 @@ typedef struct {
 } pks_note;
 PKS_ASSERT_SIZE(pks_note, PKS_NOTE_SIZE);
 
+enum { PKS_OVERTAKING_FLOWS = 4 };
+
 PKS_INLINE ulong pks_mark_of(global const pks_tracked *it) { return (ulong)it->answer.generation << 1; }
 
 PKS_INLINE bool pks_is_stuck(global const pks_note *notes, global const pks_tracked *it)
@@ -28,8 +30,15 @@ PKS_INLINE bool pks_meet(global pks_note *notes, global const pks_tracked *it)
 
 PKS_INLINE void pks_stick(global pks_note *notes, global const pks_tracked *it)
 {
-    pks_note note = {pks_mark_of(it) | 1, it->result};
-    notes[it->answer.slot] = note;
+    global pks_note *note = notes + it->answer.slot;
+    // Another lane may be reading it, or have given it to a later flow meanwhile.
+    if (PKS_LIVE && (uint)(note->mark >> 1) - it->answer.generation - 1 < PKS_OVERTAKING_FLOWS)
+        return;
+    note->lasting = it->result;
+    if (PKS_LIVE)
+        atom_xchg(&note->mark, pks_mark_of(it) | 1);
+    else
+        note->mark = pks_mark_of(it) | 1;
 }
 
 // Starts a packet's record for one filter. Returns whether the filter is to be called.

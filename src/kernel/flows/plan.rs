@@ -34,6 +34,8 @@ static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallel
 pub struct FlowPlan {
     pub settings: Flows,
     pub seed: u64,
+    /// Whether the host is to say which packets' flows it is done with.
+    pub offloads: bool,
     pub openings: Option<OpeningRules>,
     pub stage: Option<Arc<StagePlan>>,
     /// Of the flow table; 0 for a chain that only joins fragments.
@@ -95,7 +97,8 @@ impl FlowPlan {
         let readers = (0..chain.links.len()).filter(|&filter| chain.links[filter].definition.opening.is_some());
         let own = readers.map(|filter| Self::for_openings(filter, &chain.links[filter], &bindings.0[filter]));
         let stages = (0..chain.links.len()).filter_map(|filter| Self::for_stage(filter, chain, bindings, capacity));
-        shared.into_iter().chain(own).map(|plan| Ok(plan?.sized(capacity))).chain(stages.map(Ok)).collect()
+        let all = shared.into_iter().chain(own).map(|plan| Ok(plan?.sized(capacity))).chain(stages.map(Ok));
+        all.map(|plan: Result<Self>| Ok(Self { offloads: chain.offloads, ..plan? })).collect()
     }
 
     fn for_stage(filter: usize, chain: &Chain, bindings: &Bindings, capacity: Capacity) -> Option<Self> {

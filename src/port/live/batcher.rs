@@ -1,11 +1,12 @@
 //! The loop that gathers live packets into batches: small and prompt under light load, large under heavy load.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::intake::{Fill, Inlet};
 use super::pause::Pause;
-use super::pinned::{move_to, try_cpu};
+use super::pinned::move_to;
 use super::sockets::PollList;
 use crate::batch::Batch;
 use crate::error::Result;
@@ -16,12 +17,14 @@ use crate::process::Stop;
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// Nothing signals that the device has become free, so a waiting batch asks this often.
 const DEVICE_CHECK: Duration = Duration::from_micros(50);
-/// How long a thread polls before it sleeps, unless the threads that judge its batch may need the CPU. It is about
-/// what a wake-up costs, and spares the kernel from waking the thread for every few packets of a flood.
-const BRIEF_POLL: Duration = Duration::from_micros(50);
+/// How long a thread polls before it sleeps, unless the threads that judge its batch may need the CPU. The least is
+/// about what a wake-up costs, and spares the kernel from waking the thread for every few packets of a flood.
+const POLLS: RangeInclusive<Duration> = Duration::from_micros(50)..=Duration::from_micros(400);
 /// How often a polling thread rehearses. On a shared core, other work soon pushes the chain out of the cache.
 const REHEARSAL_INTERVAL: Duration = Duration::from_micros(200);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// Enough for a TCP window, whose acknowledgements wait meanwhile.
+const MOST_BATCHES_IN_A_ROW: usize = 16;
 /// How long a stop may spend on the packets that have already arrived.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 
@@ -37,7 +40,10 @@ pub struct Timing {
 pub struct Batcher {
     inlets: Vec<Inlet>,
     timing: Timing,
-    cpu: Option<usize>,
+    /// Empty for any.
+    cpus: Vec<usize>,
+    /// How long it polls before it sleeps.
+    poll: Duration,
     /// `None` once the thread may sleep.
     last_batch: Option<Instant>,
     sockets: PollList,
@@ -51,7 +57,15 @@ type Fed<T> = std::result::Result<T, FeedClosed>;
 
 impl Batcher {
     pub fn new(inlets: Vec<Inlet>, timing: Timing) -> Self {
-        Self { inlets, timing, cpu: None, last_batch: None, sockets: PollList::default(), pause: None }
+        Self {
+            inlets,
+            timing,
+            cpus: Vec::new(),
+            poll: *POLLS.start(),
+            last_batch: None,
+            sockets: PollList::default(),
+            pause: None,
+        }
     }
 
     pub fn with_pause(self, pause: &Arc<Pause>) -> Self {
@@ -62,16 +76,17 @@ impl Batcher {
         stop.is_requested() || self.pause.as_ref().is_some_and(|pause| pause.is_requested())
     }
 
-    /// Makes it run on this CPU only.
-    pub fn pinned_to(self, cpu: usize) -> Result<Self> {
-        try_cpu(cpu).map(|()| Self { cpu: Some(cpu), ..self })
+    pub fn on_cpus(self, cpus: Vec<usize>) -> Self {
+        Self { cpus, ..self }
     }
 
     fn feed_until_stopped(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Fed<()> {
         let mut last_upkeep = Instant::now();
         while !self.is_to_end(stop) {
             if self.last_batch.is_none() && !self.inlets.iter().any(|inlet| inlet.intake().has_packets()) {
+                let started = Instant::now();
                 self.sleep();
+                self.adapt_poll(started.elapsed());
             }
             self.feed_while_busy(feed, stop)?;
             if last_upkeep.elapsed() >= UPKEEP_INTERVAL {
@@ -96,7 +111,7 @@ impl Batcher {
             } else {
                 match self.last_batch.map(|sent| sent.elapsed()) {
                     // To yield here could cost a flood's packets a whole time slice.
-                    Some(quiet) if quiet < BRIEF_POLL && feed.device_is_free() => std::hint::spin_loop(),
+                    Some(quiet) if quiet < self.poll && feed.device_is_free() => std::hint::spin_loop(),
                     Some(quiet) if quiet < self.timing.busy_poll => {
                         if last_launch.elapsed() >= REHEARSAL_INTERVAL {
                             feed.rehearse();
@@ -113,6 +128,12 @@ impl Batcher {
             self.inlets.iter().for_each(|inlet| inlet.intake().look());
         }
         Ok(())
+    }
+
+    /// Polls for longer where that would have saved a sleep, and less where it was in vain.
+    fn adapt_poll(&mut self, slept: Duration) {
+        let wanted = if self.poll + slept <= *POLLS.end() { 2 * self.poll } else { self.poll / 2 };
+        self.poll = wanted.clamp(*POLLS.start(), *POLLS.end());
     }
 
     fn sleep(&mut self) {
@@ -132,7 +153,12 @@ impl Batcher {
     fn take_turns(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Fed<bool> {
         let mut has_sent = false;
         for inlet in self.inlets.iter().filter(|inlet| inlet.intake().has_packets()) {
-            send_batch(inlet, self.timing.max_delay, feed, stop)?;
+            for _ in 0..MOST_BATCHES_IN_A_ROW {
+                send_batch(inlet, self.timing.max_delay, feed, stop)?;
+                if !(feed.awaits_lull() && inlet.intake().has_packets()) {
+                    break;
+                }
+            }
             has_sent = true;
         }
         Ok(has_sent)
@@ -202,8 +228,12 @@ impl Source for Batcher {
     }
 
     fn run(&mut self, feed: &mut dyn Feed, stop: &Stop) -> Result<()> {
-        self.cpu.map(move_to).transpose()?;
+        if !self.cpus.is_empty() {
+            move_to(&self.cpus).unwrap_or_else(|errno| log::warn!("cannot move to the CPUs {:?}: {errno}", self.cpus));
+        }
         let mut fed = self.feed_until_stopped(feed, stop);
+        // One that slept on would keep the others' shut ports from closing.
+        self.pause.iter().filter(|_| stop.is_requested()).for_each(|pause| pause.wake_all());
         if fed.is_ok() && !stop.is_requested() {
             fed = self.inlets.extract_if(.., |inlet| !inlet.is_retired()).try_for_each(|inlet| settle(&inlet, feed));
         }
@@ -225,6 +255,10 @@ impl Lender for LendersByPort {
     fn take_back(&mut self, batch: &Batch, is_delivered: bool) -> Losses {
         let lender = self.0.iter_mut().find(|(port, _)| *port == batch.origin.port);
         lender.map(|(_, lender)| lender.take_back(batch, is_delivered)).unwrap_or_default()
+    }
+
+    fn is_drained(&self, port: u8) -> bool {
+        self.0.iter().any(|(ours, lender)| *ours == port && lender.is_drained(port))
     }
 }
 

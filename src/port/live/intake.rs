@@ -38,6 +38,11 @@ impl Inlet {
         (&*self.intake() as &dyn Any).downcast_ref().map_or_else(|| Err(io::ErrorKind::InvalidInput.into()), look)
     }
 
+    /// See [`Intake::take_over`].
+    pub fn take_over(&self) -> nix::Result<()> {
+        self.intake().take_over()
+    }
+
     /// The next pause shuts and empties it, as a stop would.
     pub fn retire(&self) {
         self.is_retired.store(true, Ordering::Relaxed);
@@ -92,6 +97,11 @@ pub trait Intake: Any + Send {
     /// How many packets the kernel has let pass unjudged since the last call.
     fn take_passed(&mut self) -> u64 {
         0
+    }
+
+    /// For one that another process has handed over: puts our programs in the place of that one's.
+    fn take_over(&mut self) -> nix::Result<()> {
+        Ok(())
     }
 
     /// Lets no more packets into the queue.

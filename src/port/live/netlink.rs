@@ -1,4 +1,4 @@
-//! Netlink's attributes, and requests to the kernel's routing side.
+//! Netlink's attributes, and requests to the kernel.
 
 use std::os::fd::AsRawFd;
 
@@ -48,8 +48,15 @@ pub fn find<'a>(attributes: &'a [u8], path: &[c_int]) -> Option<&'a [u8]> {
 
 /// Returns the bodies of the answers. It can wait for as long as any driver is being reconfigured.
 pub fn ask_routing(kind: u16, flags: c_int, body: &[u8]) -> nix::Result<Vec<Vec<u8>>> {
-    let socket =
-        socket::socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)?;
+    ask(SockProtocol::NetlinkRoute, kind, flags, body)
+}
+
+pub fn ask_netfilter(kind: u16, flags: c_int, body: &[u8]) -> nix::Result<Vec<Vec<u8>>> {
+    ask(SockProtocol::NetlinkNetFilter, kind, flags, body)
+}
+
+fn ask(protocol: SockProtocol, kind: u16, flags: c_int, body: &[u8]) -> nix::Result<Vec<Vec<u8>>> {
+    let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
     let (len, flags) = ((HEADER_LEN + body.len()) as u32, (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16);
     let request = [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat();
     socket::send(socket.as_raw_fd(), &request, MsgFlags::empty())?;

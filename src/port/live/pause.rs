@@ -25,6 +25,11 @@ impl Pause {
         let _ = if is_requested { self.bell.write(1).map(drop) } else { self.bell.read().map(drop) };
     }
 
+    /// Ends every capture thread's sleep for good, for a stop.
+    pub fn wake_all(&self) {
+        let _ = self.bell.write(1);
+    }
+
     pub fn is_requested(&self) -> bool {
         self.is_requested.load(Ordering::Acquire)
     }

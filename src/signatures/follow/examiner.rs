@@ -1,6 +1,7 @@
 //! Tries rules in their order, and notes those that match.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -139,7 +140,7 @@ impl Examiner<'_> {
         let (rule, flow, side) = (&self.set.rules[number as usize], &mut *scene.flow, scene.side);
         rule.effects.iter().for_each(|effect| effect.apply(flow));
         if rule.decides() {
-            scene.fate.get_or_insert_default();
+            scene.fate.get_or_insert_default().raised.fetch_add(rule.action.drops().into(), Ordering::Relaxed);
         } else if rule.is_silent && rule.host_bits.is_empty() {
             return;
         }

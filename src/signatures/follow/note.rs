@@ -1,5 +1,6 @@
 //! What a shard has to say about a packet. Only when all shards' notes are in order do they come to verdicts.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
@@ -7,8 +8,17 @@ use serde_json::{Map, Value};
 use crate::signatures::model::{App, Ends, Side};
 use crate::signatures::rule::Action;
 
-/// The action that holds for the rest of a flow, once there is one.
-pub type Fate = Arc<OnceLock<Action>>;
+pub type Fate = Arc<FlowCase>;
+
+#[derive(Default, derive_more::Deref)]
+pub struct FlowCase {
+    /// The action that holds for the rest of a flow, once there is one.
+    #[deref]
+    pub action: OnceLock<Action>,
+    /// How many hits of rules that drop it has had, and how many of those have been weighed.
+    pub raised: AtomicU32,
+    pub weighed: AtomicU32,
+}
 
 pub struct Note {
     /// In its batch.
@@ -29,8 +39,10 @@ impl Note {
 }
 
 pub enum Remark {
-    /// Its flow has matched a rule that may decide.
-    Follows(Fate),
+    /// Its flow has matched a rule that may decide. With how many hits that drop it had raised by then.
+    Follows(Fate, u32),
+    /// See [`crate::signatures::Packet::asks_if_lasting`].
+    Lasts,
     /// It cannot be vouched for.
     Refused,
     Hit(Box<Hit>),

@@ -114,7 +114,7 @@ impl Tcp {
         self.is_reset |= packet.has(RST) && is_genuine && expected.contains(&place);
         ours.fin = if packet.has(FIN) && (place - ours.sent as i64).abs() <= FIN_REACH { Some(end) } else { ours.fin };
         ours.has_answered |= packet.has(SYN) && packet.has(ACK);
-        ours.sent = if packet.payload.is_empty() { ours.sent } else { ours.sent.max(end) };
+        ours.sent = if packet.payload.is_empty() && !packet.stands_in { ours.sent } else { ours.sent.max(end) };
         // A server takes a fast open's data at once, so rules for established flows must see it.
         let opens_fast =
             || !packet.payload.is_empty() && FAST_OPEN.iter().any(|kind| tcp_option(packet, *kind).is_some());

@@ -43,6 +43,10 @@ pub struct Packet<'a> {
     pub is_joined: bool,
     /// A bit for each block of the payload in which a pattern's key may start.
     pub marks: u64,
+    /// Whether to say so if no rule can tell its flow's later packets from it.
+    pub asks_if_lasting: bool,
+    /// Whether it is made up, for packets up to its number that went by in the kernel.
+    pub stands_in: bool,
 }
 
 impl<'a> Packet<'a> {

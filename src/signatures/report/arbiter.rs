@@ -1,6 +1,7 @@
 //! Applies the actions of the rules that have matched.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,7 @@ pub struct Decision {
     pub verdicts: Vec<(u32, Verdict)>,
     pub alerts: Vec<Alert>,
     pub explanations: Vec<(u32, String)>,
+    pub lasting: Vec<u32>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -53,8 +55,11 @@ impl Arbiter {
         let (mut decision, mut notes, mut case) = (Decision::default(), notes.into_iter().peekable(), Case::default());
         while let Some(Note { packet, remark }) = notes.next() {
             match remark {
-                Remark::Follows(fate) if !fate.get().is_some_and(|action| action.drops()) => {}
-                Remark::Follows(_) | Remark::Refused => case.verdict = Some(Verdict::Drop(None)),
+                Remark::Lasts => decision.lasting.push(packet),
+                // A copy of bytes that another lane is about to drop must not get ahead of that.
+                Remark::Follows(fate, raised)
+                    if !fate.get().map_or(fate.weighed.load(Ordering::Relaxed) < raised, |action| action.drops()) => {}
+                Remark::Follows(..) | Remark::Refused => case.verdict = Some(Verdict::Drop(None)),
                 Remark::Explained(text) => decision.explanations.push((packet, text)),
                 Remark::Hit(hit) => {
                     let is_explained = set.explained == Some(hit.rule) && !hit.is_late;
@@ -80,6 +85,7 @@ impl Arbiter {
     fn weigh(&mut self, hit: &Hit, set: &RuleSet, case: &mut Case, counts: &mut Counts) -> Result<bool, &'static str> {
         let rule = &set.rules[hit.rule as usize];
         let mut action = rule.action;
+        hit.fate.iter().for_each(|fate| _ = fate.weighed.fetch_add(action.drops().into(), Ordering::Relaxed));
         if hit.fate.as_ref().is_some_and(|fate| fate.get().is_some()) {
             return Err("a rule has dropped or passed the flow");
         } else if !self.trackers.use_bits(rule, hit, counts) {

@@ -123,7 +123,7 @@ fn chosen_port(config: &Config, choices: &Choices, usual: Option<u8>) -> Result<
 fn listen(interfaces: &[(Interface, u8)], config: &Config) -> Result<Box<dyn Source>> {
     let mut inlets = Vec::new();
     for (interface, port) in interfaces {
-        let mut opened = packet::open_inlets(&interface.name, 1, None)?;
+        let mut opened = packet::open_inlets(&interface.name, 1)?;
         opened.iter_mut().for_each(|inlet| inlet.port = *port);
         inlets.extend(opened);
     }

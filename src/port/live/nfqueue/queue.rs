@@ -1,6 +1,7 @@
 //! A bound queue, which its receiver and its verdicts share.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicBool;
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
@@ -38,6 +39,8 @@ pub struct Queue {
     pub number: u16,
     pub socket: Socket,
     pub policy: Policy,
+    /// Whether packets that have left the socket are waiting for a batch.
+    pub has_unread: AtomicBool,
     /// Keyed, so that no sender can make a rewritten packet look unchanged.
     hasher: RandomState,
 }
@@ -77,7 +80,7 @@ impl Queue {
     }
 
     pub fn bound(number: u16, socket: Socket, policy: Policy) -> Self {
-        Self { number, socket, policy, hasher: RandomState::new() }
+        Self { number, socket, policy, has_unread: AtomicBool::new(false), hasher: RandomState::new() }
     }
 
     /// Tells whether the chain has changed a packet, so that the others need not be sent back.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -147,6 +148,7 @@ impl Intake for Receiver {
             self.is_readable = self.inbox.refill(&self.queue.socket);
             self.timestamp = timestamp_now();
         }
+        self.queue.has_unread.store(true, Ordering::Relaxed);
         while let Some(message) = self.inbox.front() {
             // Any other message refuses a verdict, for a packet that the kernel has dropped with its interface or rule.
             if let Some(packet) = Packet::parse(message) {
@@ -169,6 +171,7 @@ impl Intake for Receiver {
             }
             self.inbox.pop();
         }
+        self.queue.has_unread.store(false, Ordering::Relaxed);
         if self.is_readable { Fill::More } else { Fill::Dry }
     }
 

@@ -1,11 +1,14 @@
 //! Gives netfilter a batch's verdicts, in order: one message for each run of like verdicts or rewritten packet.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::message::{Requests, Verdict};
 use super::queue::{Prefix, Queue};
 use super::socket::SEND_BYTES;
 use crate::batch::{Batch, Descriptor, Outcome};
+use crate::port::live::sockets;
 use crate::port::live::warnings::Warnings;
 use crate::port::{Lender, Loss, Losses};
 
@@ -90,5 +93,9 @@ impl Lender for Verdicts {
             }
         }
         std::mem::take(&mut self.losses)
+    }
+
+    fn is_drained(&self, _: u8) -> bool {
+        !self.queue.has_unread.load(Ordering::Relaxed) && !sockets::await_input([&self.queue.socket], Duration::ZERO)
     }
 }

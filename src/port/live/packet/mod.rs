@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::backoff::Backoff;
 use super::watch::Watch;
-use super::{Inlet, Interface, Lease};
+use super::{Inlet, Interface};
 use crate::error::Result;
 use crate::port::{Sink, Stop};
 use group::Group;
@@ -25,25 +25,25 @@ use send::Sender;
 use socket::{Socket, setup_error};
 
 /// Opens one inlet for each capture thread. All packets of a flow go to the same inlet, and
-/// packets are queued from the moment this returns, while any `lease` holds.
-pub fn open_inlets(interface: &str, threads: usize, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
+/// packets are queued from the moment this returns, while any lease holds.
+pub fn open_inlets(interface: &str, threads: usize) -> Result<Vec<Inlet>> {
     let interface = Interface::find(interface)?;
-    let rings = group::open_rings(&interface, threads, lease.as_deref())?;
-    inlets(&interface, rings, lease)
+    let rings = group::open_rings(&interface, threads)?;
+    inlets(&interface, rings)
 }
 
 pub fn hand_over(inlets: &[Inlet]) -> io::Result<Vec<Handed>> {
     inlets.iter().map(|inlet| inlet.inspect(|receiver: &Receiver| receiver.ring.hand_over())).collect()
 }
 
-pub fn adopt(interface: &str, rings: Vec<Handed>, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
+pub fn adopt(interface: &str, rings: Vec<Handed>) -> Result<Vec<Inlet>> {
     let interface = Interface::find(interface)?;
     let rings = rings.into_iter().map(|ring| RxRing::adopt(ring, &interface)).collect::<Result<_>>()?;
-    inlets(&interface, rings, lease)
+    inlets(&interface, rings)
 }
 
-fn inlets(interface: &Interface, rings: Vec<RxRing>, lease: Option<Arc<Lease>>) -> Result<Vec<Inlet>> {
-    let group = Arc::new(Group::new(rings.len(), lease));
+fn inlets(interface: &Interface, rings: Vec<RxRing>) -> Result<Vec<Inlet>> {
+    let group = Arc::new(Group::new(rings.len()));
     let inlet = |(member, ring)| {
         let receiver = Receiver::new(ring, Arc::clone(&group), member, Watch::new(interface)?, interface.link_type);
         Ok(Inlet::new(receiver))

@@ -97,8 +97,7 @@ impl Receiver {
         // The ring stays on an interface that is renamed, and that is no longer ours.
         let is_gone = self.watch.interface().is_none();
         if std::mem::replace(&mut self.is_gone, is_gone) != is_gone {
-            let _ =
-                if is_gone { self.ring.socket.mute() } else { self.ring.socket.unmute(self.group.lease.as_deref()) };
+            let _ = if is_gone { self.ring.socket.mute() } else { self.group.unmute(&self.ring) };
         }
         // Before Linux 6.13, a socket cannot join a fanout group on an interface that is down.
         let Some(interface) = self.watch.interface().filter(|interface| interface.state != State::Down) else {
@@ -179,6 +178,10 @@ impl Intake for Receiver {
         self.follow_interface();
         self.losses.add(Loss::RingFull, self.ring.take_drops());
         std::mem::take(&mut self.losses)
+    }
+
+    fn take_over(&mut self) -> nix::Result<()> {
+        self.group.unmute(&self.ring)
     }
 
     fn shut(&mut self) {

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, sockopt};
 
 use crate::error::{Error, Result};
-use crate::port::live::{Interface, Lease, State, sockets};
+use crate::port::live::{Interface, Programs, State, sockets};
 use crate::text::quote;
 
 /// The most frames given to the kernel in one call.
@@ -83,13 +83,17 @@ impl Socket {
         sockets::set_option(self, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
     }
 
-    /// With a `lease`, it still ignores those that come while that has lapsed.
-    pub fn unmute(&self, lease: Option<&Lease>) -> nix::Result<()> {
-        match lease {
-            Some(lease) => {
-                sockets::set_option(self, libc::SOL_SOCKET, libc::SO_ATTACH_BPF, &lease.socket_filter.as_raw_fd())
+    /// It still ignores those that the kernel's programs deal with.
+    pub fn unmute(&self) -> nix::Result<()> {
+        match Programs::loaded() {
+            Some(programs) => {
+                let filter = programs.socket_filter()?;
+                sockets::set_option(self, libc::SOL_SOCKET, libc::SO_ATTACH_BPF, &filter.as_raw_fd())
             }
-            None => sockets::set_option(self, libc::SOL_SOCKET, libc::SO_DETACH_FILTER, &0),
+            None => match sockets::set_option(self, libc::SOL_SOCKET, libc::SO_DETACH_FILTER, &0) {
+                Err(Errno::ENOENT) => Ok(()),
+                detached => detached,
+            },
         }
     }
 

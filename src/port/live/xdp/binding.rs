@@ -1,30 +1,21 @@
 //! A port's hold on one interface: the program, promiscuous mode, and a socket on every queue.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
-
-use nix::errno::Errno;
 
 use serde::{Deserialize, Serialize};
 
 use super::ethtool::Queues;
-use super::program::{Hook, Program};
+use super::program::{HandedRedirect, Hook, Redirect, setup_error, while_busy};
 use super::queue::Wanted;
 use super::rx_queue::{HandedRx, RxQueue};
 use super::socket::{Attachment, Socket};
 use super::tx_queue::{self, HandedTx, TxQueue};
 use super::umem::{self, Umem};
 use crate::error::{Error, Result};
-use crate::port::live::warnings::Warnings;
-use crate::port::live::{Interface, Lease, ethernet, packet};
+use crate::port::live::{Interface, ethernet};
 use crate::process::{Passed, lock};
 use crate::text::{printable, quote};
-
-/// The kernel frees a queue some time after its last socket is closed, so a restart may find it busy.
-const BUSY_LIMIT: Duration = Duration::from_secs(3);
-const BUSY_PAUSE: Duration = Duration::from_millis(20);
 
 /// The frames for an interface's receive queues, unless that gives each too few or too many.
 const RECEIVE_FRAMES: usize = 16_384;
@@ -35,6 +26,11 @@ const LEAST_USABLE: usize = 64;
 
 /// What a frame holds beside the MTU: the kernel's headroom, the Ethernet header and VLAN tags.
 const FRAME_OVERHEAD: usize = umem::HEADROOM + ethernet::HEADER_LEN + ethernet::FREE_TAGS * ethernet::TAG_LEN;
+
+/// What Intel's drivers use of a large frame. Of a small one, they use too little.
+const DRIVERS_BUFFER: usize = 3072;
+/// A packet has at most 17 frames.
+const LARGEST_MTU: u32 = 16_384;
 
 /// A port's threads and its share of the frames. It outlasts any one interface.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -58,17 +54,32 @@ impl Layout {
     }
 }
 
-/// The program, where it runs, and what keeps frames coming to it.
-struct Redirect {
-    program: Program,
-    hook: Hook,
-    link: OwnedFd,
-    promiscuous: OwnedFd,
+/// How an interface's longest packets fit the frames.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fit {
+    /// In one, whoever fills it.
+    Easily,
+    /// In one, if the kernel copies them. A driver that is given the frames may use less of each.
+    Copied,
+    /// In several.
+    Jumbo,
+}
+
+impl Fit {
+    pub fn of(mtu: u32, frame_len: usize) -> Self {
+        match mtu as usize + FRAME_OVERHEAD {
+            needed if needed > frame_len => Self::Jumbo,
+            needed if needed > umem::HEADROOM + DRIVERS_BUFFER || frame_len < umem::LARGE_FRAME => Self::Copied,
+            _ => Self::Easily,
+        }
+    }
 }
 
 pub struct Binding {
     index: u32,
     queues: Queues,
+    pub fit: Fit,
+    frame_len: usize,
     /// Those that no capture thread has claimed yet.
     receive: Mutex<Vec<RxQueue>>,
     transmit: Vec<Mutex<TxQueue>>,
@@ -83,11 +94,11 @@ pub struct Binding {
 pub struct HandedBinding {
     index: u32,
     queues: Queues,
+    fit: Fit,
     receive: Vec<HandedRx>,
     transmit: Vec<HandedTx>,
     first: Passed,
-    /// With the map, the program, its link, and the socket for promiscuous mode.
-    redirect: Option<(Hook, [Passed; 4])>,
+    redirect: Option<HandedRedirect>,
 }
 
 impl Binding {
@@ -95,29 +106,44 @@ impl Binding {
     pub fn hand_over(&self, mut receive: Vec<HandedRx>) -> io::Result<HandedBinding> {
         receive.extend(lock(&self.receive).iter().map(RxQueue::hand_over).collect::<io::Result<Vec<_>>>()?);
         let transmit = self.transmit.iter().map(|queue| lock(queue).hand_over()).collect::<io::Result<_>>()?;
-        let redirect = |Redirect { program, hook, link, promiscuous }: &Redirect| {
-            let [code, link, promiscuous] = [&program.code, link, promiscuous].map(Passed::copy_of);
-            io::Result::Ok((*hook, [Passed::copy_of(&program.sockets)?, code?, link?, promiscuous?]))
-        };
-        let (first, redirect) = (Passed::copy_of(&self.first)?, self.redirect.as_ref().map(redirect).transpose()?);
-        Ok(HandedBinding { index: self.index, queues: self.queues, receive, transmit, first, redirect })
+        let (first, redirect) =
+            (Passed::copy_of(&self.first)?, self.redirect.as_ref().map(Redirect::hand_over).transpose()?);
+        Ok(HandedBinding { index: self.index, queues: self.queues, fit: self.fit, receive, transmit, first, redirect })
     }
 
     pub fn adopt(handed: HandedBinding, port: u8, umem: &Arc<Umem>) -> nix::Result<Self> {
-        let HandedBinding { index, queues, receive, transmit, first, redirect } = handed;
-        let receive = receive.into_iter().map(|queue| RxQueue::adopt(queue, port, umem)).collect::<nix::Result<_>>()?;
+        let HandedBinding { index, queues, fit, receive, transmit, first, redirect } = handed;
+        let receive: Vec<_> =
+            receive.into_iter().map(|queue| RxQueue::adopt(queue, port, umem)).collect::<nix::Result<_>>()?;
         let transmit = transmit.into_iter().map(|queue| TxQueue::adopt(queue, port, umem).map(Mutex::new));
-        let redirect = redirect.map(|(hook, descriptors)| {
-            let [sockets, code, link, promiscuous] = descriptors.map(|passed| passed.0);
-            Redirect { program: Program { sockets: sockets.into(), code }, hook, link, promiscuous }
-        });
-        let (receive, first) = (Mutex::new(receive), Arc::new(Socket(first.0)));
-        Ok(Self { index, queues, receive, transmit: transmit.collect::<nix::Result<_>>()?, first, redirect })
+        let redirect = redirect.map(|handed| Redirect::adopt(handed, index, fit == Fit::Jumbo)).transpose()?;
+        if let Some(redirect) = &redirect {
+            receive.iter().try_for_each(|queue| redirect.direct(queue.number, Some(&queue.socket)))?;
+        }
+        let (receive, first, frame_len) = (Mutex::new(receive), Arc::new(Socket(first.0)), umem.frame_len());
+        Ok(Self {
+            index,
+            queues,
+            fit,
+            frame_len,
+            receive,
+            transmit: transmit.collect::<nix::Result<_>>()?,
+            first,
+            redirect,
+        })
+    }
+
+    pub fn take_over(&self) -> nix::Result<()> {
+        self.redirect.iter().try_for_each(Redirect::take_over)
     }
 
     /// Any earlier binding of this port must be closed.
-    pub fn open(interface: &Interface, layout: Layout, umem: &Arc<Umem>, lease: Option<&Lease>) -> Result<Self> {
-        check_mtu(interface, umem.frame_len())?;
+    pub fn open(interface: &Interface, layout: Layout, umem: &Arc<Umem>) -> Result<Self> {
+        check_mtu(interface)?;
+        let (frame_len, fit) = (umem.frame_len(), Fit::of(interface.mtu, umem.frame_len()));
+        let is_jumbo = fit == Fit::Jumbo;
+        let redirect = (layout.threads > 0).then(|| Redirect::attach(interface, is_jumbo)).transpose()?;
+        // Only now, as some drivers add queues for a program.
         let queues = Queues::of(&interface.name)?;
         let receive_queues = if layout.threads > 0 { queues.receive } else { 0 };
         let per_queue = (layout.receive_frames / queues.receive).min(MOST_PER_QUEUE);
@@ -125,15 +151,16 @@ impl Binding {
             let name = quote(&interface.name);
             return Err(Error::failed(format!("{name} has far more queues than at the start; restart pktsieve")));
         }
-        let redirect = (receive_queues > 0).then(|| Redirect::attach(interface, receive_queues, lease)).transpose()?;
         // Zero-copy needs the driver's hook, and takes over a queue's reception too.
-        let may_share_memory = redirect.as_ref().is_some_and(|redirect| redirect.hook == Hook::Native);
+        let may_share_memory = redirect.as_ref().is_some_and(|redirect| redirect.hook == Hook::Native)
+            && frame_len == umem::LARGE_FRAME
+            && fit != Fit::Copied;
         let transmit_queues = layout.transmit_queues.min(queues.transmit);
         let transmit_queues = if receive_queues > 0 { transmit_queues.min(receive_queues) } else { transmit_queues };
 
         let (mut receive, mut transmit, mut first) = (Vec::new(), Vec::new(), None::<Arc<Socket>>);
         for number in 0..receive_queues.max(transmit_queues) {
-            let attachment = first.as_deref().map_or(Attachment::Own { may_share_memory }, Attachment::Like);
+            let attachment = first.as_deref().map_or(Attachment::Own { may_share_memory, is_jumbo }, Attachment::Like);
             let wanted = Wanted {
                 number,
                 receive_frames: (number < receive_queues).then_some(per_queue),
@@ -151,15 +178,24 @@ impl Binding {
 
         // Only now is it certain that no driver still writes to the earlier binding's frames.
         umem.reclaim(layout.port);
-        if let Some(Redirect { program, .. }) = &redirect {
+        if let Some(redirect) = &redirect {
             for queue in &mut receive {
                 queue.refill();
-                program
+                redirect
                     .direct(queue.number, Some(&queue.socket))
                     .map_err(|errno| setup_error("start receiving", interface, errno))?;
             }
         }
-        let binding = Self { index: interface.index, queues, receive: Mutex::new(receive), transmit, first, redirect };
+        let binding = Self {
+            index: interface.index,
+            queues,
+            fit,
+            frame_len,
+            receive: Mutex::new(receive),
+            transmit,
+            first,
+            redirect,
+        };
         log::info!("{}: AF_XDP {}", printable(&interface.name), binding.describe());
         Ok(binding)
     }
@@ -169,15 +205,17 @@ impl Binding {
         match &self.redirect {
             Some(Redirect { hook, .. }) => {
                 let hook = if *hook == Hook::Native { "native" } else { "generic" };
-                format!("in {mode} mode, with a {hook} program (receive queues: {})", self.queues.receive)
+                let pieces = if self.fit == Fit::Jumbo { ", several frames a packet" } else { "" };
+                format!("in {mode} mode, with a {hook} program (receive queues: {}{pieces})", self.queues.receive)
             }
             None => format!("in {mode} mode, sending only"),
         }
     }
 
-    /// False once the name belongs to another interface, or the interface has other queues.
+    /// False once the name belongs to another interface, or the interface has other queues or outgrows its frames.
     pub fn still_fits(&self, interface: &Interface) -> bool {
         self.index == interface.index
+            && (self.fit == Fit::Jumbo || self.fit == Fit::of(interface.mtu, self.frame_len))
             && !self.first.take_removal()
             && Queues::of(&interface.name).ok().is_none_or(|queues| queues == self.queues)
     }
@@ -191,7 +229,7 @@ impl Binding {
     pub fn shut(&self, queue: &RxQueue) {
         if let Some(redirect) = &self.redirect {
             // If this fails, the drain's own limits still hold.
-            let _ = redirect.program.direct(queue.number, None);
+            let _ = redirect.direct(queue.number, None);
         }
     }
 
@@ -211,71 +249,13 @@ impl Binding {
     }
 }
 
-impl Redirect {
-    fn attach(interface: &Interface, queues: usize, lease: Option<&Lease>) -> Result<Self> {
-        let promiscuous = packet::hold_promiscuous(interface)?;
-        let program =
-            Program::load(queues, lease).map_err(|errno| setup_error("load the XDP program", interface, errno))?;
-        let attach = |hook| while_busy(|| program.attach(interface.index, hook)).map(|link| (hook, link));
-        let attached = match attach(Hook::Native) {
-            Err(errno) if !is_busy(errno) => attach(Hook::Generic).inspect(|_| {
-                if errno != Errno::EOPNOTSUPP {
-                    Warnings::new(&interface.name).once("generic hook", || {
-                        format!(
-                            "the driver refuses XDP (error {errno:?}), so the slower generic hook is used; most \
-                             drivers need an MTU under 3000 and `ethtool -K {} lro off`",
-                            printable(&interface.name)
-                        )
-                    });
-                }
-            }),
-            attached => attached,
-        };
-        let (hook, link) = attached.map_err(|errno| setup_error("attach the XDP program", interface, errno))?;
-        Ok(Self { program, hook, link, promiscuous })
-    }
-}
-
-pub fn check_mtu(interface: &Interface, frame_len: usize) -> Result<()> {
-    let (Interface { name, mtu, .. }, limit) = (interface, frame_len - FRAME_OVERHEAD);
-    if *mtu as usize <= limit {
+pub fn check_mtu(Interface { name, mtu, .. }: &Interface) -> Result<()> {
+    if *mtu <= LARGEST_MTU {
         return Ok(());
     }
-    let larger = if frame_len < umem::LARGE_FRAME { "restart pktsieve for larger frames, " } else { "" };
     Err(Error::invalid(format!(
-        "{} has MTU {mtu}, but an AF_XDP frame holds at most {limit}; {larger}run `ip link set {name} mtu {limit}`, \
+        "{} has MTU {mtu}, but an AF_XDP port takes at most {LARGEST_MTU}; run `ip link set {name} mtu {LARGEST_MTU}`, \
          or use mode = \"packet\"",
         quote(name)
     )))
-}
-
-fn is_busy(errno: Errno) -> bool {
-    matches!(errno, Errno::EBUSY | Errno::EEXIST)
-}
-
-fn while_busy<T>(mut attempt: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
-    let started = Instant::now();
-    loop {
-        match attempt() {
-            Err(errno) if is_busy(errno) && started.elapsed() < BUSY_LIMIT => std::thread::sleep(BUSY_PAUSE),
-            result => return result,
-        }
-    }
-}
-
-/// Explains why a step in setting up failed.
-fn setup_error(step: &str, interface: &Interface, errno: Errno) -> Error {
-    let remedy = match errno {
-        Errno::EPERM | Errno::EACCES => {
-            "run as root, or grant the capabilities: \
-             `setcap cap_net_raw,cap_net_admin,cap_bpf,cap_ipc_lock=ep $(which pktsieve)`"
-        }
-        Errno::ENOBUFS => "the frames must be locked in memory, so grant CAP_IPC_LOCK or raise `ulimit -l`",
-        Errno::ENOMEM | Errno::EMFILE => "give the interface fewer queues with `ethtool -L`",
-        Errno::EBUSY | Errno::EEXIST => {
-            "another XDP program or AF_XDP socket has the interface; stop its owner, or use mode = \"packet\""
-        }
-        _ => "AF_XDP ports need Linux 5.10 or later with CONFIG_XDP_SOCKETS; else use mode = \"packet\"",
-    };
-    Error::failed(format!("cannot {step} on interface {}: {}; {remedy}", quote(&interface.name), errno.desc()))
 }

@@ -11,11 +11,10 @@ use std::time::{Duration, Instant};
 
 use mio::net::UnixStream;
 
-use super::binding::{Binding, Layout, check_mtu};
+use super::binding::{Binding, Layout};
 use super::ethtool;
 use super::umem::Umem;
 use crate::error::{Error, Result};
-use crate::port::live::Lease;
 use crate::port::live::watch::Watch;
 use crate::port::live::{Interface, State, sockets};
 use crate::process::{lock, start_thread};
@@ -30,7 +29,6 @@ pub struct Shared {
     pub name: String,
     pub layout: Layout,
     pub umem: Arc<Umem>,
-    lease: Option<Arc<Lease>>,
     /// How many senders have been made.
     pub senders: AtomicUsize,
     /// 0 while the link is down.
@@ -59,18 +57,12 @@ pub struct LinkMonitor {
 
 impl LinkMonitor {
     /// It binds the interface, unless a `binding` is given.
-    pub fn start(
-        interface: &Interface,
-        layout: Layout,
-        umem: Arc<Umem>,
-        lease: Option<Arc<Lease>>,
-        binding: Option<Binding>,
-    ) -> Result<Self> {
+    pub fn start(interface: &Interface, layout: Layout, umem: Arc<Umem>, binding: Option<Binding>) -> Result<Self> {
         let mut watch = Watch::new(interface)?;
-        let binding = binding.map_or_else(|| Binding::open(interface, layout, &umem, lease.as_deref()), Ok)?;
+        let binding = binding.map_or_else(|| Binding::open(interface, layout, &umem), Ok)?;
         let binding = Mutex::new(Some(Arc::new(binding)));
         let (name, senders, mtu) = (interface.name.clone(), AtomicUsize::new(0), AtomicU32::new(0));
-        let shared = Arc::new(Shared { name, layout, umem, lease, senders, mtu, binding });
+        let shared = Arc::new(Shared { name, layout, umem, senders, mtu, binding });
         watch.refresh();
         shared.follow_interface(&mut watch);
         let (waker, wakeups) =
@@ -119,7 +111,7 @@ impl Shared {
             self.unbind();
             // Drivers offer zero-copy only on an interface that is up.
             if let Some(interface) = interface.as_ref().filter(|interface| interface.state != State::Down) {
-                match Binding::open(interface, self.layout, &self.umem, self.lease.as_deref()) {
+                match Binding::open(interface, self.layout, &self.umem) {
                     Ok(binding) => *lock(&self.binding) = Some(Arc::new(binding)),
                     Err(error) => return watch.warnings.once("rebind", || format!("{error}; still trying")),
                 }
@@ -140,9 +132,6 @@ impl Shared {
     }
 
     fn warn_of_settings(&self, interface: &Interface, watch: &mut Watch) {
-        if let Err(error) = check_mtu(interface, self.umem.frame_len()) {
-            watch.warnings.once("frame size", || format!("larger frames are lost: {error}"));
-        }
         if self.layout.threads > 0 && ethtool::strips_vlan_tags(&interface.name) {
             watch.warnings.once("vlan offload", || {
                 format!(

@@ -7,8 +7,6 @@
 //! ```
 
 mod binding;
-use serde::{Deserialize, Serialize};
-
 pub mod ethtool;
 mod link_monitor;
 mod offloads;
@@ -26,12 +24,14 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::sync::Arc;
 
-use super::{Inlet, Interface, Lease};
+use serde::{Deserialize, Serialize};
+
+use super::{Inlet, Interface};
 use crate::batch::LINK_ETHERNET;
 use crate::error::{Error, Result};
 use crate::port::Sink;
 use crate::text::quote;
-use binding::{Binding, HandedBinding, Layout, check_mtu};
+use binding::{Binding, Fit, HandedBinding, Layout, check_mtu};
 use ethtool::Queues;
 use link_monitor::LinkMonitor;
 use receive::Receiver;
@@ -53,7 +53,12 @@ impl Plan {
                 "{name} carries raw IP, and AF_XDP needs Ethernet; use mode = \"packet\""
             )));
         }
-        check_mtu(interface, umem::LARGE_FRAME)?;
+        if matches!(ethtool::driver(&interface.name).as_deref(), Some("bonding" | "team")) {
+            return Err(Error::invalid(format!(
+                "{name} is a bond, whose frames no AF_XDP socket gets; use mode = \"packet\", or a port for each member"
+            )));
+        }
+        check_mtu(interface)?;
         let queues = Queues::of(&interface.name)?;
         if threads > queues.receive {
             return Err(Error::invalid(format!(
@@ -80,7 +85,11 @@ impl Frames {
     }
 
     fn count_and_len(plans: &[&Plan], batches: usize) -> (usize, usize) {
-        let fit_small = plans.iter().all(|plan| check_mtu(&plan.interface, umem::SMALL_FRAME).is_ok());
+        // Only a veth is sure never to be given the frames.
+        let fit_small = plans.iter().all(|Plan { interface, .. }| {
+            Fit::of(interface.mtu, umem::SMALL_FRAME) != Fit::Jumbo
+                && ethtool::driver(&interface.name).as_deref() == Some("veth")
+        });
         let count = plans.iter().map(|plan| plan.layout.frames()).sum::<usize>() + batches * receive::BATCH_FRAMES;
         (count, if fit_small { umem::SMALL_FRAME } else { umem::LARGE_FRAME })
     }
@@ -92,8 +101,8 @@ impl Frames {
     }
 
     /// Opens a port. Packets are queued from the moment this returns.
-    pub fn open(&self, plan: &Plan, lease: Option<Arc<Lease>>) -> Result<Port> {
-        LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.0), lease, None).map(Port::new)
+    pub fn open(&self, plan: &Plan) -> Result<Port> {
+        LinkMonitor::start(&plan.interface, plan.layout, Arc::clone(&self.0), None).map(Port::new)
     }
 }
 
@@ -138,7 +147,7 @@ impl Port {
         Ok(Handed { layout: shared.layout, umem: shared.umem.hand_over()?, binding })
     }
 
-    pub fn adopt(name: &str, handed: Handed, frames: &mut AdoptedFrames, lease: Option<Arc<Lease>>) -> Result<Self> {
+    pub fn adopt(name: &str, handed: Handed, frames: &mut AdoptedFrames) -> Result<Self> {
         let (Handed { layout, umem, binding }, interface) = (handed, Interface::find(name)?);
         let adopt = || {
             let umem = match frames.0.entry(umem.id) {
@@ -149,6 +158,6 @@ impl Port {
         };
         let refusal = |error| Error::failed(format!("cannot take over the AF_XDP sockets of {}: {error}", quote(name)));
         let (binding, umem) = adopt().map_err(refusal)?;
-        LinkMonitor::start(&interface, layout, umem, lease, Some(binding)).map(Self::new)
+        LinkMonitor::start(&interface, layout, umem, Some(binding)).map(Self::new)
     }
 }

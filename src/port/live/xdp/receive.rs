@@ -1,11 +1,12 @@
-//! One capture thread's intake: copies packets from its queues into batches, which hold their frames meanwhile.
+//! One capture thread's intake: describes its queues' packets to batches, which hold their frames meanwhile.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::binding::Binding;
+use super::binding::{Binding, Fit};
 use super::link_monitor::LinkMonitor;
 use super::offloads::has_unfinished_checksum;
+use super::ring::Packet;
 use super::rx_queue::RxQueue;
 use super::umem::{Holder, Umem};
 use crate::batch::{Batch, Descriptor, Filler, Framing, LINK_ETHERNET, Origin};
@@ -22,7 +23,10 @@ const BURST_FRAMES: usize = 256;
 /// The address of a packet's frame, if the batch still holds that frame.
 pub fn own_frame(batch: &Batch, descriptor: &Descriptor, umem: &Umem) -> Option<u64> {
     let Framing::Umem = batch.origin.framing else { return None };
-    let address = u64::from_ne_bytes(batch.prefix(descriptor).try_into().ok()?);
+    let address = match batch.origin.frames {
+        Some(_) => descriptor.offset.into(),
+        None => u64::from_ne_bytes(batch.prefix(descriptor).try_into().ok()?),
+    };
     umem.is_held_by(address, Holder::Batch(batch.id())).then_some(address)
 }
 
@@ -35,6 +39,7 @@ pub struct Receiver {
     sockets: PollList,
     /// The queue that was read last.
     turn: usize,
+    sample: Vec<u8>,
     losses: Losses,
     warnings: Warnings,
 }
@@ -49,6 +54,7 @@ impl Receiver {
             member,
             sockets: PollList::default(),
             turn: 0,
+            sample: Vec::new(),
             losses: Losses::default(),
         };
         receiver.follow_binding();
@@ -70,6 +76,12 @@ impl Receiver {
         self.binding = binding;
     }
 
+    /// Filters need each packet in one piece, and descriptors' offsets have 32 bits.
+    fn leaves_packets_in_frames(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.fit != Fit::Jumbo)
+            && u32::try_from(self.monitor.shared.umem.memory.size()).is_ok()
+    }
+
     fn shut_queues(&self) {
         if let Some(binding) = &self.binding {
             self.queues.iter().for_each(|queue| binding.shut(queue));
@@ -80,10 +92,20 @@ impl Receiver {
     fn close_queues(&mut self, cause: Loss) {
         self.sockets = PollList::default();
         for mut queue in self.queues.drain(..) {
-            self.losses.add(cause, queue.waiting() as u64);
+            self.losses.add(cause, queue.packets_waiting() as u64);
             self.losses.add(Loss::RingFull, queue.take_drops());
         }
     }
+}
+
+/// A packet in pieces has no frame to leave from.
+fn copy(pieces: &[Packet], descriptor: Descriptor, filler: &mut Filler, umem: &Umem) -> bool {
+    let address = if let [only] = pieces { only.address } else { u64::MAX };
+    let Some(mut room) = filler.reserve(&address.to_ne_bytes(), descriptor) else { return false };
+    for piece in pieces {
+        room.split_off_mut(..piece.len as usize).into_iter().for_each(|part| umem.read(piece.address, part));
+    }
+    true
 }
 
 fn warn_of_checksums(warnings: &mut Warnings) {
@@ -98,6 +120,7 @@ impl Intake for Receiver {
     fn describe(&self, origin: &mut Origin) {
         origin.link_types.push(LINK_ETHERNET);
         origin.framing = Framing::Umem;
+        origin.frames = self.leaves_packets_in_frames().then(|| self.monitor.shared.umem.memory.clone());
     }
 
     fn lender(&self) -> Option<Box<dyn Lender>> {
@@ -115,15 +138,26 @@ impl Intake for Receiver {
         self.turn = turn;
         let (umem, holder) = (&*self.monitor.shared.umem, Holder::Batch(filler.batch_id));
         let template = Descriptor { timestamp: timestamp_now(), link_type: LINK_ETHERNET, ..Descriptor::default() };
-        let mut is_first = true;
-        let kept = self.queues[turn].receive(BURST_FRAMES.min(BATCH_FRAMES - filler.packets()), |packet| {
-            let descriptor = Descriptor { cap_len: packet.len, wire_len: packet.len, ..template };
-            let Some(room) = filler.reserve(&packet.address.to_ne_bytes(), descriptor) else { return false };
-            umem.read(packet.address, room);
-            umem.hand_to(packet.address, holder);
+        let (mut is_first, stays) = (true, self.leaves_packets_in_frames());
+        let kept = self.queues[turn].receive(BURST_FRAMES.min(BATCH_FRAMES - filler.packets()), |pieces| {
+            let len = pieces.iter().map(|piece| piece.len).sum();
+            let (first, descriptor) = (pieces[0], Descriptor { cap_len: len, wire_len: len, ..template });
+            let is_added = match stays {
+                true => filler.describe_frame(Descriptor { offset: first.address as u32, ..descriptor }),
+                false => copy(pieces, descriptor, filler, umem),
+            };
+            match pieces {
+                _ if !is_added => return false,
+                [only] => umem.hand_to(only.address, holder),
+                _ => umem.release(pieces.iter().map(|piece| piece.address)),
+            }
             // A peer that leaves one checksum unfinished leaves them all, so a sample will do.
-            if std::mem::take(&mut is_first) && has_unfinished_checksum(room) {
-                warn_of_checksums(&mut self.warnings);
+            if std::mem::take(&mut is_first) && pieces.len() == 1 {
+                self.sample.resize(len as usize, 0);
+                umem.read(first.address, &mut self.sample);
+                if has_unfinished_checksum(&self.sample) {
+                    warn_of_checksums(&mut self.warnings);
+                }
             }
             true
         });
@@ -144,6 +178,10 @@ impl Intake for Receiver {
             self.losses.add(Loss::RingFull, queue.take_drops());
         }
         std::mem::take(&mut self.losses)
+    }
+
+    fn take_over(&mut self) -> nix::Result<()> {
+        self.binding.iter().filter(|_| self.member == 0).try_for_each(|binding| binding.take_over())
     }
 
     fn shut(&mut self) {

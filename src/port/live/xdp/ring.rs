@@ -23,6 +23,11 @@ pub struct Packet {
     pub options: u32,
 }
 
+impl Packet {
+    /// The option of each piece of a packet but its last.
+    pub const CONTINUES: u32 = 1;
+}
+
 /// An `xdp_ring_offset`: where a ring's parts lie in its mapping.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -97,14 +102,14 @@ impl<T: Pod> Ring<T> {
         self.word(self.offsets.producer).load(Ordering::Acquire).wrapping_sub(self.next) as usize
     }
 
-    /// The oldest entry. The caller has seen that one is [`Self::waiting`].
-    pub fn front(&self) -> T {
+    /// The entry after so many. The caller has seen that it is [`Self::waiting`].
+    pub fn peek(&self, skipped: usize) -> T {
         // SAFETY: the entry lies in the mapping, and the kernel leaves it alone until it is popped and released.
-        unsafe { self.entry().read() }
+        unsafe { self.entry(skipped).read() }
     }
 
     pub fn pop(&mut self) -> T {
-        let entry = self.front();
+        let entry = self.peek(0);
         self.next = self.next.wrapping_add(1);
         entry
     }
@@ -122,7 +127,7 @@ impl<T: Pod> Ring<T> {
     /// The caller makes sure that there is room.
     pub fn push(&mut self, entry: T) {
         // SAFETY: the entry lies in the mapping, and the kernel does not read it until it is published.
-        unsafe { self.entry().write(entry) };
+        unsafe { self.entry(0).write(entry) };
         self.next = self.next.wrapping_add(1);
     }
 
@@ -137,9 +142,9 @@ impl<T: Pod> Ring<T> {
         self.word(self.offsets.flags).load(Ordering::SeqCst) & libc::XDP_RING_NEED_WAKEUP != 0
     }
 
-    fn entry(&self) -> *mut T {
+    fn entry(&self, skipped: usize) -> *mut T {
         let entries = self.memory.as_mut_ptr().wrapping_add(self.offsets.entries as usize);
-        entries.cast::<T>().wrapping_add((self.next & (self.len - 1)) as usize)
+        entries.cast::<T>().wrapping_add((self.next.wrapping_add(skipped as u32) & (self.len - 1)) as usize)
     }
 
     fn word(&self, offset: u64) -> &AtomicU32 {

@@ -22,6 +22,7 @@ pub struct RxQueue {
     /// How many frames the kernel has fewer than its share.
     owed: usize,
     fresh: Vec<u64>,
+    pieces: Vec<Packet>,
     drops_counted: u64,
     port: u8,
     umem: Arc<Umem>,
@@ -50,7 +51,7 @@ impl RxQueue {
         let (socket, fresh, umem) = (Arc::new(Socket(socket.0)), Vec::new(), Arc::clone(umem));
         let (packets, fill) =
             (Ring::map_at(&socket, Kind::Receive, packets)?, Ring::map_at(&socket, Kind::Fill, fill)?);
-        Ok(Self { number, socket, packets, fill, owed, fresh, drops_counted, port, umem })
+        Ok(Self { number, socket, packets, fill, owed, fresh, pieces: Vec::new(), drops_counted, port, umem })
     }
 
     /// Gives an unbound socket its receive ring. The kernel gets its `frames` at the first [`Self::refill`].
@@ -69,6 +70,7 @@ impl RxQueue {
             fill,
             owed: frames,
             fresh: Vec::with_capacity(frames),
+            pieces: Vec::new(),
             drops_counted: 0,
             port,
             umem: Arc::clone(umem),
@@ -79,13 +81,28 @@ impl RxQueue {
         self.packets.waiting()
     }
 
-    /// Offers up to `limit` packets, oldest first, until `keep` declines one. It must pass on the frame of each that
-    /// it keeps. Returns how many it kept.
-    pub fn receive(&mut self, limit: usize, mut keep: impl FnMut(Packet) -> bool) -> usize {
-        let (offered, mut kept) = (self.waiting().min(limit), 0);
-        while kept < offered && keep(self.packets.front()) {
-            self.packets.pop();
-            kept += 1;
+    pub fn packets_waiting(&self) -> usize {
+        (0..self.waiting()).filter(|at| self.packets.peek(*at).options & Packet::CONTINUES == 0).count()
+    }
+
+    /// Offers packets, oldest first and each as its pieces, until `keep` declines one or `limit` frames are reached. It
+    /// must pass on the frames of each that it keeps. Returns how many frames those had.
+    pub fn receive(&mut self, limit: usize, mut keep: impl FnMut(&[Packet]) -> bool) -> usize {
+        let (waiting, mut kept) = (self.waiting(), 0);
+        while kept < waiting.min(limit) {
+            self.pieces.clear();
+            self.pieces.push(self.packets.peek(0));
+            // The kernel shows only whole packets.
+            while self.pieces[self.pieces.len() - 1].options & Packet::CONTINUES != 0
+                && kept + self.pieces.len() < waiting
+            {
+                self.pieces.push(self.packets.peek(self.pieces.len()));
+            }
+            if !keep(&self.pieces) {
+                break;
+            }
+            self.pieces.iter().for_each(|_| _ = self.packets.pop());
+            kept += self.pieces.len();
         }
         if kept > 0 {
             self.packets.release();

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use super::binding::Fit;
 use super::link_monitor::LinkMonitor;
 use super::offloads::{self, Segments};
 use super::receive::own_frame;
@@ -47,6 +48,7 @@ impl Sink for Sender {
         let shared = &*self.monitor.shared;
         let binding = shared.binding();
         let queue = binding.as_ref().and_then(|binding| binding.transmit_queue(self.number));
+        let is_jumbo = binding.as_ref().is_some_and(|binding| binding.fit == Fit::Jumbo);
         let (Some(mut queue), Some(mtu)) = (queue, shared.usable_mtu()) else {
             return Ok(Losses::of(Loss::LinkDown, picks.len() as u64));
         };
@@ -56,6 +58,7 @@ impl Sink for Sender {
             umem: &shared.umem,
             backoff: &mut self.backoff,
             full_len: mtu as usize + ethernet::HEADER_LEN,
+            is_jumbo,
             rewrites: self.rewrites,
             stall: None,
             losses: Losses::default(),
@@ -96,6 +99,8 @@ struct Pass<'a> {
     backoff: &'a mut Backoff,
     /// The length of an untagged frame that fills the MTU. The kernel does not check it.
     full_len: usize,
+    /// Whether a packet may take several frames.
+    is_jumbo: bool,
     rewrites: bool,
     /// Why the kernel takes no more. A frame cannot be taken back out of the ring, so none is added after this.
     stall: Option<Errno>,
@@ -111,7 +116,7 @@ impl Pass<'_> {
             if let Err(cause) = self.send(batch, &descriptors[pick as usize], scratch) {
                 self.losses.add(cause, 1);
             }
-            if self.queue.pending() >= BURST {
+            if self.is_due() {
                 self.kick_and_count();
             }
         }
@@ -152,7 +157,7 @@ impl Pass<'_> {
         let (mut sent, mut refused) = (Ok(()), 0);
         while sent.is_ok() && segments.write_next(scratch) {
             sent = self.send_copy(scratch);
-            if self.queue.pending() >= BURST {
+            if self.is_due() {
                 refused += self.kick();
             }
         }
@@ -165,10 +170,19 @@ impl Pass<'_> {
         if self.queue.push_copy(packet) { Ok(()) } else { Err(Loss::SendQueueFull) }
     }
 
+    fn frames_for(&self, len: usize) -> usize {
+        len.div_ceil(self.umem.frame_len() - HEADROOM).max(1)
+    }
+
+    /// Whether another packet might be more than one call sends.
+    fn is_due(&self) -> bool {
+        self.queue.pending() + if self.is_jumbo { self.frames_for(self.full_len) + 1 } else { 1 } > BURST
+    }
+
     fn check_len(&self, packet: &[u8]) -> std::result::Result<(), Loss> {
         let len = packet.len();
         let fits_link = len <= self.full_len || len <= self.full_len + ethernet::tag_allowance(packet);
-        if fits_link && HEADROOM + len <= self.umem.frame_len() { Ok(()) } else { Err(Loss::TooBig) }
+        if fits_link && (self.is_jumbo || self.frames_for(len) == 1) { Ok(()) } else { Err(Loss::TooBig) }
     }
 
     fn make_room(&mut self, packet: &[u8]) -> std::result::Result<(), Loss> {
@@ -176,7 +190,8 @@ impl Pass<'_> {
         if let Some(errno) = self.stall {
             return Err(cause_of(errno));
         }
-        while !self.queue.has_room() {
+        let frames = self.frames_for(packet.len());
+        while !self.queue.has_room(frames) {
             if !self.backoff.pause() {
                 return Err(Loss::SendQueueFull);
             }

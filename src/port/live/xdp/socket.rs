@@ -13,7 +13,7 @@ use crate::port::live::sockets;
 #[derive(Clone, Copy)]
 pub enum Attachment<'a> {
     /// From its own registration: without copies if `may_share_memory` and the driver can.
-    Own { may_share_memory: bool },
+    Own { may_share_memory: bool, is_jumbo: bool },
     /// As this bound socket does. On the same queue, the two also share their fill and completion rings.
     Like(&'a Socket),
 }
@@ -41,8 +41,10 @@ impl Socket {
 
     pub fn bind(&self, index: u32, queue: usize, attachment: Attachment) -> nix::Result<()> {
         let (flags, other) = match attachment {
-            Attachment::Own { may_share_memory: true } => (libc::XDP_USE_NEED_WAKEUP, 0),
-            Attachment::Own { may_share_memory: false } => (libc::XDP_USE_NEED_WAKEUP | libc::XDP_COPY, 0),
+            Attachment::Own { may_share_memory, is_jumbo } => {
+                let copies = if may_share_memory { 0 } else { libc::XDP_COPY };
+                (libc::XDP_USE_NEED_WAKEUP | copies | if is_jumbo { libc::XDP_USE_SG } else { 0 }, 0)
+            }
             Attachment::Like(other) => (libc::XDP_SHARED_UMEM, other.0.as_raw_fd()),
         };
         let address = libc::sockaddr_xdp {

@@ -102,29 +102,38 @@ impl TxQueue {
         self.pending == 0 && (!self.is_zero_copy || self.packets.untaken() == 0)
     }
 
-    pub fn has_room(&mut self) -> bool {
-        if self.lent == RING_LEN {
+    pub fn has_room(&mut self, frames: usize) -> bool {
+        if self.lent + frames > RING_LEN {
             self.collect();
         }
-        self.lent < RING_LEN
+        self.lent + frames <= RING_LEN
     }
 
     /// Queues a packet that lies in a frame which the caller holds. There must be room.
     pub fn push(&mut self, address: u64, len: usize) {
-        self.umem.hand_to(address, self.holder);
-        self.packets.push(Packet { address, len: len as u32, options: 0 });
+        self.push_piece(Packet { address, len: len as u32, options: 0 });
+    }
+
+    fn push_piece(&mut self, piece: Packet) {
+        self.umem.hand_to(piece.address, self.holder);
+        self.packets.push(piece);
         self.lent += 1;
         self.pending += 1;
     }
 
-    /// Queues a copy of a packet that fits a frame. There must be room. False if no frame is free.
+    /// Queues a copy of a packet, in as many frames as it takes. There must be room. False if too few are free.
     pub fn push_copy(&mut self, packet: &[u8]) -> bool {
-        if self.spare.is_empty() {
-            self.umem.take(BURST, self.holder, &mut self.spare);
+        let pieces = packet.chunks(self.umem.frame_len() - HEADROOM);
+        if self.spare.len() < pieces.len() {
+            self.umem.take(BURST - self.spare.len(), self.holder, &mut self.spare);
         }
-        let Some(start) = self.spare.pop() else { return false };
-        self.umem.write(start + HEADROOM as u64, packet);
-        self.push(start + HEADROOM as u64, packet.len());
+        let Some(kept) = self.spare.len().checked_sub(pieces.len()) else { return false };
+        for piece in pieces {
+            let address = self.spare.pop().unwrap_or_default() + HEADROOM as u64;
+            let options = if self.spare.len() > kept { Packet::CONTINUES } else { 0 };
+            self.umem.write(address, piece);
+            self.push_piece(Packet { address, len: piece.len() as u32, options });
+        }
         true
     }
 

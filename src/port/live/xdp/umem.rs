@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +42,24 @@ pub struct Umem {
     frame_bits: u32,
     /// By frame. The rings, channels and locks that carry a frame also order the accesses to its entry.
     holders: Vec<AtomicU32>,
-    /// The last to be freed is the first to be used, while it is still in cache.
-    free: Mutex<Vec<u64>>,
+    /// Each thread keeps to one, so that a frame and its entry stay in that thread's cache.
+    free: [Stash; STASHES],
+}
+
+const STASHES: usize = 64;
+/// So many frames at least go from one stash to another.
+const LEAST_MOVED: usize = 256;
+
+/// The last to be freed is the first to be used.
+#[derive(Default)]
+#[repr(align(128))]
+struct Stash(Mutex<Vec<u64>>);
+
+thread_local! {
+    static OWN_STASH: usize = {
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        TAKEN.fetch_add(1, Ordering::Relaxed) % STASHES
+    };
 }
 
 /// One, on its way to another process.
@@ -59,14 +75,16 @@ pub struct HandedUmem {
 impl Umem {
     pub fn new(frames: usize, frame_len: usize) -> io::Result<Self> {
         let frames = frames.next_multiple_of(LARGE_FRAME / SMALL_FRAME);
-        let mut memory = Memory::shared(frames * frame_len)?;
+        // Kernels read a little past a packet, so the last page is no frame.
+        let mut memory = Memory::shared(frames * frame_len + LARGE_FRAME)?;
         memory.reserve();
         Ok(Self::with_holders(memory, frame_len.ilog2(), vec![Holder::Nobody.code(); frames]))
     }
 
     fn with_holders(memory: Memory, frame_bits: u32, holders: Vec<u32>) -> Self {
-        let free = (0..holders.len()).rev().filter(|frame| holders[*frame] == Holder::Nobody.code());
-        let free = Mutex::new(free.map(|frame| (frame as u64) << frame_bits).collect());
+        let unheld = (0..holders.len()).rev().filter(|frame| holders[*frame] == Holder::Nobody.code());
+        let free: [Stash; STASHES] = std::array::from_fn(|_| Stash::default());
+        lock(&free[0].0).extend(unheld.map(|frame| (frame as u64) << frame_bits));
         Self { memory: memory.anchor(), frame_bits, holders: holders.into_iter().map(AtomicU32::new).collect(), free }
     }
 
@@ -105,7 +123,20 @@ impl Umem {
 
     /// Gives up to `count` free frames to `holder`, and adds the start of each to `taken`.
     pub fn take(&self, count: usize, holder: Holder, taken: &mut Vec<u64>) {
-        let mut free = lock(&self.free);
+        let own = OWN_STASH.with(|own| *own);
+        let mut free = lock(&self.free[own].0);
+        for other in (0..STASHES).filter(|other| *other != own) {
+            let Some(missing @ 1..) = count.checked_sub(free.len()) else { break };
+            // Two threads may be taking from each other.
+            drop(free);
+            let moved = {
+                let mut theirs = lock(&self.free[other].0);
+                let kept = theirs.len().saturating_sub(missing.max(LEAST_MOVED));
+                theirs.split_off(kept)
+            };
+            free = lock(&self.free[own].0);
+            free.extend(moved);
+        }
         let kept = free.len().saturating_sub(count);
         taken.extend(free.drain(kept..).inspect(|&address| self.hand_to(address, holder)));
     }
@@ -113,7 +144,8 @@ impl Umem {
     /// Frees frames that the caller holds.
     pub fn release(&self, addresses: impl Iterator<Item = u64>) {
         let starts = addresses.map(|address| self.start_of(address));
-        lock(&self.free).extend(starts.inspect(|&start| self.hand_to(start, Holder::Nobody)));
+        lock(&self.free[OWN_STASH.with(|own| *own)].0)
+            .extend(starts.inspect(|&start| self.hand_to(start, Holder::Nobody)));
     }
 
     /// Frees the frames that a port's sockets had when they were closed.

@@ -1,5 +1,7 @@
 //! A packet's way through its flow, and a flow's end.
 
+use std::sync::atomic::Ordering;
+
 use super::state::{Flow, Placed};
 use crate::signatures::follow::examiner::{Contents, Examiner};
 use crate::signatures::follow::note::Remark;
@@ -29,9 +31,13 @@ impl Flow {
         // A SYN may begin another connection between the same ports.
         let is_bare_syn = matches!(segment, Some(Segment::Rival)) && !packet.has(ACK) && packet.payload.is_empty();
         if let Some(fate) = self.fate.clone().filter(|_| !is_bare_syn) {
-            let is_settled = fate.get().is_some();
-            examiner.note(Remark::Follows(fate));
-            if is_settled {
+            let (action, raised) = (fate.get().copied(), fate.raised.load(Ordering::Relaxed));
+            examiner.note(Remark::Follows(fate, raised));
+            if let Some(action) = action {
+                // What is passed over UDP may yet turn out to be a tunnel.
+                if packet.asks_if_lasting && (action.drops() || packet.protocol == TCP) {
+                    examiner.note(Remark::Lasts);
+                }
                 (self.contents, self.memory) = (None, 0);
                 return examiner.explain("a rule has dropped or passed the flow");
             }
@@ -44,7 +50,14 @@ impl Flow {
         }
         match self.place(side, packet, segment.as_ref(), examiner) {
             Placed::Refused => examiner.note(Remark::Refused),
-            placed => self.examine(side, packet, placed, examiner),
+            placed => {
+                let was_encrypted = self.is_encrypted;
+                self.examine(side, packet, placed, examiner);
+                let has_no_rules = self.fate.is_none() && self.quiet[side][1].is_some();
+                if packet.asks_if_lasting && was_encrypted && has_no_rules {
+                    examiner.note(Remark::Lasts);
+                }
+            }
         }
         if self.contents.is_some() && segment.is_some() {
             if self.has_had_gap {

@@ -40,7 +40,7 @@ pub struct Flow {
 mod settled {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    use crate::signatures::follow::note::Fate;
+    use crate::signatures::follow::note::{Fate, FlowCase};
     use crate::signatures::rule::Action;
 
     pub fn serialize<S: Serializer>(fate: &Option<Fate>, to: S) -> Result<S::Ok, S::Error> {
@@ -48,7 +48,8 @@ mod settled {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Fate>, D::Error> {
-        Ok(Option::<Action>::deserialize(from)?.map(|action| Fate::new(action.into())))
+        Ok(Option::<Action>::deserialize(from)?
+            .map(|action| Fate::new(FlowCase { action: action.into(), ..FlowCase::default() })))
     }
 }
 
