@@ -21,13 +21,14 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-CLONE_NEWNET = 0x40000000
+from namespaces import inside, make_namespaces, run
+
 PR_SET_CHILD_SUBREAPER = 36
 FAR_END = ("192.0.2.130", 9000)
 RESTART_SECONDS = 0.2
@@ -47,29 +48,8 @@ FILTER fragile(const packet *pkt, global volatile uint *turns)
 """
 
 
-def run(line: str) -> None:
-    subprocess.run(line.split(), check=True, stdout=subprocess.DEVNULL)
-
-
-@contextmanager
-def inside(namespace: str) -> Iterator[None]:
-    def enter(descriptor: int) -> None:
-        if ctypes.CDLL(None).setns(descriptor, CLONE_NEWNET):
-            raise OSError(f"cannot enter or leave {namespace}")
-
-    with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{namespace}") as other:
-        enter(other.fileno())
-        yield
-        enter(home.fileno())
-
-
 def make_network(stack: ExitStack, is_routed: bool) -> list[str]:
-    left, middle, right = names = [f"pktsieve-{os.getpid()}-{part}" for part in ("left", "middle", "right")]
-    for name in names:
-        run(f"ip netns add {name}")
-        stack.callback(run, f"ip netns delete {name}")
-        with inside(name), suppress(FileNotFoundError):
-            Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+    left, middle, right = names = make_namespaces(stack)
     for port, end, number in (("wan", left, 2), ("lan", right, 130)):
         mac = f"02:00:00:00:00:{number:02x}"
         run(f"ip -n {middle} link add name {port} address {mac} up type veth peer name eth0 address {mac} netns {end}")

@@ -8,6 +8,7 @@ pub mod event_log;
 pub mod explain;
 pub mod extcap;
 mod inspector;
+pub mod offloading;
 mod story;
 pub mod test;
 pub mod top;

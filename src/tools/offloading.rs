@@ -11,7 +11,8 @@ fn describe_filter(link: &Link) -> String {
         Lasting::OnceMatched => "is done with a flow once that is past its cutoff".to_owned(),
         Lasting::OnceStuck => "is done with a flow once that has matched; any other that gets here stays".to_owned(),
         Lasting::ByHost if link.runs_signatures() => {
-            "is done with a flow that a rule has dropped or passed, or that is encrypted and fits no rule on headers".into()
+            "is done with a flow that a rule has dropped or passed, or that is encrypted and fits no rule on headers"
+                .into()
         }
         Lasting::ByHost => "is done with a TLS connection after its hello; any other flow that gets here stays".into(),
         Lasting::Never(why) => return format!("keeps every flow that gets here, as {why}; put flow_cutoff before it"),
@@ -26,9 +27,15 @@ pub fn describe(Plan { config, chain, .. }: &Plan) -> String {
     let is_interface = |kind: &PortKind| matches!(kind, PortKind::Interface { .. });
     let has_interfaces = config.ports.iter().any(|port| port.receives && is_interface(&port.kind));
     let lists = if has_interfaces { chain.leading_lists().len() } else { 0 };
-    let mut lines = vec!["\noffload: a TCP or UDP flow goes to the kernel once each filter that it gets to is done with it".to_owned()];
+    let mut lines = vec![
+        "\noffload: a TCP or UDP flow goes to the kernel once each filter that it gets to is done with it".to_owned(),
+    ];
     for (index, link) in chain.links.iter().enumerate() {
-        let text = if index < lists { "the kernel drops its addresses from the first packet on".into() } else { describe_filter(link) };
+        let text = if index < lists {
+            "the kernel drops its addresses from the first packet on".into()
+        } else {
+            describe_filter(link)
+        };
         lines.push(format!("  {}: {text}", printable(&link.name)));
     }
     lines.extend(chain.tunnels.then(|| "  UDP and address lists stay, as `tunnels` is on".to_owned()));

@@ -22,6 +22,7 @@ mod every_mode;
 mod failure;
 mod file_ports;
 mod filters;
+mod handover;
 mod mtus;
 mod nfqueue;
 mod offloads;

@@ -116,13 +116,13 @@ fn frames_come_back_on_every_path() {
 }
 
 #[test]
-fn a_large_mtu_gets_large_frames_or_a_refusal() {
+fn a_large_mtu_gets_large_frames_or_several_or_a_refusal() {
     let Some(net) = xdp_net(1) else { return };
-    net.set_mtus([9000; 4]);
+    net.set_mtus([20_000; 4]);
     let log = Daemon::refusal(&net, &(Mode::Xdp.ports(1) + FILTER), 2);
-    assert!(log.contains("MTU 9000") && log.contains("at most 3818") && log.contains("mode = \"packet\""), "{log}");
+    assert!(log.contains("MTU 20000") && log.contains("at most 16384") && log.contains("mode = \"packet\""), "{log}");
 
-    // This is more than a veth's own hook takes.
+    // This is more than a veth's own hook takes in one frame.
     net.set_mtus([3818; 4]);
     let mut daemon = bridge(&net);
     assert!(daemon.log().contains("a: the driver refuses XDP") && daemon.log().contains("with a generic program"));
@@ -130,10 +130,16 @@ fn a_large_mtu_gets_large_frames_or_a_refusal() {
     assert_crosses(&left, &right, &[frames::sized(&[], 3818), frames::sized(&[(DOT1Q, 1)], 3818)]);
 
     net.set_mtus([9000; 4]);
-    daemon.await_log("a: larger frames are lost", 1);
-    left.send(&frames::sized(&[], 5000));
-    assert_crosses(&left, &right, &[frames::sized(&[], 100)]);
-    assert_eq!(daemon.stop().fates(), [3, 0, 1]);
+    daemon.await_log("several frames a packet", 2);
+    let sizes = (0..300).map(|number| [100, 3826, 3827, 7666, 7667, 9000][number % 6]);
+    let jumbos: Vec<_> = sizes.map(|len| frames::sized(&[], len)).collect();
+    for seam in [3796, 7636] {
+        left.send(&frames::datagram(&[&frames::harmless(seam)[..], b"evil", &frames::harmless(99)].concat()));
+    }
+    for _ in 0..10 {
+        assert_crosses(&left, &right, &jumbos);
+    }
+    assert_eq!(daemon.stop().fates(), [3002, 2, 0]);
 }
 
 #[test]

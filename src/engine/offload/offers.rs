@@ -13,6 +13,9 @@ const UDP: u8 = 17;
 /// Marking a connection costs about as much as judging so many of its packets.
 const PACKETS_BEFORE_A_MARK: u64 = 16;
 
+/// A fast TCP connection may never leave the queue empty, and mends the order itself.
+const PACKETS_BEFORE_OVERTAKING: u64 = 1024;
+
 pub struct Offers {
     ledger: Arc<Ledger>,
     /// These are the present batch's, each packet with its index.
@@ -103,7 +106,12 @@ impl Offers {
             for direction in (0..2).filter(|direction| flow.is_offered(*direction, epoch)) {
                 let fate = flow.order(direction).fate;
                 let keeps_order = fate == Outcome::DROP || (is_clear && !in_batch.contains(&(*key, direction)));
-                if keeps_order && flow.is_due(direction, PACKETS_BEFORE_A_MARK) {
+                let patience = match key.protocol() {
+                    _ if keeps_order => PACKETS_BEFORE_A_MARK,
+                    UDP => u64::MAX,
+                    _ => PACKETS_BEFORE_OVERTAKING,
+                };
+                if flow.is_due(direction, patience) {
                     lock(&ledger.marks).mark(key, direction, fate);
                 }
             }
