@@ -103,9 +103,9 @@ def kernel(link: Link) -> None:
         Path("/proc/sys/net/bridge/bridge-nf-call-iptables").write_text("0")
 
 
-def pktsieve(device: str, mode: str, filters: str, threads: int = 0, cpus: Sequence[int] = BRIDGING) -> Bridge:
+def pktsieve(device: str, mode: str, filters: str, threads: int = 0, cpus: Sequence[int] = BRIDGING, offloads: bool = False) -> Bridge:
     def start(link: Link) -> None:
-        config = f"offload = {str('# offload' in filters).lower()}\n"
+        config = "offload = true\n" if offloads else ""
         for name, to in (("wan", "lan"), ("lan", "wan")):
             config += f'[ports.{name}]\ninterface = "{name}"\nmode = "{mode}"\nto = "{to}"\n'
             config += f"threads = {threads}\n" if threads else ""
@@ -181,7 +181,7 @@ def tcp(connections: int, cpus: Sequence[int]) -> Measure:
 
 def ping(link: Link) -> dict[str, float]:
     with inside(link.left):
-        said = subprocess.check_output(["ping", "-n", "-c", "16", "-i", "0.1", "-w", "10", FAR_END], text=True)
+        said = subprocess.check_output(["ping", "-ns16", "-c", "16", "-i", "0.1", "-w", "10", FAR_END], text=True)
     return {"ms": statistics.median(map(float, re.findall(r"time=([\d.]+)", said)[1:]))}
 
 
@@ -216,13 +216,13 @@ def rows(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Bridge, Meas
                 yield "packets", f"{device} {mode} {threads}", many, pktsieve(device, mode, literals, threads), small_packets
             yield "ping", f"{device} {mode}", 1, pktsieve(device, mode, literals, cpus=CPUS), ping
         yield "tcp", device, 1, pktsieve(device, "packet", literals + 'args.scope = "stream"\n'), tcp(8, SENDING)
-    cutoff = '# offload\n[[filters]]\nuse = "flow_cutoff"\nargs.bytes = 1000000\naction = "forward"\n'
+    cutoff = '[[filters]]\nuse = "flow_cutoff"\nargs.bytes = 1000000\naction = "forward"\n'
     yield "download", "kernel", 1, kernel, tcp(1, CPUS)
-    yield "download", "offload", 1, pktsieve(args.devices[0], "packet", cutoff + literals, cpus=CPUS), tcp(1, CPUS)
+    yield "download", "offload", 1, pktsieve(args.devices[0], "packet", cutoff + literals, cpus=CPUS, offloads=True), tcp(1, CPUS)
     yield "flood", "xdp-filter", len(SENDING), xdp_filter, flood
     for mode in ("packet", "xdp"):
-        listed = '# offload\n[[filters]]\nuse = "ip_list"\nargs.list = ["192.0.2.1"]\n'
-        yield "flood", f"offload {mode}", len(SENDING), pktsieve(args.devices[0], mode, listed), flood
+        listed = '[[filters]]\nuse = "ip_list"\nargs.list = ["192.0.2.1"]\n'
+        yield "flood", f"offload {mode}", len(SENDING), pktsieve(args.devices[0], mode, listed, offloads=True), flood
     if args.rules and args.suricata:
         rules = f'[log]\neve = "eve.json"\n[[filters]]\nuse = "signatures"\nargs.rules = "{args.rules}"\n'
         yield "signatures", "kernel", 1, kernel, lossless
