@@ -35,6 +35,7 @@ mod signatures;
 mod stalls;
 mod streams;
 mod threads;
+mod tunnels;
 mod vlans;
 mod while_down;
 mod xdp;

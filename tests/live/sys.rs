@@ -53,9 +53,18 @@ pub fn has_xdp_sockets() -> bool {
 
 /// Makes a tun interface, and returns its non-blocking far end. `None` on a machine without tun.
 pub fn make_tun(interface: &str) -> Option<File> {
+    make_tun_or_tap(interface, libc::IFF_TUN)
+}
+
+/// The same for Ethernet frames, each behind an offload header.
+pub fn make_tap(interface: &str) -> Option<File> {
+    make_tun_or_tap(interface, libc::IFF_TAP | libc::IFF_VNET_HDR)
+}
+
+fn make_tun_or_tap(interface: &str, flags: libc::c_int) -> Option<File> {
     let tun = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun").ok()?;
     let mut request = request_for(interface);
-    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as libc::c_short;
+    request.ifr_ifru.ifru_flags = (flags | libc::IFF_NO_PI) as libc::c_short;
     // SAFETY: TUNSETIFF reads and writes one `ifreq`.
     let result = unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF as _, &raw mut request) };
     Errno::result(result).expect("make a tun interface");

@@ -24,8 +24,11 @@ const IPV6_ADDRESSES: Range<usize> = 8..40;
 /// Hop-by-hop options, routing and destination options.
 const IPV6_EXTENSIONS: [u8; 3] = [0, 43, 60];
 
+const TCP_DATA_OFFSET: usize = 12;
 pub const TCP_CHECKSUM: usize = 16;
 
+pub const UDP_HEADER_LEN: usize = 8;
+pub const UDP_LEN: usize = 4;
 pub const UDP_CHECKSUM: usize = 6;
 
 /// Where a frame's headers start. The IP header is whole.
@@ -40,7 +43,16 @@ pub struct Layers {
 impl Layers {
     /// `None` unless the frame holds IP, behind VLAN tags at most.
     pub fn of(frame: &[u8], link_type: u16) -> Option<Self> {
-        let ip = if link_type == LINK_ETHERNET { ip_offset(frame)? } else { 0 };
+        if link_type == LINK_ETHERNET { Self::of_frame_at(frame, 0) } else { Self::at(frame, 0) }
+    }
+
+    /// Of the Ethernet frame that starts this far in.
+    pub fn of_frame_at(frame: &[u8], start: usize) -> Option<Self> {
+        Self::at(frame, start + ip_offset(frame.get(start..)?)?)
+    }
+
+    /// Of the IP packet that starts this far in.
+    pub fn at(frame: &[u8], ip: usize) -> Option<Self> {
         let is_ipv4 = frame.get(ip)? >> 4 == 4;
         let (header_len, protocol) = if is_ipv4 { ipv4_header(&frame[ip..])? } else { ipv6_headers(&frame[ip..])? };
         (ip + header_len <= frame.len()).then_some(Self { ip, transport: ip + header_len, protocol, is_ipv4 })
@@ -102,6 +114,18 @@ fn ipv6_headers(packet: &[u8]) -> Option<(usize, u8)> {
         (next_header, offset) = (next, offset + 8 + usize::from(extra_units) * 8);
     }
     (packet[0] >> 4 == 6).then_some((offset, next_header))
+}
+
+/// The length that the TCP header at `start` gives itself.
+pub fn tcp_header_len(frame: &[u8], start: usize) -> Option<usize> {
+    Some(usize::from(frame.get(start + TCP_DATA_OFFSET)? >> 4) * 4)
+}
+
+/// Finishes the checksum at `offset`, which holds the pseudo-header's sum.
+pub fn finish_checksum(segment: &mut [u8], offset: usize) {
+    // To UDP, 0 means that there is no checksum.
+    let checksum = Some(!fold(sum(segment))).filter(|&checksum| checksum != 0 || offset != UDP_CHECKSUM);
+    set(segment, offset, checksum.unwrap_or(0xffff));
 }
 
 /// Writes the big-endian 16-bit field at `offset`, which must be there.

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::ethernet::{ADDRESSES_LEN, TAG_LEN};
+use super::ip::{Layers, TCP, UDP, tcp_header_len};
 use crate::batch::Descriptor;
 
 const NEEDS_CSUM: u8 = 1;
@@ -12,8 +13,6 @@ const GSO_TCPV4: u8 = 1;
 const GSO_TCPV6: u8 = 4;
 const GSO_UDP_L4: u8 = 5;
 const GSO_ECN: u8 = 0x80;
-
-const TCP_DATA_OFFSET: usize = 12;
 
 /// Work that the kernel has left for the egress device. Packet sockets use the host's byte order.
 #[repr(C)]
@@ -69,16 +68,25 @@ impl Offload {
         (self.gso_type & !GSO_ECN == GSO_UDP_L4 && self.gso_size != 0).then_some(self.gso_size.into())
     }
 
-    /// For a TCP super-frame, the length of its headers and of every payload but the last.
-    pub fn tcp_layout(&self, frame: &[u8]) -> Option<(usize, usize)> {
-        let tcp = self.checksum_start().filter(|_| matches!(self.gso_type & !GSO_ECN, GSO_TCPV4 | GSO_TCPV6))?;
-        let header_len = usize::from(frame.get(tcp + TCP_DATA_OFFSET)? >> 4) * 4;
-        Some((tcp + header_len, self.gso_size.into()))
+    /// For a TCP super-frame, the payload length of every segment but the last.
+    pub fn segment_size(&self) -> Option<usize> {
+        (matches!(self.gso_type & !GSO_ECN, GSO_TCPV4 | GSO_TCPV6) && self.gso_size != 0)
+            .then_some(self.gso_size.into())
     }
 
     /// For a TCP super-frame, the length of the longest frame that it becomes on the wire.
     pub fn tcp_segment_len(&self, frame: &[u8]) -> Option<usize> {
-        self.tcp_layout(frame).map(|(headers_len, payload_len)| frame.len().min(headers_len + payload_len))
+        let (payload_len, tcp) = (self.segment_size()?, self.checksum_start()?);
+        Some(frame.len().min(tcp + tcp_header_len(frame, tcp)? + payload_len))
+    }
+
+    /// Whether this header says enough for the kernel to cut the super-frame up. It has no word for a tunnel, and the
+    /// kernel discards such a frame after it has reported success.
+    pub fn describes(&self, frame: &[u8], link_type: u16) -> bool {
+        let protocol = if self.segment_size().is_some() { TCP } else { UDP };
+        Layers::of(frame, link_type).is_some_and(|layers| {
+            layers.protocol == protocol && self.checksum_start().is_none_or(|start| start == layers.transport)
+        })
     }
 }
 
@@ -128,7 +136,7 @@ mod tests {
     fn a_tcp_segment_is_its_headers_and_one_payload() {
         let offload = Offload { gso_type: GSO_TCPV6 | GSO_ECN, gso_size: 1428, ..Offload::pending_checksum(54, 16) };
         let mut frame = vec![0; 9000];
-        frame[54 + TCP_DATA_OFFSET] = 8 << 4;
+        frame[54 + 12] = 8 << 4;
         assert_eq!(offload.tcp_segment_len(&frame), Some(1514));
         assert_eq!(offload.tcp_segment_len(&frame[..60]), None);
         assert_eq!(Offload::pending_checksum(54, 16).tcp_segment_len(&frame), None);

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::port::live::backoff::Backoff;
 use crate::port::live::ethernet::{self, TAG_LEN};
 use crate::port::live::offload::Offload;
+use crate::port::live::segment::Segments;
 use crate::port::live::watch::Watch;
 use crate::port::live::{Interface, State, sockets};
 use crate::port::{Loss, Losses, Sink};
@@ -27,6 +28,8 @@ pub struct Sender {
     socket: Socket,
     /// Opened for the first frame that needs it.
     tx_ring: Option<nix::Result<TxRing>>,
+    /// Room for a burst of the segments that are cut here.
+    segments: Vec<Vec<u8>>,
     is_usable: bool,
     pub backoff: Backoff,
     losses: Losses,
@@ -37,6 +40,8 @@ pub struct Sender {
 enum Exit {
     Socket,
     TxRing,
+    /// As segments that are cut here, because the kernel cannot.
+    InSegments,
     Refused(Errno),
     Truncated,
 }
@@ -52,6 +57,7 @@ impl Sender {
             interface: interface.clone(),
             socket,
             tx_ring: None,
+            segments: Vec::new(),
             is_usable: false,
             backoff: Backoff::default(),
             losses: Losses::default(),
@@ -82,12 +88,20 @@ impl Sender {
         if descriptor.link_type != self.interface.link_type {
             return Exit::Refused(Errno::EPROTOTYPE);
         }
+        let offload = Offload::read(header);
+        if offload.is_super_frame() && !offload.describes(frame, descriptor.link_type) {
+            return Exit::InSegments;
+        }
+        self.exit_by_length(offload, frame)
+    }
+
+    fn exit_by_length(&self, offload: Offload, frame: &[u8]) -> Exit {
         let full_len = self.interface.full_frame_len();
         if frame.len() <= full_len {
             return Exit::Socket;
         }
-        let limit = full_len + if descriptor.link_type == LINK_ETHERNET { ethernet::tag_allowance(frame) } else { 0 };
-        let offload = Offload::read(header);
+        let is_ethernet = self.interface.link_type == LINK_ETHERNET;
+        let limit = full_len + if is_ethernet { ethernet::tag_allowance(frame) } else { 0 };
         if offload.is_super_frame() {
             // The kernel does not hold a super-frame's segments to the MTU.
             let fits = offload.tcp_segment_len(frame).is_none_or(|len| len <= limit);
@@ -115,15 +129,56 @@ impl Sender {
         }
     }
 
-    fn send_by_tx_ring(&mut self, message: &Message) {
+    fn send_by_tx_ring(&mut self, message: &Message) -> nix::Result<()> {
         loop {
             let ring = self.tx_ring.get_or_insert_with(|| TxRing::open(&self.interface, BUFFER_BYTES));
             match ring.as_mut().map_err(|errno| *errno).and_then(|ring| ring.send(message)) {
-                Ok(()) => return,
                 Err(errno) if self.pause_for(errno) => {}
-                Err(errno) => return self.count_refusal(errno),
+                result => return result,
             }
         }
+    }
+
+    /// A super-frame is one packet, and is lost if any of its segments is.
+    fn send_in_segments(&mut self, [header, frame]: &Message) {
+        let Some(mut segments) = Segments::on_link(self.interface.link_type, frame, Offload::read(header)) else {
+            self.losses.add(Loss::TooBig, 1);
+            return self.watch.warnings.once("uncut", || {
+                "super-frames in a tunnel that pktsieve cannot cut up are lost as `too_big`; run `ethtool -K NAME gro \
+                 off` where they arrive, or `ethtool -K PEER tx off` on the veth or virtio peer that sends them"
+                    .to_owned()
+            });
+        };
+        let mut room = std::mem::take(&mut self.segments);
+        room.resize_with(SEND_BURST, Vec::new);
+        let (mut sent, mut filled) = (Ok(()), SEND_BURST);
+        while sent.is_ok() && filled == SEND_BURST {
+            filled = room.iter_mut().map_while(|frame| segments.write_next(frame).then_some(())).count();
+            sent = self.send_segments(&room[..filled]);
+        }
+        self.segments = room;
+        sent.unwrap_or_else(|errno| self.count_refusal(errno));
+    }
+
+    /// Stops at the first that is refused. They all leave as the first does, which is the longest.
+    fn send_segments(&mut self, frames: &[Vec<u8>]) -> nix::Result<()> {
+        let burst: [Message; SEND_BURST] = std::array::from_fn(|index| {
+            [IoSlice::new(&NO_OFFLOAD), IoSlice::new(frames.get(index).map_or(&[], Vec::as_slice))]
+        });
+        let mut messages = &burst[..frames.len()];
+        match self.exit_by_length(Offload::default(), &burst[0][1]) {
+            Exit::Refused(errno) => return Err(errno),
+            Exit::TxRing => return messages.iter().try_for_each(|message| self.send_by_tx_ring(message)),
+            _ => {}
+        }
+        while !messages.is_empty() {
+            match self.socket.send(messages) {
+                Ok(sent) => messages = &messages[sent..],
+                Err(errno) if self.pause_for(errno) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(())
     }
 
     /// Sleeps briefly if the frame is worth another try.
@@ -154,7 +209,11 @@ impl Sender {
                 }
                 Exit::TxRing => {
                     self.send_by_socket(&burst[..std::mem::take(&mut waiting)]);
-                    self.send_by_tx_ring(&message);
+                    self.send_by_tx_ring(&message).unwrap_or_else(|errno| self.count_refusal(errno));
+                }
+                Exit::InSegments => {
+                    self.send_by_socket(&burst[..std::mem::take(&mut waiting)]);
+                    self.send_in_segments(&message);
                 }
                 Exit::Refused(errno) => self.count_refusal(errno),
                 Exit::Truncated => self.losses.add(Loss::Truncated, 1),

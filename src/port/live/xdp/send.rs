@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use super::binding::Fit;
 use super::link_monitor::LinkMonitor;
-use super::offloads::{self, Segments};
+use super::offloads;
 use super::receive::own_frame;
 use super::tx_queue::{BURST, Kicked, TxQueue};
 use super::umem::{HEADROOM, Umem};
@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::port::live::backoff::Backoff;
 use crate::port::live::ethernet;
 use crate::port::live::offload::Offload;
+use crate::port::live::segment::Segments;
 use crate::port::live::warnings::Warnings;
 use crate::port::{Loss, Losses, Sink};
 

@@ -2,13 +2,10 @@
 
 use std::ops::Range;
 
-use super::ethernet::field;
-use super::ip::{Layers, UDP, UDP_CHECKSUM, fold, set};
-use super::offload::Offload;
 use crate::batch::{Descriptor, Filler};
-
-const UDP_HEADER_LEN: usize = 8;
-const UDP_LEN: usize = 4;
+use crate::port::live::ethernet::field;
+use crate::port::live::ip::{Layers, UDP, UDP_CHECKSUM, UDP_HEADER_LEN, UDP_LEN, fold, set};
+use crate::port::live::offload::Offload;
 
 /// The datagrams of one super-frame that are not in a batch yet.
 pub struct Datagrams {
