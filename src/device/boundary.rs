@@ -46,6 +46,8 @@ pub struct DeviceInfo {
     pub shares_memory: bool,
     /// Whether a launch runs to its end in the calling thread.
     pub in_thread: bool,
+    /// Whether it has the 64-bit atomics that every chain needs.
+    pub has_atomics: bool,
 }
 
 impl DeviceInfo {

@@ -1,5 +1,6 @@
 //! NFQUEUE ports.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::net::Ipv4Addr;
 
@@ -200,4 +201,46 @@ fn the_shipped_rules_bypass_the_queues_only_while_nothing_listens() {
     assert_passes(b"good");
     assert_eq!(daemon.stop().fates(), [1, 1, 0]);
     assert_passes(b"evil");
+}
+
+#[test]
+fn random_nat_splits_new_flows_unless_they_are_queued_before_conntrack_as_doctor_says() {
+    const FLOWS: usize = 200;
+    for (chain, is_early) in
+        [("mangle -A FORWARD", false), ("mangle -A PREROUTING", false), ("raw -A PREROUTING", true)]
+    {
+        let Some(net) = Mode::Nfqueue.net(1) else { return };
+        net.middle.run("iptables -F FORWARD");
+        net.middle.run("ip address add 192.0.2.9/32 dev b");
+        let Some(()) = net.middle.needs("NAT", "iptables -t nat -A POSTROUTING -j MASQUERADE") else { return };
+        net.middle.run(&format!("iptables -t {chain} -j NFQUEUE --queue-num 0"));
+        let mut daemon = Daemon::start(&net, &format!("{PORT}{FILTER}"));
+        let doctor =
+            format!("env {} doctor -c {}", env!("CARGO_BIN_EXE_pktsieve"), daemon.path("config.toml").display());
+        let finding = || {
+            let report = net.middle.try_run(&doctor).unwrap_or_else(|report| report);
+            report.lines().find(|line| line.contains(" nat ")).map(str::to_owned)
+        };
+        assert!(is_early || finding().is_none());
+        net.middle.run("iptables -t nat -R POSTROUTING 1 -j MASQUERADE --random-fully");
+        let finding = finding().unwrap();
+        assert!(finding.starts_with(if is_early { "ok" } else { "WARNING" }) && finding.contains("--random-fully"));
+
+        let receiver = net.right.udp_socket(RIGHT_V4);
+        let senders: Vec<_> = (0..FLOWS).map(|_| net.left.udp_socket(net::LEFT_V4)).collect();
+        daemon.freeze();
+        for (flow, sender) in senders.iter().enumerate().flat_map(|flow| [flow; 2]) {
+            sender.send_to(&[flow as u8], receiver.local_addr().unwrap()).unwrap();
+        }
+        net::await_deliveries();
+        assert_eq!(daemon.stop().fates(), [2 * FLOWS, 0, 0]);
+        net::await_deliveries();
+        receiver.set_nonblocking(true).unwrap();
+        let mut flow = [0];
+        let arrived: Vec<_> = std::iter::from_fn(|| Some((receiver.recv_from(&mut flow).ok()?.1, flow))).collect();
+        let sources = arrived.iter().collect::<HashSet<_>>().len();
+        let is_as_said =
+            if is_early { (arrived.len(), sources) == (2 * FLOWS, FLOWS) } else { sources > FLOWS * 3 / 2 };
+        assert!(is_as_said, "{chain}: {} datagrams came from {sources} sources", arrived.len());
+    }
 }

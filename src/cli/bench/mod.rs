@@ -89,7 +89,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     options.check()?;
     let devices = match (options.files_only, options.devices.is_empty()) {
         (true, _) => Vec::new(),
-        (_, true) => list_devices()?.iter().map(|device| device.index.to_string()).collect(),
+        (_, true) => list_devices()?.iter().filter(|it| it.has_atomics).map(|it| it.index.to_string()).collect(),
         _ => options.devices.clone(),
     };
     let mut results = Results::default();

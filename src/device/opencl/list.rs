@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::process::{is_our_variable, set_variable_unless_given};
 use crate::text::{printable, quote};
 
+const ATOMICS: [&str; 2] = ["cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"];
+
 pub struct Listed {
     pub info: DeviceInfo,
     pub handle: opencl3::device::Device,
@@ -39,6 +41,7 @@ fn describe(platform: &Platform, handle: opencl3::device::Device) -> opencl3::Re
     };
     let (name, platform) = (printable(handle.name()?.trim()), printable(platform.name()?.trim()));
     let shares_memory = kind == DeviceKind::Cpu && platform == "Portable Computing Language";
+    let extensions = handle.extensions()?;
     let info = DeviceInfo {
         index: 0,
         in_thread: shares_memory && (name.starts_with("basic") || name.starts_with("cpu-minimal")),
@@ -50,6 +53,7 @@ fn describe(platform: &Platform, handle: opencl3::device::Device) -> opencl3::Re
         memory: handle.global_mem_size()?,
         largest_buffer: handle.max_mem_alloc_size()?,
         shares_memory,
+        has_atomics: ATOMICS.iter().all(|wanted| extensions.split_whitespace().any(|name| name == *wanted)),
     };
     Ok(Listed { info, handle, twin: None })
 }
@@ -106,19 +110,35 @@ pub fn hidden_gpu_advice(devices: &[DeviceInfo]) -> Option<&'static str> {
 }
 
 pub fn select<'a>(devices: &'a [DeviceInfo], selector: &Selector, some_taken: bool) -> Result<&'a DeviceInfo> {
-    let first = |kind| devices.iter().find(|device| device.kind == kind);
+    let matches = |device: &&DeviceInfo| match selector {
+        Selector::Auto => true,
+        Selector::Gpu => device.kind == DeviceKind::Gpu,
+        Selector::Cpu => device.kind == DeviceKind::Cpu,
+        Selector::Index(index) => device.index == *index,
+        Selector::Name(part) => device.to_string().to_lowercase().contains(part),
+    };
+    let (usable, unusable): (Vec<_>, Vec<_>) = devices.iter().filter(matches).partition(|device| device.has_atomics);
+    let lack = format!("lacks the 64-bit atomics that filters need ({})", ATOMICS.join(" and "));
+    if let ([], [device, ..]) = (&*usable, &*unusable) {
+        return Err(Error::invalid(format!(
+            "{device} {lack}; choose another from `pktsieve devices`, or install its maker's OpenCL driver, or PoCL \
+             for the CPU"
+        )));
+    }
+    for device in unusable {
+        // A GPU that goes unused is a surprise, and a second driver for the CPU is not.
+        let level = if device.kind == DeviceKind::Gpu { log::Level::Warn } else { log::Level::Info };
+        log::log!(level, "passing over {device}, which {lack}");
+    }
     let found = match selector {
-        Selector::Auto => first(DeviceKind::Gpu).or_else(|| {
+        Selector::Auto => usable.iter().find(|device| device.kind == DeviceKind::Gpu).or_else(|| {
             log::info!("found no GPU, so the filters run on the CPU");
             hidden_gpu_advice(devices).inspect(|advice| log::warn!("{advice}"));
-            devices.first()
+            usable.first()
         }),
-        Selector::Gpu => first(DeviceKind::Gpu),
-        Selector::Cpu => first(DeviceKind::Cpu),
-        Selector::Index(index) => devices.iter().find(|device| device.index == *index),
-        Selector::Name(part) => devices.iter().find(|device| device.to_string().to_lowercase().contains(part)),
+        _ => usable.first(),
     };
-    found.ok_or_else(|| {
+    found.copied().ok_or_else(|| {
         let listed: Vec<String> = devices.iter().map(|device| format!("{}: {device}", device.index)).collect();
         let (other, advice) = match some_taken {
             true => (" other", "list each device once"),

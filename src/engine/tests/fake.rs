@@ -68,6 +68,7 @@ impl Fake {
             largest_buffer: 1 << 30,
             shares_memory: true,
             in_thread,
+            has_atomics: true,
         };
         Ok((0..count.max(1)).map(|index| Arc::new(FakeDevice(self.clone(), info(index))) as Arc<dyn Device>).collect())
     }

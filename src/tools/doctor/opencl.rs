@@ -52,6 +52,14 @@ impl Runtime {
         findings
     }
 
+    /// A device without them is passed over, so it is a problem only where there is no other.
+    pub fn check_atomics(&self, device: &DeviceInfo) -> Option<Finding> {
+        let status = if self.devices.iter().any(|other| other.has_atomics) { Status::Warning } else { Status::Problem };
+        let message = format!("{}: {device} lacks 64-bit atomics, so it cannot run filters", device.index);
+        let fix = "install its maker's OpenCL driver or, for the CPU: apt install pocl-opencl-icd";
+        (!device.has_atomics).then(|| Finding::new(status, "device", message, fix))
+    }
+
     fn check_driver(&self, file: &Path) -> Finding {
         let path = file.to_string_lossy();
         let word = shell_word(&path);
