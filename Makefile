@@ -3,7 +3,7 @@ DEMO := target/demo
 PYTHON_TOOLS := target/venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo demo-live deb test test-all test-rules test-faults lint bench
+.PHONY: build demo demo-live deb test test-all test-rules test-faults test-drivers lint bench
 
 build:
 	@scripts/install-packages.sh run
@@ -57,3 +57,8 @@ test-rules: build
 test-faults: build
 	@scripts/install-packages.sh live test
 	for mode in packet xdp nfqueue; do $(AS_ROOT) scripts/fault-campaign.py $(PKTSIEVE) $$mode || exit; done
+
+# `make test-drivers BINARY=target/debug/pktsieve CASES=gro` runs those cases on that binary, and builds nothing.
+test-drivers: $(if $(BINARY),,build)
+	@scripts/install-packages.sh run live drivers
+	python3 -B scripts/test-drivers.py $(or $(BINARY),$(PKTSIEVE)) $(CASES)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing for the named purposes: run, live, deb, test, lint,
-# bench, container. The purpose promtool unpacks that one program into target/tools, as its package would start a server.
+# bench, container, drivers. The purpose promtool unpacks that one program into target/tools, as its package would start
+# a server.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -27,6 +28,12 @@ for purpose in "$@"; do
         need_command debootstrap debootstrap
         need_command systemd-nspawn systemd-container
         ;;
+    drivers)
+        need_command qemu-system-x86_64 qemu-system-x86
+        need_command depmod kmod
+        need_command ethtool ethtool
+        need_command python3 python3
+        ;;
     test)
         for tool in oclgrind tshark tcpdump ethtool iptables tmux; do need_command "$tool" "$tool"; done
         need_command script bsdutils
@@ -46,7 +53,7 @@ for purpose in "$@"; do
         python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
         ;;
     *)
-        echo "usage: $0 (run | live | deb | test | lint | bench | container | promtool)..." >&2
+        echo "usage: $0 (run | live | deb | test | lint | bench | container | drivers | promtool)..." >&2
         exit 2
         ;;
     esac

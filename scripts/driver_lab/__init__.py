@@ -1,0 +1,1 @@
+"""What scripts/test-drivers.py runs in its guest."""
