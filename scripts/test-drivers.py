@@ -71,7 +71,9 @@ def compile_chains(binary: Path, folder: Path) -> None:
         config = folder / "chain.toml"
         config.write_text(bridge_config(("a", "b"), ("packet", "packet"), chain))
         environment = os.environ | POCL_SETTINGS | {"POCL_CACHE_DIR": str(LAB / "pocl")}
-        subprocess.run([binary, "check", "-c", config], env=environment, capture_output=True, check=False)
+        # Kernels differ with the number of CPUs. What is refused here is refused in the guest too, and reported there.
+        command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), str(binary), "check", "-c", str(config)]
+        subprocess.run(command, env=environment, capture_output=True, check=False)
     shutil.copytree(LAB / "pocl", folder / "pocl")
 
 

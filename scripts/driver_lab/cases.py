@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .daemon import CUTOFF, LITERALS, Daemon, bridge_config
-from .rig import Failure, Rig, ip, require
+from .rig import Failure, Rig, ip, require, run
 from .traffic import RIGHT, download, download_merged, exchange
 
 MODES = ("packet", "xdp")
@@ -64,6 +64,9 @@ def sizes(rig: Rig, driver: str, mode: str, mtu: int) -> str:
 
 def queues(rig: Rig, driver: str, mode: str, count: int) -> str:
     rig.cable(driver, queues=count)
+    if driver == "igb":
+        # By default it spreads UDP by addresses alone.
+        run(f"ethtool -N {rig.cards[0]} rx-flow-hash udp4 sdfn")
     daemon = bridge(rig, mode, (min(count, 2), 2 if driver == "igb" else 1))
     with daemon.forwarding():
         # A port looks at its queues about once a second.
@@ -130,7 +133,7 @@ def bond(rig: Rig, mode: str) -> str:
 def offload(rig: Rig, driver: str, mode: str, is_tagged: bool = False, merges: bool = False) -> str:
     rig.cable(driver, gro=merges, rxvlan=mode == "packet")
     right = rig.overlay("tagged", 1, VLAN) if is_tagged else RIGHT
-    daemon = Daemon(rig, "offload = true\n" + bridge_config(rig.cards, (mode, mode), CUTOFF))
+    daemon = Daemon(rig, bridge_config(rig.cards, (mode, mode), CUTOFF))
     with daemon.forwarding(merges):
         download(right)
     require(daemon.summary.get("offloaded", 0) > 0, f"nothing was offloaded; {daemon.remark()}")

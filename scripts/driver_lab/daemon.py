@@ -27,8 +27,9 @@ def bridge_config(ports: tuple[str, str], modes: tuple[str, str], chain: str, th
         f'[ports.{name}]\ninterface = "{port}"\nmode = "{mode}"\nto = "{to}"\nthreads = {count}\n'
         for name, to, port, mode, count in zip("ab", "ba", ports, modes, threads)
     )
+    top = "offload = true\n" if chain == CUTOFF else ""
     # An emulated CPU can take longer over a batch than a real one may.
-    return "".join(tables) + '[processor]\ndevice = "cpu"\ndeadline = "60s"\n' + chain
+    return top + "".join(tables) + '[processor]\ndevice = "cpu"\ndeadline = "60s"\n' + chain
 
 
 class Daemon:
@@ -61,6 +62,7 @@ class Daemon:
             raise Failure("it did not stop") from None
         require(self.process.returncode == 0, f"it ended with status {self.process.returncode}")
         self.summary = json.loads(output)
+        self.rig.log.with_suffix(".json").write_bytes(output)
 
         def have_all_arrived() -> bool:
             self.arrived = [now - then for now, then in zip(self.rig.frames_at_peers(), self.before)]
