@@ -3,7 +3,7 @@ DEMO := target/demo
 PYTHON_TOOLS := target/venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo demo-live deb test test-all test-rules test-faults test-drivers lint bench
+.PHONY: build demo demo-live deb test test-all test-rules test-faults test-drivers bpf lint bench
 
 build:
 	@scripts/install-packages.sh run
@@ -40,6 +40,12 @@ lint:
 	$(PYTHON_TOOLS)/ruff format --no-cache --line-length 120 --check scripts
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy scripts
 	scripts/check-layers.py
+	scripts/build-bpf.sh --check
+
+# After a change to src/port/live/bpf/c.
+bpf:
+	@scripts/install-packages.sh bpf
+	scripts/build-bpf.sh
 
 # With PKTSIEVE_CORPUS set, on real traffic and lists.
 bench: build

@@ -6,6 +6,7 @@ own. Each row of the output is a line of JSON, with the medians of some rounds.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -27,6 +28,8 @@ from namespaces import inside, make_namespaces, run
 FAR_END = "192.0.2.2"
 CPUS = sorted(os.sched_getaffinity(0))
 BRIDGING, SENDING = CPUS[: len(CPUS) // 2], CPUS[len(CPUS) // 2 :]
+UDP_SEGMENT = 103
+SMALL_PAYLOAD = 18
 WARM_UP_SECONDS = 0.5
 # What a bridge may lose and still count as keeping up.
 MOST_LOST = 0.005
@@ -51,6 +54,12 @@ class Link:
         self.stack.callback(process.terminate)
         return process
 
+    def fork(self, work: Callable[..., None], *arguments: object) -> None:
+        process = Process(target=work, args=arguments)
+        process.start()
+        self.stack.callback(process.join)
+        self.stack.callback(process.kill)
+
     def await_log(self, process: subprocess.Popen[bytes], text: str) -> None:
         while text not in (log := (self.folder / self.middle).read_text()):
             if process.poll() is not None:
@@ -58,7 +67,7 @@ class Link:
             time.sleep(0.02)
 
     def count(self, namespace: str, field: int) -> int:
-        """Of eth0: 0 for bytes received, 1 for packets received, and 9 for packets sent."""
+        """Of eth0: 0 for bytes received, 1 for packets received, 9 for packets sent, 11 for those refused."""
         with inside(namespace):
             return int(Path("/proc/thread-self/net/dev").read_text().partition("eth0:")[2].split()[field])
 
@@ -92,6 +101,8 @@ def make_link(args: argparse.Namespace, queues: int) -> Iterator[Link]:
         # Made-up traffic is between these, and for nobody's MAC address, so the far end only counts it.
         run(f"ip -n {link.right} link set dev lo up")
         run(f"ip -n {link.right} route add local 198.18.0.0/15 dev lo")
+        while "state UP" not in subprocess.check_output(["ip", "-n", link.left, "link", "show", "eth0"], text=True):
+            time.sleep(0.05)
         yield link
 
 
@@ -131,21 +142,43 @@ def suricata(link: Link) -> None:
     log = "outputs: [{eve-log: {enabled: yes, filename: eve.json, types: [alert]}}]\nstats: {enabled: no}"
     (link.folder / "suricata.yaml").write_text(f"{own}\n{log}\naf-packet: [{', '.join(ports)}]\n")
     command = [program, "-c", "suricata.yaml", "-S", link.args.rules, "-l", ".", "-k", "none", "--af-packet"]
+    # It would drop the rest of each flow that it has lost a packet of, and so seem to lose more.
+    command += ["--set", "exception-policy=ignore", "--set", "stream.drop-invalid=no"]
     link.await_log(link.start(link.middle, BRIDGING, command), "Engine started")
 
 
-def generate(link: Link, *options: object) -> list[subprocess.Popen[bytes]]:
-    command = [link.args.pktsieve, "gen", "--send", "eth0", *options]
-    return [link.start(link.left, [cpu], [*command, "--seed", cpu + 1]) for cpu in SENDING]
+def spray(namespace: str, cpu: int) -> None:
+    """Sends 60-byte frames of 256 flows. Having the kernel cut them from larger ones costs the sender least."""
+    os.sched_setaffinity(0, [cpu])
+    burst = random.Random(cpu).randbytes(64 * SMALL_PAYLOAD)
+    with inside(namespace):
+        flows = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(256)]
+    for flow in flows:
+        flow.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, SMALL_PAYLOAD)
+        flow.connect((FAR_END, 9))
+    for flow in itertools.cycle(flows):
+        with suppress(OSError):
+            flow.send(burst)
 
 
-def small_packets(link: Link) -> dict[str, float]:
-    generate(link, "--size", 60, "--count", 10**8, "--dst", f"{FAR_END}:9")
-    return {"Mpps": link.rate(lambda: link.count(link.right, 1)) / 1e6}
+def start_spraying(link: Link, cpus: Sequence[int]) -> None:
+    run(f"ip netns exec {link.left} ethtool -K eth0 tx off tx-udp-segmentation off")
+    run(f"ip -n {link.left} neighbour add {FAR_END} lladdr 02:00:00:00:00:02 dev eth0")
+    for cpu in cpus:
+        link.fork(spray, link.left, cpu)
+
+
+def small_packets(cpus: Sequence[int]) -> Measure:
+    def measure(link: Link) -> dict[str, float]:
+        start_spraying(link, cpus)
+        offered = link.rate(lambda: link.count(link.left, 9) + link.count(link.left, 11))
+        return {"Mpps": link.rate(lambda: link.count(link.right, 1)) / 1e6, "offered": offered / 1e6}
+
+    return measure
 
 
 def flood(link: Link) -> dict[str, float]:
-    generate(link, "--size", 60, "--count", 10**8, "--src", "192.0.2.1", "--dst", f"{FAR_END}:9")
+    start_spraying(link, SENDING)
     rate = link.rate(lambda: link.count(link.left, 9))
     if link.count(link.right, 1):
         raise OSError("some of the flood has passed")
@@ -169,10 +202,7 @@ def tcp(connections: int, cpus: Sequence[int]) -> Measure:
                 client = socket.create_connection((FAR_END, 9000), 10)
             for end in (client, listener.accept()[0]):
                 end.settimeout(None)
-                process = Process(target=pump, args=(link.stack.enter_context(end), end is client, cpus))
-                process.start()
-                link.stack.callback(process.join)
-                link.stack.callback(process.kill)
+                link.fork(pump, link.stack.enter_context(end), end is client, cpus)
         figures = {"Gb/s": link.rate(lambda: link.count(link.right, 0)) * 8 / 1e9}
         return figures | ({"cores": link.rate(link.daemons_seconds)} if link.daemon and connections == 1 else {})
 
@@ -191,9 +221,11 @@ def lossless(link: Link) -> dict[str, float]:
     for step in range(7):
         rate, before = (low + high) / 2, [link.count(link.left, 9), link.count(link.right, 1)]
         share, started, bits = int(rate / len(SENDING)), time.monotonic(), 8 * link.count(link.right, 0)
-        options = ["--rate", f"{share}pps", "--count", int(share * link.args.seconds), "--src", f"198.18.{step * 16}.0/20"]
-        for sender in generate(link, "--model", *options):
-            sender.wait()
+        command = [link.args.pktsieve, "gen", "--model", "--send", "eth0", "--rate", f"{share}pps"]
+        command += ["--count", int(share * link.args.seconds), "--seed"]
+        for sender in [link.start(link.left, [cpu], [*command, 1000 * step + cpu]) for cpu in SENDING]:
+            if sender.wait():
+                raise OSError(f"a sender failed: {(link.folder / link.left).read_text()}")
         seconds = time.monotonic() - started
         time.sleep(0.5)
         if link.count(link.right, 1) - before[1] >= (1 - MOST_LOST) * (link.count(link.left, 9) - before[0]):
@@ -207,13 +239,16 @@ def rows(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Bridge, Meas
     """The work, what bridges, the queues of each interface, and how both are run."""
     literals = f'[[filters]]\nuse = "literals"\nargs.patterns = "{args.patterns}"\n'
     many = len(BRIDGING)
-    yield "packets", "kernel", many, kernel, small_packets
+    yield "packets", "kernel", many, kernel, small_packets(SENDING)
     yield "tcp", "kernel", 1, kernel, tcp(8, SENDING)
     yield "ping", "kernel", 1, kernel, ping
     for device in args.devices:
         for mode in ("packet", "xdp"):
             for threads in (count for count in (1, 2, 4, 8) if count <= many):
-                yield "packets", f"{device} {mode} {threads}", many, pktsieve(device, mode, literals, threads), small_packets
+                # Up to four threads meet the same senders: on all the other CPUs.
+                own = BRIDGING[: max(threads, 4)]
+                bridge = pktsieve(device, mode, literals, threads, own)
+                yield "packets", f"{device} {mode} {threads}", many, bridge, small_packets(CPUS[len(own) :])
             yield "ping", f"{device} {mode}", 1, pktsieve(device, mode, literals, cpus=CPUS), ping
         yield "tcp", device, 1, pktsieve(device, "packet", literals + 'args.scope = "stream"\n'), tcp(8, SENDING)
     cutoff = '[[filters]]\nuse = "flow_cutoff"\nargs.bytes = 1000000\naction = "forward"\n'

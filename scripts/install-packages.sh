@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing for the named purposes: run, live, deb, test, lint,
-# bench, container, drivers. The purpose promtool unpacks that one program into target/tools, as its package would start
+# bench, container, drivers, bpf. The purpose promtool unpacks that one program into target/tools, as its package would start
 # a server.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -22,11 +22,17 @@ for purpose in "$@"; do
     live)
         need_command ip iproute2
         need_command ping iputils-ping
+        need_command pgrep procps
         ;;
     deb) need_command dpkg-shlibdeps dpkg-dev ;;
     container)
         need_command debootstrap debootstrap
         need_command systemd-nspawn systemd-container
+        ;;
+    bpf)
+        need_command clang clang
+        need_command llvm-strip llvm
+        [[ -e /usr/include/bpf/bpf_helpers.h ]] || missing+=(libbpf-dev)
         ;;
     drivers)
         need_command qemu-system-x86_64 qemu-system-x86
@@ -43,6 +49,8 @@ for purpose in "$@"; do
     bench)
         need_command tcpdump tcpdump
         need_command dpdk-testpmd dpdk-dev
+        need_command xdp-filter xdp-tools
+        need_command ethtool ethtool
         need_command g++ g++
         need_command pkg-config pkg-config
         pkg-config --exists libdpdk 2>/dev/null || missing+=(libdpdk-dev)
@@ -53,7 +61,7 @@ for purpose in "$@"; do
         python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
         ;;
     *)
-        echo "usage: $0 (run | live | deb | test | lint | bench | container | drivers | promtool)..." >&2
+        echo "usage: $0 (run | live | deb | test | lint | bench | container | drivers | bpf | promtool)..." >&2
         exit 2
         ;;
     esac

@@ -18,7 +18,7 @@ use crate::net::Net;
 /// Drops every packet whose payload holds "evil".
 pub const FILTER: &str = "[[filters]]\nuse = \"literals\"\nargs = { patterns = [\"evil\"] }\n";
 
-/// Makes the processor run on threads of its own, as it does for a GPU.
+/// Has batches copied to the device, as they are to a GPU.
 pub const THREADED: &str = "[processor]\ntransfer = \"copy\"\n";
 
 /// A config's entry for a filter in this folder.

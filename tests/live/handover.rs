@@ -11,7 +11,8 @@ use crate::daemon::{Daemon, FILTER, Summary};
 use crate::mode::{Flows, Mode};
 use crate::net::{LEFT_V4, Net, RIGHT_V4, RIGHT_V6, await_deliveries};
 use crate::support::{Headers, TCP, UDP, tagged};
-use crate::{PATIENCE, eventually, frames};
+use crate::sys::{CAP_PERFMON, CAP_SYS_ADMIN};
+use crate::{PATIENCE, eventually, frames, sys};
 
 const MODES: [Mode; 3] = [Mode::Packet, Mode::Xdp, Mode::Nfqueue];
 const CUTOFF: &str = "[[filters]]\nuse = 'flow_cutoff'\nargs.packets = 3\naction = 'forward'\n";
@@ -34,6 +35,17 @@ fn net(mode: Mode) -> Option<Net> {
     Some(net)
 }
 
+/// With no more than the service's capabilities, for which the kernel's verifier is stricter.
+fn start(net: &Net, config: &str) -> Daemon {
+    let daemon = net.middle.enter(|| {
+        [CAP_SYS_ADMIN, CAP_PERFMON].into_iter().for_each(sys::withhold);
+        Daemon::spawn(config)
+    });
+    assert!(eventually(|| daemon.log().contains("ready") || daemon.log().contains("error")));
+    assert!(!daemon.log().contains("error"));
+    daemon
+}
+
 fn offloaded(daemon: &Daemon) -> usize {
     Summary(daemon.stats()).get("offloaded")
 }
@@ -54,7 +66,7 @@ fn send_until_offloaded(flows: &mut Flows, daemon: &Daemon) {
 fn flows_past_their_cutoff_stay_in_order_and_counted_until_a_reload_takes_them_back() {
     for mode in MODES {
         let Some(net) = net(mode) else { continue };
-        let mut daemon = Daemon::start(&net, &config(mode, &format!("{CUTOFF}{FILTER}")));
+        let mut daemon = start(&net, &config(mode, &format!("{CUTOFF}{FILTER}")));
         let mut flows = Flows::new(&net);
         // The handovers fall into these bursts.
         for _ in 0..if mode == Mode::Nfqueue { 0 } else { 20 } {
@@ -82,7 +94,7 @@ fn flows_past_their_cutoff_stay_in_order_and_counted_until_a_reload_takes_them_b
 fn a_download_goes_to_the_kernel_and_arrives_whole() {
     for mode in MODES {
         let Some(net) = net(mode) else { continue };
-        let mut daemon = Daemon::start(&net, &config(mode, &format!("{CUTOFF}{FILTER}")));
+        let mut daemon = start(&net, &config(mode, &format!("{CUTOFF}{FILTER}")));
         let mut ends = vec![IpAddr::from(RIGHT_V4)];
         if mode != Mode::Nfqueue {
             net.add_ipv6();
@@ -103,8 +115,7 @@ fn the_next_connection_on_the_same_ports_is_judged() {
     const ACK: u8 = 16;
     for mode in [Mode::Packet, Mode::Xdp] {
         let Some(net) = net(mode) else { continue };
-        let (mut daemon, (left, right)) =
-            (Daemon::start(&net, &config(mode, &format!("{CUTOFF}{FILTER}"))), net.wires());
+        let (mut daemon, (left, right)) = (start(&net, &config(mode, &format!("{CUTOFF}{FILTER}"))), net.wires());
         let frame = |is_reply: bool, tcp_flags, [tcp_seq, tcp_ack]: [u32; 2], payload: &[u8]| {
             let (mut addresses, mut ports) = ([LEFT_V4.into(), RIGHT_V4.into()], [1000, 80]);
             if is_reply {
@@ -143,7 +154,7 @@ fn a_sticky_drop_outlasts_the_flow_timeout_and_a_restart() {
     let Some(net) = net(Mode::Packet) else { return };
     let config =
         config(Mode::Packet, &format!("{FILTER}sticky = true\n")).replace("[flows]", "[flows]\ntimeout = '2s'");
-    let (mut daemon, (left, right)) = (Daemon::start(&net, &config), net.wires());
+    let (mut daemon, (left, right)) = (start(&net, &config), net.wires());
     left.send(&frames::datagram(b"evil"));
     let mut sent = 1;
     let mut send = |daemon: &Daemon| {
@@ -201,7 +212,7 @@ fn the_kernel_finds_in_lists_what_the_filter_does() {
     let run = |mode: Mode, offloads: bool| {
         let net = net(mode)?;
         let config = config(mode, &filters).replace("offload = true", &format!("offload = {offloads}"));
-        let (mut daemon, (left, right)) = (Daemon::start(&net, &config), net.wires());
+        let (mut daemon, (left, right)) = (start(&net, &config), net.wires());
         for (number, burst) in (1..).zip(frames.chunks(500)) {
             left.send_all(burst);
             daemon.stats_after(500 * number);
@@ -221,8 +232,7 @@ fn the_kernel_finds_in_lists_what_the_filter_does() {
 #[test]
 fn a_change_to_a_list_reaches_the_kernel() {
     let Some(net) = net(Mode::Packet) else { return };
-    let mut daemon =
-        Daemon::start(&net, &config(Mode::Packet, "[[filters]]\nuse = 'ip_list'\nargs.list = ['10.0.0.1']\n"));
+    let mut daemon = start(&net, &config(Mode::Packet, "[[filters]]\nuse = 'ip_list'\nargs.list = ['10.0.0.1']\n"));
     let mut flows = Flows::new(&net);
     send_until_offloaded(&mut flows, &daemon);
     daemon.ctl(&["list", "add", "ip_list", &LEFT_V4.to_string()]);
@@ -257,7 +267,7 @@ fn tls_goes_to_the_kernel_after_its_hello_and_http_does_not() {
     let Some(net) = net(Mode::Packet) else { return };
     let filters = "[[filters]]\nuse = 'domains'\nargs = { list = ['evil.example'], flows = 1024 }\n\
         [[filters]]\nuse = 'signatures'\nargs.rules = ['drop http any any -> any any (http.uri; content:\"evil\"; sid:1;)']\n";
-    let mut daemon = Daemon::start(&net, &config(Mode::Packet, filters));
+    let mut daemon = start(&net, &config(Mode::Packet, filters));
     let converse = |opening: [Vec<u8>; 2], message: Vec<u8>| {
         let listener = net.right.enter(|| TcpListener::bind((RIGHT_V4, 0))).unwrap();
         let client = net.left.enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE)).unwrap();

@@ -14,6 +14,8 @@ const ETHTOOL_SCHANNELS: u32 = 0x3d;
 
 pub const CAP_NET_ADMIN: libc::c_ulong = 12;
 pub const CAP_NET_RAW: libc::c_ulong = 13;
+pub const CAP_SYS_ADMIN: libc::c_ulong = 21;
+pub const CAP_PERFMON: libc::c_ulong = 38;
 
 pub fn enable_packet_option(socket: &impl AsRawFd, option: libc::c_int) {
     let on: libc::c_int = 1;

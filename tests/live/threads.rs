@@ -4,7 +4,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 use crate::bridging::assert_flows_cross;
-use crate::daemon::{Daemon, FILTER, bridge_config};
+use crate::ctl::CONTROL;
+use crate::daemon::{Daemon, FILTER, THREADED, bridge_config, own_filter};
 use crate::mode::{Flows, Mode};
 use crate::net::Net;
 use crate::wire::assert_crosses;
@@ -92,4 +93,30 @@ fn fragments_cross_several_threads_unchanged_and_in_order() {
     left.send(&first);
     assert_eq!(right.receive(PATIENCE), Some(first));
     assert_eq!(daemon.stop().fates(), [201, 0, 0]);
+}
+
+#[test]
+fn lanes_take_turns_at_a_filter_that_has_state() {
+    for processor in ["", THREADED] {
+        let Some(net) = Mode::Packet.net(1) else { return };
+        let config = format!("{}{CONTROL}{processor}{FILTER}{}", Mode::Packet.ports(4), own_filter("numbering"));
+        let (mut daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+        for round in 1..=8 {
+            (0..1000).for_each(|number| drop(flows.send(if number % 10 == 0 { b"evil" } else { b"good" }, 0)));
+            daemon.stats_after(1000 * round);
+        }
+        assert!(daemon.ctl(&["buffer", "read", "numbering.count"]).contains("7200"));
+        assert_eq!(daemon.stop().fates(), [3600, 4400, 0]);
+    }
+}
+
+#[test]
+fn without_threads_a_bridge_has_a_lane_for_each_queue_that_has_a_cpu() {
+    let Some(net) = Mode::Xdp.net(3) else { return };
+    let config = Mode::Xdp.ports(1).replace("threads = 1\n", "") + FILTER;
+    let (mut daemon, mut flows) = (Daemon::start(&net, &config), Flows::new(&net));
+    let good = (0..500).map(|_| (flows.send(b"evil", 0), flows.send(b"good", 0)).1).collect();
+    flows.expect(good);
+    assert_eq!(daemon.capture_cpus().len(), std::thread::available_parallelism().unwrap().get().min(3));
+    assert_eq!(daemon.stop().fates(), [500, 500, 0]);
 }

@@ -94,7 +94,7 @@ fn what_stops_a_config_from_running_is_a_problem() {
         filters = [{ use = 'ip_list', args.list = 'absent.txt' }]";
     sandbox.write("c.toml", format!("{XDP_BRIDGE}{more}"));
     let script = format!(
-        "{VETHS}ip link set dev a0 mtu 9000; ulimit -l 64
+        "{VETHS}ip link set dev a0 mtu 20000; ulimit -l 64
         setpriv --bounding-set -net_raw,-bpf,-sys_admin,-ipc_lock $0 doctor -c c.toml --json"
     );
     let Some(mut command) = isolated(&sandbox, &script) else { return };
@@ -102,7 +102,7 @@ fn what_stops_a_config_from_running_is_a_problem() {
     assert!(fix(&report, "problem", "capabilities", "need cap_net_raw,cap_bpf,").contains("setcap"));
     assert!(fix(&report, "problem", "locked memory", "64.00 KiB").contains("memlock"));
     assert!(fix(&report, "problem", "interface", "c.toml:3: there is no interface").contains("a0"));
-    assert!(fix(&report, "problem", "interface", "MTU 9000").contains("mtu 3818"));
+    assert!(fix(&report, "problem", "interface", "MTU 20000").contains("mtu 16384"));
     fix(&report, "problem", "config", "absent.txt");
 }
 

@@ -92,3 +92,21 @@ fn generated_traffic_has_its_rate_flows_numbers_and_given_patterns() {
     }
     assert_eq!((rows.len(), rows.iter().map(|row| &row[3]).collect::<std::collections::HashSet<_>>().len()), (500, 7));
 }
+
+#[test]
+fn check_says_what_can_be_offloaded() {
+    let sandbox = Sandbox::new();
+    let config = "offload = true\nports.a = { interface = 'a', to = 'b' }\nports.b.interface = 'b'\nports.q.nfqueue = 0
+        filters = [{ use = 'ip_list', args.list = ['10.0.0.1'] }, { use = 'sample', args.rate = 0.5 },
+            { use = 'ip_list', args.list = ['10.0.0.2'], action = ['event', 'drop'] }]";
+    sandbox.write("c.toml", config);
+    let said = sandbox.pktsieve(&["check", "-c", "c.toml"]).succeeded().text();
+    for line in [
+        "ip_list: the kernel drops its addresses",
+        "sample: keeps every flow that gets here, as it reads every packet",
+        "ip_list_2: treats all of a flow alike. Packets that match stay, as each is recorded",
+        "port q: needs the firewall rules",
+    ] {
+        assert!(said.contains(line), "{said}");
+    }
+}

@@ -10,6 +10,7 @@ use super::api::{Buffer, Context, Event, Pin, Queue};
 use super::headers;
 use super::kernels::{BatchOnDevice, Buffers, Kernels, find};
 use super::mailbox::{Asked, Mailbox};
+use super::parcel::Parcel;
 use super::slot::{InFlight, Slot, SlotLease, Views};
 use super::timing::{Commands, Span};
 use crate::batch::{self, Anchor, Batch, Descriptor, Outcome, OutputLabel, Placement, Tally};
@@ -93,7 +94,7 @@ impl Loaded {
         buffers: Buffers,
         pins: Option<Arc<[Pin]>>,
     ) -> Result<Self> {
-        let Load { plan, pool, tuning, host, .. } = load;
+        let Load { plan, pool, tuning, host, is_lane, .. } = load;
         let views = |placement: &Placement| -> Result<Views> {
             let view = |part: &Range<usize>| match in_place {
                 true => context.wrap(&placement.memory, part.clone()),
@@ -110,6 +111,7 @@ impl Loaded {
             let _ = free_slots.0.send(Slot {
                 queue: context.queue_with(tuning.is_timed)?,
                 copy: pool.placements().first().filter(|_| !in_place).map(views).transpose()?,
+                parcel: (is_lane && !in_place).then(|| Parcel::new(context, &queue, pins.is_some())).transpose()?,
                 events: context.buffer(plan.most_events * size_of::<batch::Event>())?,
                 most_events: plan.most_events,
                 outputs: (!labels.is_empty()).then(outputs).transpose()?,
@@ -149,7 +151,10 @@ impl Loaded {
         let (queue, placement) = (&slot.queue, batch.placement());
         slot.mailbox.iter_mut().for_each(|mailbox| mailbox.host.begin_batch());
         let mut begun = Begun { upload: None, ahead: None };
-        if let Some(Views([bytes, descriptors, report])) = &slot.copy {
+        if let Some(parcel) = slot.parcel.as_mut().filter(|_| Parcel::fits(batch)) {
+            let upload = parcel.start_upload(queue, batch)?;
+            begun.upload = Some(Span(upload.clone(), upload));
+        } else if let Some(Views([bytes, descriptors, report])) = &slot.copy {
             let (from, used) = match &mut slot.packed_headers {
                 Some(packed) => (packed.placement(), headers::pack(batch, packed)),
                 None => (placement.clone(), batch.bytes_used()),
@@ -161,8 +166,8 @@ impl Loaded {
             begun.upload = Some(Span(start, end));
         }
         if let Some(((kernels, question), mailbox)) = self.ahead.as_ref().zip(slot.mailbox.as_ref()) {
-            let (views, [questions, answers]) = (self.rest.views(batch, &slot.copy), &mailbox.buffers());
-            let on_device = BatchOnDevice { questions, answers, ..BatchOnDevice::of(batch, &views.0, &slot.events) };
+            let (views, [questions, answers]) = (self.rest.views(batch, &slot.copy, &None), &mailbox.buffers());
+            let on_device = BatchOnDevice { questions, answers, ..BatchOnDevice::of(batch, views, &slot.events) };
             let launched = lock(kernels).launch(queue, on_device, &mut ask_nothing)?;
             let fetching = mailbox.start_fetching(queue, question.usual_bytes(batch.len()))?;
             begun.ahead = Some(Ahead { launched, question: *question, fetching });
@@ -172,8 +177,11 @@ impl Loaded {
 }
 
 impl Rest {
-    fn views<'a>(&'a self, batch: &Batch, copy: &'a Option<Views>) -> &'a Views {
-        copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()])
+    fn views<'a>(&'a self, batch: &Batch, copy: &'a Option<Views>, parcel: &'a Option<Parcel>) -> &'a [Buffer; 3] {
+        match parcel {
+            Some(parcel) if Parcel::fits(batch) => &parcel.parts,
+            _ => &copy.as_ref().unwrap_or_else(|| &self.in_place[batch.id()]).0,
+        }
     }
 
     fn area(&self, frames: &Anchor) -> Result<Arc<Buffer>> {
@@ -207,7 +215,7 @@ impl Rest {
         place: &Place,
     ) -> Result<Commands> {
         let (queue, placement, is_copied) = (&slot.queue, batch.placement(), slot.copy.is_some());
-        let (views, mail) = (&self.views(batch, &slot.copy).0, slot.mailbox.as_ref().map(Mailbox::buffers));
+        let (views, mail) = (self.views(batch, &slot.copy, &slot.parcel), slot.mailbox.as_ref().map(Mailbox::buffers));
         let [questions, answers]: [&Buffer; 2] =
             mail.as_ref().map_or([&slot.events; 2], |[first, second]| [first, second]);
         let outputs = slot.outputs.as_ref().map(|(aside, _)| aside);

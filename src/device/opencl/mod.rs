@@ -8,6 +8,7 @@ mod list;
 mod loaded;
 mod mailbox;
 mod open;
+mod parcel;
 mod slot;
 mod timing;
 mod warm_up;

@@ -7,6 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::api::{Buffer, Queue};
 use super::mailbox::Mailbox;
+use super::parcel::Parcel;
 use super::timing::{Commands, wait_for};
 use crate::batch::{Batch, Event, OutputLabel};
 use crate::device::boundary::{Job, Tuning};
@@ -20,6 +21,8 @@ pub struct Slot {
     pub queue: Queue,
     /// `None` where the device works on the batch in place.
     pub copy: Option<Views>,
+    /// Beside that, for a lane.
+    pub parcel: Option<Parcel>,
     pub events: Buffer,
     pub most_events: usize,
     /// `None` where the chain has no outputs.

@@ -59,7 +59,8 @@ fn has_queues(config: &Config) -> bool {
 
 fn failure(errno: Errno) -> Error {
     let remedy = match errno {
-        Errno::EPERM | Errno::EACCES => "run as root, or grant CAP_NET_ADMIN and CAP_BPF",
+        Errno::EPERM => "run as root, or grant CAP_NET_ADMIN and CAP_BPF",
+        Errno::EACCES => "the kernel refuses the programs; it must be Linux 6.6 or later, and some need CAP_PERFMON",
         Errno::ENOMEM | Errno::E2BIG => "the kernel has no room for the tables",
         _ => "interfaces need Linux 6.6 for it, and queues the module nf_conntrack_netlink",
     };

@@ -35,6 +35,14 @@ impl Warnings {
         }
     }
 
+    pub fn explain_uncut(&mut self) {
+        self.once("uncut", || {
+            "super-frames in a tunnel that pktsieve cannot cut up are lost as `too_big`; run `ethtool -K NAME gro \
+                 off` where they arrive, or `ethtool -K PEER tx off` on the veth or virtio peer that sends them"
+                .to_owned()
+        });
+    }
+
     /// Says why an interface has not taken a frame.
     pub fn explain_unsent(&mut self, cause: Loss, mtu: u32, errno: Errno) {
         let name: &str = cause.into();

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use super::findings::{Finding, Status, shell_word};
 use crate::config::{Config, Mode, Port, PortKind, bridges, with_members};
-use crate::engine::{Plan, Ports, Purpose, Sizing};
+use crate::engine::ports::{expected_ports, settle_threads};
+use crate::engine::{Plan, Purpose, Sizing};
 use crate::error::{Error, Result};
 use crate::port::live::relay::Relay;
 use crate::port::live::xdp::{self, ethtool};
@@ -19,6 +20,9 @@ pub struct Survey {
 }
 
 pub fn survey(config: &Config) -> Result<Survey> {
+    let mut config = config.clone();
+    settle_threads(&mut config, &[]);
+    let config = &config;
     let threads: usize = config.ports.iter().map(Port::capture_threads).sum();
     let (mut findings, mut plans) = (Vec::new(), Vec::new());
     if threads == 0 {
@@ -51,8 +55,7 @@ pub fn survey(config: &Config) -> Result<Survey> {
         }
     }
     let unfiltered = Plan::new(Config { filters: Vec::new(), ..config.clone() })?;
-    let ports = Ports { capture_threads: threads, ..Ports::default() };
-    let batches = Sizing::new(&[], &unfiltered, Purpose::Live, &ports).batches;
+    let batches = Sizing::new(&[], &unfiltered, Purpose::Live, &expected_ports(config)).batches;
     Ok(Survey { findings, locked_bytes: xdp::Frames::locked_bytes(&plans.iter().collect::<Vec<_>>(), batches) })
 }
 

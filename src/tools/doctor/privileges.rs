@@ -48,7 +48,9 @@ fn needed_by(kind: &PortKind) -> &'static [Capability] {
 fn capabilities(held: &Held, config: Option<&Config>) -> Finding {
     let is_needed = |capability: &Capability| {
         config.is_none_or(|config| {
-            config.is_relayed || config.ports.iter().any(|port| needed_by(&port.kind).contains(capability))
+            config.is_relayed
+                || (config.offload && config.ports.iter().any(|port| matches!(port.kind, PortKind::Interface { .. })))
+                || config.ports.iter().any(|port| needed_by(&port.kind).contains(capability))
         })
     };
     let names = |keep: &dyn Fn(&Capability) -> bool| {

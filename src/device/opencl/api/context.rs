@@ -76,6 +76,13 @@ impl Context {
         Ok(Buffer { buffer: Owned::new(buffer.map_err(failure("use host memory"))?), _memory: Some(memory.clone()) })
     }
 
+    /// A buffer over part of another, from a multiple of 1,024 bytes.
+    pub fn part(&self, whole: &Buffer, part: Range<usize>) -> Result<Buffer> {
+        // SAFETY: the driver checks the range, and keeps the whole alive for as long as the part.
+        let buffer = unsafe { whole.buffer.create_sub_buffer(CL_MEM_READ_WRITE, part.start, part.len()) };
+        Ok(Buffer { buffer: Owned::new(buffer.map_err(failure("divide a buffer"))?), _memory: None })
+    }
+
     /// Makes the driver lock memory, so that copies from it run at the link's rate.
     pub fn pin(&self, memory: &Anchor) -> Result<Pin> {
         let (buffer, queue) = (self.wrap(memory, 0..memory.size())?, self.queue()?);

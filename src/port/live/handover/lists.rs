@@ -1,7 +1,7 @@
 //! Address lists whose packets the kernel drops. `bpf/c/lists.h` reads them.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::port::live::bpf::{MOST_LISTS, Programs, Words};
 
@@ -27,7 +27,9 @@ pub struct Lists {
 impl Lists {
     /// They take the place of any earlier ones.
     pub fn install(programs: &Programs, lists: &[List]) -> nix::Result<Self> {
+        static VERSION: AtomicU64 = AtomicU64::new(1);
         let mut words = vec![0u64; MOST_LISTS * LIST_WORDS];
+        words.push(VERSION.fetch_add(1, Ordering::Relaxed));
         for (number, List { table, ports, sides: [source, destination], .. }) in lists.iter().enumerate() {
             let start = words.len();
             words[number * LIST_WORDS] = u64::from(*ports) | u64::from(*source) << 32 | u64::from(*destination) << 33;

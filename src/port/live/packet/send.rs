@@ -143,11 +143,7 @@ impl Sender {
     fn send_in_segments(&mut self, [header, frame]: &Message) {
         let Some(mut segments) = Segments::on_link(self.interface.link_type, frame, Offload::read(header)) else {
             self.losses.add(Loss::TooBig, 1);
-            return self.watch.warnings.once("uncut", || {
-                "super-frames in a tunnel that pktsieve cannot cut up are lost as `too_big`; run `ethtool -K NAME gro \
-                 off` where they arrive, or `ethtool -K PEER tx off` on the veth or virtio peer that sends them"
-                    .to_owned()
-            });
+            return self.watch.warnings.explain_uncut();
         };
         let mut room = std::mem::take(&mut self.segments);
         room.resize_with(SEND_BURST, Vec::new);

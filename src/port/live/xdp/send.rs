@@ -62,16 +62,20 @@ impl Sink for Sender {
             is_jumbo,
             rewrites: self.rewrites,
             stall: None,
+            has_uncut: false,
             losses: Losses::default(),
         };
         pass.send_all(batch, picks, &mut self.scratch);
-        let Pass { stall, losses, .. } = pass;
+        let Pass { stall, has_uncut, losses, .. } = pass;
         if stall.is_some() {
             self.monitor.report_stall();
         }
         self.backoff.end_batch(&losses);
         for (cause, _) in losses.by_cause().filter(|(_, count)| *count > 0) {
-            self.warnings.explain_unsent(cause, mtu, stall.unwrap_or(Errno::EPROTOTYPE));
+            match cause {
+                Loss::TooBig if has_uncut => self.warnings.explain_uncut(),
+                _ => self.warnings.explain_unsent(cause, mtu, stall.unwrap_or(Errno::EPROTOTYPE)),
+            }
         }
         Ok(losses)
     }
@@ -105,6 +109,7 @@ struct Pass<'a> {
     rewrites: bool,
     /// Why the kernel takes no more. A frame cannot be taken back out of the ring, so none is added after this.
     stall: Option<Errno>,
+    has_uncut: bool,
     losses: Losses,
 }
 
@@ -146,7 +151,9 @@ impl Pass<'_> {
             _ => Offload::default(),
         };
         if offload.is_super_frame() {
-            return self.send_segments(Segments::of(packet, offload).ok_or(Loss::TooBig)?, scratch);
+            let segments = Segments::of(packet, offload);
+            self.has_uncut |= segments.is_none();
+            return self.send_segments(segments.ok_or(Loss::TooBig)?, scratch);
         }
         self.check_len(packet)?;
         self.send_copy(offloads::finished(packet, offload, scratch))

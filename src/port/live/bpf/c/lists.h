@@ -1,8 +1,9 @@
 // The chain's leading address lists. Their tables are those of filters/pktsieve/prefix_set.h, which explains them.
 //
-// ../../handover/lists.rs lays the map out: four words for each list, and then their tables and hit counts.
+// ../../handover/lists.rs lays the map out: four words for each list, a number that no earlier map had, and then the
+// tables and their hit counts.
 
-enum { LIST_PORTS_AND_SIDES, LIST_TABLE, LIST_HITS, LIST_WORDS = 4 };
+enum { LIST_PORTS_AND_SIDES, LIST_TABLE, LIST_HITS, LIST_WORDS = 4, VERSION = MOST_LISTS * LIST_WORDS };
 enum { NO_RULE = 0x1fffffff, TAG_BITS = 5, TAG_RULE = 0, TAG_NODE = 31, DEEPEST_NODE = 7 };
 
 struct words {
@@ -93,16 +94,13 @@ INLINE __u32 find_rule(const struct table *table, const __u64 address[2], __u32 
     return number_at(&search.table, search.intervals + (is_ipv6 ? 24 * search.at + 16 : 8 * search.at + 4));
 }
 
-// Counts the hit, if the list with this number has one. A global function is verified once, whatever calls it.
-__noinline int is_listed(__u32 list, __u32 port, const struct headers *headers)
+// Where the list with this number counts the hit, or 0 if it has none.
+INLINE __u32 find_hit(const struct table *all, __u32 list, __u32 port, const struct headers *headers)
 {
-    const struct table all = {element(&lists, 0), 0};
-    if (!all.map || !headers)
-        return false;
-    __u64 applies = word_at(&all, 8 * (LIST_WORDS * list + LIST_PORTS_AND_SIDES));
+    __u64 applies = word_at(all, 8 * (LIST_WORDS * list + LIST_PORTS_AND_SIDES));
     if (!(applies >> (port & 31) & 1))
-        return false;
-    const struct table table = {all.map, word_at(&all, 8 * (LIST_WORDS * list + LIST_TABLE))};
+        return 0;
+    const struct table table = {all->map, word_at(all, 8 * (LIST_WORDS * list + LIST_TABLE))};
     __u32 rules[2] = {NO_RULE, NO_RULE};
 #pragma unroll
     for (int end = 0; end < 2; end++)
@@ -110,13 +108,67 @@ __noinline int is_listed(__u32 list, __u32 port, const struct headers *headers)
             rules[end] = find_rule(&table, headers->addresses[end], headers->is_ipv6);
     __u32 rule = rules[0] < rules[1] ? rules[0] : rules[1];
     if (rule == NO_RULE)
-        return false;
+        return 0;
     if (rules[0] != NO_RULE && rules[1] != NO_RULE) {
         __u32 ranks = number_at(&table, RANKS);
         rule = number_at(&table, ranks + 4 * rules[0]) < number_at(&table, ranks + 4 * rules[1]) ? rules[0] : rules[1];
     }
-    __u64 *hits = element(all.map, word_at(&all, 8 * (LIST_WORDS * list + LIST_HITS)) + rule);
-    if (hits)
-        __sync_fetch_and_add(hits, 1);
-    return true;
+    return word_at(all, 8 * (LIST_WORDS * list + LIST_HITS)) + rule;
+}
+
+// A search takes dozens of calls, so each CPU remembers some.
+struct finding {
+    __u64 addresses[2][2];
+    // The lists' version, the port and the family.
+    __u64 occasion;
+    __u32 list, hit;
+};
+
+enum { FINDINGS = 256 };
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, FINDINGS);
+    __type(key, __u32);
+    __type(value, struct finding);
+} findings SEC(".maps");
+
+struct inquiry {
+    struct table all;
+    const struct headers *headers;
+    struct finding *finding;
+    __u32 port;
+};
+
+static long ask_list(__u32 list, struct inquiry *inquiry)
+{
+    inquiry->finding->list = list;
+    inquiry->finding->hit = find_hit(&inquiry->all, list, inquiry->port, inquiry->headers);
+    return inquiry->finding->hit != 0;
+}
+
+// The first list that has one of its addresses, or MOST_LISTS. A global function is verified once, whatever calls it.
+__noinline __u32 count_hit(__u32 port, const struct headers *headers)
+{
+    const struct table all = {element(&lists, 0), 0};
+    if (!all.map || !headers)
+        return MOST_LISTS;
+    const __u64 *from = headers->addresses[0], *to = headers->addresses[1];
+    __u64 occasion = word_at(&all, 8 * VERSION) << 16 | (__u64)(port & 0xff) << 8 | headers->is_ipv6;
+    struct finding *finding = element(&findings, (mix(mix(from[0] ^ to[0], from[1]), to[1]) >> 32) % FINDINGS);
+    if (!finding)
+        return MOST_LISTS;
+    const __u64 *known_from = finding->addresses[0], *known_to = finding->addresses[1];
+    if ((finding->occasion ^ occasion) | (known_from[0] ^ from[0]) | (known_from[1] ^ from[1]) | (known_to[0] ^ to[0]) |
+        (known_to[1] ^ to[1])) {
+        struct inquiry inquiry = {all, headers, finding, port};
+        bpf_loop(MOST_LISTS, ask_list, &inquiry, 0);
+        __builtin_memcpy(finding->addresses, headers->addresses, sizeof finding->addresses);
+        finding->occasion = occasion;
+    }
+    __u64 *hits = finding->hit ? element(all.map, finding->hit) : 0;
+    if (!hits)
+        return MOST_LISTS;
+    __sync_fetch_and_add(hits, 1);
+    return finding->list;
 }

@@ -37,16 +37,15 @@ INLINE enum fate judge(struct frame *frame, const struct port *port)
     struct settings *shared = element(&settings, 0);
     if (!shared || !port->number || !read_headers(frame, &headers))
         return UP;
-    if (element(&lists, 0)) {
-#pragma unroll
-        for (int list = 0; list < MOST_LISTS; list++) {
-            if (is_listed(list, port->number - 1, &headers)) {
-                count_drop(frame, port->number - 1, list);
-                return DROP;
-            }
-        }
+    __u32 list = element(&lists, 0) ? count_hit(port->number - 1, &headers) : MOST_LISTS;
+    if (list < MOST_LISTS) {
+        // A super-frame counts as its datagrams.
+        if (frame->segment_len)
+            read_transport(frame, &headers);
+        count_drop(frame, port->number - 1, list);
+        return DROP;
     }
-    return headers.is_plain ? follow_flow(frame, &headers, shared, port) : UP;
+    return read_transport(frame, &headers) ? follow_flow(frame, &headers, shared, port) : UP;
 }
 
 INLINE struct frame frame_of(struct __sk_buff *skb)
@@ -107,7 +106,7 @@ INLINE bool was_passed(struct __sk_buff *skb, const struct port *port)
     struct frame frame = frame_of(skb);
     struct settings *shared = element(&settings, 0);
     bool is_swapped;
-    if (!shared || !read_headers(&frame, &headers) || !headers.is_plain || headers.flags & (FIN | SYN | RST))
+    if (!shared || !read_headers(&frame, &headers) || !read_transport(&frame, &headers) || headers.flags & (FIN | SYN | RST))
         return false;
     struct flow *flow = find_flow(&headers, shared->seed, &is_swapped);
     if (!flow)
