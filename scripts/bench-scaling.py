@@ -67,7 +67,7 @@ class Link:
             time.sleep(0.02)
 
     def count(self, namespace: str, field: int) -> int:
-        """Of eth0: 0 for bytes received, 1 for packets received, 9 for packets sent, 11 for those refused."""
+        """Of eth0: 0 for bytes received, 1 for packets received, and 9 for packets sent."""
         with inside(namespace):
             return int(Path("/proc/thread-self/net/dev").read_text().partition("eth0:")[2].split()[field])
 
@@ -171,10 +171,17 @@ def start_spraying(link: Link, cpus: Sequence[int]) -> None:
 def small_packets(cpus: Sequence[int]) -> Measure:
     def measure(link: Link) -> dict[str, float]:
         start_spraying(link, cpus)
-        offered = link.rate(lambda: link.count(link.left, 9) + link.count(link.left, 11))
-        return {"Mpps": link.rate(lambda: link.count(link.right, 1)) / 1e6, "offered": offered / 1e6}
+        return {"Mpps": link.rate(lambda: link.count(link.right, 1)) / 1e6}
 
     return measure
+
+
+def single_packets(link: Link) -> dict[str, float]:
+    """The same from senders that make each frame by itself."""
+    for cpu in SENDING:
+        command = [link.args.pktsieve, "gen", "--send", "eth0", "--size", 60, "--count", 10**8, "--seed", cpu]
+        link.start(link.left, [cpu], [*command, "--dst", f"{FAR_END}:9"])
+    return {"Mpps": link.rate(lambda: link.count(link.right, 1)) / 1e6}
 
 
 def flood(link: Link) -> dict[str, float]:
@@ -193,7 +200,7 @@ def pump(end: socket.socket, sends: bool, cpus: Sequence[int]) -> None:
             pass
 
 
-def tcp(connections: int, cpus: Sequence[int]) -> Measure:
+def tcp(connections: int) -> Measure:
     def measure(link: Link) -> dict[str, float]:
         with inside(link.right):
             listener = link.stack.enter_context(socket.create_server((FAR_END, 9000)))
@@ -202,7 +209,9 @@ def tcp(connections: int, cpus: Sequence[int]) -> Measure:
                 client = socket.create_connection((FAR_END, 9000), 10)
             for end in (client, listener.accept()[0]):
                 end.settimeout(None)
-                link.fork(pump, link.stack.enter_context(end), end is client, cpus)
+                # Left to the scheduler, a lone connection's rate depends on whether its ends share a CPU.
+                ours = SENDING if connections > 1 else [CPUS[0 if end is client else -1]]
+                link.fork(pump, link.stack.enter_context(end), end is client, ours)
         figures = {"Gb/s": link.rate(lambda: link.count(link.right, 0)) * 8 / 1e9}
         return figures | ({"cores": link.rate(link.daemons_seconds)} if link.daemon and connections == 1 else {})
 
@@ -240,7 +249,8 @@ def rows(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Bridge, Meas
     literals = f'[[filters]]\nuse = "literals"\nargs.patterns = "{args.patterns}"\n'
     many = len(BRIDGING)
     yield "packets", "kernel", many, kernel, small_packets(SENDING)
-    yield "tcp", "kernel", 1, kernel, tcp(8, SENDING)
+    yield "single", "kernel", many, kernel, single_packets
+    yield "tcp", "kernel", 1, kernel, tcp(8)
     yield "ping", "kernel", 1, kernel, ping
     for device in args.devices:
         for mode in ("packet", "xdp"):
@@ -249,11 +259,12 @@ def rows(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Bridge, Meas
                 own = BRIDGING[: max(threads, 4)]
                 bridge = pktsieve(device, mode, literals, threads, own)
                 yield "packets", f"{device} {mode} {threads}", many, bridge, small_packets(CPUS[len(own) :])
+            yield "single", f"{device} {mode}", many, pktsieve(device, mode, literals), single_packets
             yield "ping", f"{device} {mode}", 1, pktsieve(device, mode, literals, cpus=CPUS), ping
-        yield "tcp", device, 1, pktsieve(device, "packet", literals + 'args.scope = "stream"\n'), tcp(8, SENDING)
+        yield "tcp", device, 1, pktsieve(device, "packet", literals + 'args.scope = "stream"\n'), tcp(8)
     cutoff = '[[filters]]\nuse = "flow_cutoff"\nargs.bytes = 1000000\naction = "forward"\n'
-    yield "download", "kernel", 1, kernel, tcp(1, CPUS)
-    yield "download", "offload", 1, pktsieve(args.devices[0], "packet", cutoff + literals, cpus=CPUS, offloads=True), tcp(1, CPUS)
+    yield "download", "kernel", 1, kernel, tcp(1)
+    yield "download", "offload", 1, pktsieve(args.devices[0], "packet", cutoff + literals, cpus=CPUS, offloads=True), tcp(1)
     yield "flood", "xdp-filter", len(SENDING), xdp_filter, flood
     for mode in ("packet", "xdp"):
         listed = '[[filters]]\nuse = "ip_list"\nargs.list = ["192.0.2.1"]\n'

@@ -97,7 +97,7 @@ fn generated_traffic_has_its_rate_flows_numbers_and_given_patterns() {
 fn check_says_what_can_be_offloaded() {
     let sandbox = Sandbox::new();
     let config = "offload = true\nports.a = { interface = 'a', to = 'b' }\nports.b.interface = 'b'\nports.q.nfqueue = 0
-        filters = [{ use = 'ip_list', args.list = ['10.0.0.1'] }, { use = 'sample', args.rate = 0.5 },
+        filters = [{ use = 'ip_list', args.list = ['10.0.0.1'] }, { use = 'sample', args.one_in = 2 },
             { use = 'ip_list', args.list = ['10.0.0.2'], action = ['event', 'drop'] }]";
     sandbox.write("c.toml", config);
     let said = sandbox.pktsieve(&["check", "-c", "c.toml"]).succeeded().text();
