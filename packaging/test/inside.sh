@@ -219,7 +219,7 @@ passes_doctor_as_the_service_user() {
 
 lets_the_kernel_carry_a_stopped_bridge() {
     add_network four 192.0.2.1 192.0.2.2
-    { echo 'while_down = "forward"' && bridge four packet && literals evil; } >/etc/pktsieve/lasting.toml
+    { printf 'while_down = "forward"\noffload = true\n' && bridge four packet && literals evil; } >/etc/pktsieve/lasting.toml
     systemctl start pktsieve@lasting
     blocks four evil good
     systemctl stop pktsieve@lasting
