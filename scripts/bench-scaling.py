@@ -92,7 +92,8 @@ Measure = Callable[[Link], dict[str, float]]
 @contextmanager
 def make_link(args: argparse.Namespace, queues: int) -> Iterator[Link]:
     with ExitStack() as stack:
-        link = Link(args, Path(stack.enter_context(TemporaryDirectory())), stack, *make_namespaces(stack))
+        left, middle, right = make_namespaces(stack)
+        link = Link(args, Path(stack.enter_context(TemporaryDirectory())), stack, left, middle, right)
         sizes = f"numrxqueues {queues} numtxqueues {queues}"
         for port, end, host in (("wan", link.left, 1), ("lan", link.right, 2)):
             run(f"ip -n {link.middle} link add name {port} up {sizes} type veth peer name eth0 {sizes} netns {end}")
@@ -114,7 +115,9 @@ def kernel(link: Link) -> None:
         Path("/proc/sys/net/bridge/bridge-nf-call-iptables").write_text("0")
 
 
-def pktsieve(device: str, mode: str, filters: str, threads: int = 0, cpus: Sequence[int] = BRIDGING, offloads: bool = False) -> Bridge:
+def pktsieve(
+    device: str, mode: str, filters: str, threads: int = 0, cpus: Sequence[int] = BRIDGING, offloads: bool = False
+) -> Bridge:
     def start(link: Link) -> None:
         config = "offload = true\n" if offloads else ""
         for name, to in (("wan", "lan"), ("lan", "wan")):
@@ -138,7 +141,12 @@ def suricata(link: Link) -> None:
     settings = f"threads: {len(BRIDGING)}, cluster-type: cluster_flow, defrag: no, copy-mode: ips, ring-size: 4096"
     ports = [f"{{interface: {name}, copy-iface: {to}, cluster-id: {number}, {settings}}}" for name, to, number in pairs]
     # Its own file without the other logs, the statistics and the interfaces.
-    own = re.sub(r"^(outputs|stats|af-packet):.*?(?=^\w)", "", program.with_name("suricata.yaml").read_text(), flags=re.MULTILINE | re.DOTALL)
+    own = re.sub(
+        r"^(outputs|stats|af-packet):.*?(?=^\w)",
+        "",
+        program.with_name("suricata.yaml").read_text(),
+        flags=re.MULTILINE | re.DOTALL,
+    )
     log = "outputs: [{eve-log: {enabled: yes, filename: eve.json, types: [alert]}}]\nstats: {enabled: no}"
     (link.folder / "suricata.yaml").write_text(f"{own}\n{log}\naf-packet: [{', '.join(ports)}]\n")
     command = [program, "-c", "suricata.yaml", "-S", link.args.rules, "-l", ".", "-k", "none", "--af-packet"]
@@ -264,7 +272,13 @@ def rows(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Bridge, Meas
         yield "tcp", device, 1, pktsieve(device, "packet", literals + 'args.scope = "stream"\n'), tcp(8)
     cutoff = '[[filters]]\nuse = "flow_cutoff"\nargs.bytes = 1000000\naction = "forward"\n'
     yield "download", "kernel", 1, kernel, tcp(1)
-    yield "download", "offload", 1, pktsieve(args.devices[0], "packet", cutoff + literals, cpus=CPUS, offloads=True), tcp(1)
+    yield (
+        "download",
+        "offload",
+        1,
+        pktsieve(args.devices[0], "packet", cutoff + literals, cpus=CPUS, offloads=True),
+        tcp(1),
+    )
     yield "flood", "xdp-filter", len(SENDING), xdp_filter, flood
     for mode in ("packet", "xdp"):
         listed = '[[filters]]\nuse = "ip_list"\nargs.list = ["192.0.2.1"]\n'

@@ -253,6 +253,10 @@ impl Port {
         matches!(self.kind, PortKind::Interface { mode: Mode::Xdp, .. })
     }
 
+    pub fn receives_from_interface(&self) -> bool {
+        self.receives && matches!(self.kind, PortKind::Interface { .. })
+    }
+
     /// Empty unless it is a group.
     pub fn members(&self) -> &[u8] {
         if let PortKind::Group { members } = &self.kind { members } else { &[] }

@@ -60,6 +60,7 @@ pub fn afresh(setting: Setting, interrupt: &Interrupt) -> Result<Started> {
     ports.check_files(&[])?;
     let (control, metrics) = listen(ports.config(), &mut Listeners::default(), &mut loader.listeners)?;
     ports.open_live(open, sizing)?;
+    loader.status.pipeline.clear_old_marks()?;
     interrupt.begin_work();
     ports.open_files(open, false)?;
     flows_file.inspect(FlowsFile::remove);

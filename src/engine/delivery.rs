@@ -96,7 +96,9 @@ impl Run {
             offers.mark(false, is_drained);
         }
         self.give_back(batch, lost.is_none());
-        offers.inspect(|offers| offers.mark(true, is_drained));
+        if let Some(offers) = offers {
+            offers.mark(true, is_drained);
+        }
         if watchdog.is_some() && *is_judged {
             lock(&self.stages.counters).measures.add(batch);
         }

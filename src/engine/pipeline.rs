@@ -120,6 +120,10 @@ impl Pipeline {
         })
     }
 
+    pub fn clear_old_marks(&self) -> Result<()> {
+        self.offload.iter().try_for_each(|keeper| keeper.clear_old_marks(&self.plan().config))
+    }
+
     pub fn recall_flows(&self) {
         self.with_flows_recalled(true, || ());
     }

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::bridging::assert_tcp_crosses;
@@ -265,11 +266,17 @@ fn hello(name: Option<&str>) -> Vec<u8> {
 #[test]
 fn tls_goes_to_the_kernel_after_its_hello_and_http_does_not() {
     let Some(net) = net(Mode::Packet) else { return };
-    let filters = "[[filters]]\nuse = 'domains'\nargs = { list = ['evil.example'], flows = 1024 }\n\
-        [[filters]]\nuse = 'signatures'\nargs.rules = ['drop http any any -> any any (http.uri; content:\"evil\"; sid:1;)']\n";
-    let mut daemon = start(&net, &config(Mode::Packet, filters));
-    let converse = |opening: [Vec<u8>; 2], message: Vec<u8>| {
-        let listener = net.right.enter(|| TcpListener::bind((RIGHT_V4, 0))).unwrap();
+    let rules = json!([
+        r#"drop http any any -> any any (http.uri; content:"evil"; sid:1;)"#,
+        "drop tcp any 444 -> any any (flow:established,to_client; stream_size:server,>,900000; sid:2;)",
+    ]);
+    let filters = format!(
+        "[[filters]]\nuse = 'domains'\nargs = {{ list = ['evil.example'], flows = 1024 }}\n\
+         [[filters]]\nuse = 'signatures'\nargs.rules = {rules}\n"
+    );
+    let mut daemon = start(&net, &config(Mode::Packet, &filters));
+    let converse = |port: u16, opening: [Vec<u8>; 2], message: Vec<u8>| {
+        let listener = net.right.enter(|| TcpListener::bind((RIGHT_V4, port))).unwrap();
         let client = net.left.enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE)).unwrap();
         let (server, before) = (listener.accept().unwrap().0, offloaded(&daemon));
         let messages = opening.into_iter().chain(std::iter::repeat_n(message, 200));
@@ -281,8 +288,38 @@ fn tls_goes_to_the_kernel_after_its_hello_and_http_does_not() {
         await_deliveries();
         offloaded(&daemon) - before
     };
-    assert!(converse([hello(Some("good.example")), hello(None)], record(23, &[9; 300])) > 20);
+    let hellos = [hello(Some("good.example")), hello(None)];
+    assert!(converse(443, hellos.clone(), record(23, &[9; 300])) > 20);
+    // A rule for one direction may yet drop both.
+    assert_eq!(converse(444, hellos, record(23, &[9; 300])), 0);
     let request = b"GET / HTTP/1.1\r\nHost: good.example\r\n\r\n".to_vec();
-    assert_eq!(converse([request, b"HTTP/1.1 200 OK\r\n\r\n".to_vec()], record(23, &[9; 300])), 0);
+    assert_eq!(converse(80, [request, b"HTTP/1.1 200 OK\r\n\r\n".to_vec()], record(23, &[9; 300])), 0);
     assert_eq!(daemon.stop().get("dropped"), 0);
+}
+
+#[test]
+fn a_queues_backlog_and_a_restart_leave_its_marks_at_work() {
+    let Some(net) = net(Mode::Nfqueue) else { return };
+    let (mut daemon, mut flows) = (start(&net, &config(Mode::Nfqueue, &format!("{CUTOFF}{FILTER}"))), Flows::new(&net));
+    // More than the queue holds.
+    daemon.freeze();
+    (0..40_000).for_each(|_| drop(flows.send(b"good", 1000)));
+    daemon.signal(Signal::SIGCONT);
+    let mut arrived = 0;
+    assert!(
+        eventually(|| {
+            flows.send(b"good", 0);
+            arrived += flows.rest().len();
+            let stats = Summary(daemon.stats());
+            stats.get("received") == flows.sent && stats.get("forwarded") == arrived && stats.get("lost") > 0
+        }),
+        "{}",
+        daemon.stats()
+    );
+    send_until_offloaded(&mut flows, &daemon);
+    daemon.restart();
+    send_until_offloaded(&mut flows, &daemon);
+    daemon.stop();
+    assert_eq!(daemon.summaries().iter().map(|summary| summary.get("received")).sum::<usize>(), flows.sent);
+    assert!(!daemon.log().contains("still come"));
 }

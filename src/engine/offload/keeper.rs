@@ -53,10 +53,6 @@ fn routes(config: &Config) -> Vec<Route> {
     (0..config.ports.len()).filter_map(route).collect()
 }
 
-fn has_queues(config: &Config) -> bool {
-    config.ports.iter().any(|port| matches!(port.kind, PortKind::Nfqueue { .. }))
-}
-
 fn failure(errno: Errno) -> Error {
     let remedy = match errno {
         Errno::EPERM => "run as root, or grant CAP_NET_ADMIN and CAP_BPF",
@@ -72,7 +68,6 @@ impl Keeper {
     pub fn start(stages: &Arc<Stages>, config: &Config) -> Result<Arc<Self>> {
         let load = || Programs::load(true).and_then(|programs| programs.forwarder().map(|_| programs));
         let programs = (!routes(config).is_empty()).then(load).transpose().map_err(failure)?;
-        has_queues(config).then(Marks::clear_all).transpose().map_err(failure)?;
         let ledger = Arc::new(Ledger::new(Arc::clone(stages), programs).map_err(failure)?);
         let state = Mutex::new(State { drops: programs.map(Drops::new), ..State::default() });
         let keeper = Arc::new(Self { ledger, sweeping: Mutex::default(), state });
@@ -85,6 +80,12 @@ impl Keeper {
         start_thread("offload", sweep).map(|_| keeper)
     }
 
+    /// For a start that has the queues, where no other process has handed them over.
+    pub fn clear_old_marks(&self, config: &Config) -> Result<()> {
+        let has_queues = config.ports.iter().any(|port| matches!(port.kind, PortKind::Nfqueue { .. }));
+        has_queues.then(Marks::clear_all).transpose().map(drop).map_err(failure)
+    }
+
     /// Runs `work`, which may change what the chain makes of any flow. The kernel has none meanwhile, and gets each anew.
     /// `work` returns the chain that is running by then. Unless it `keeps_indices` of ports and filters, lists go too.
     pub fn around<T>(&self, keeps_indices: bool, work: impl FnOnce() -> (T, Option<(Arc<Plan>, Buffers)>)) -> T {
@@ -94,7 +95,7 @@ impl Keeper {
             lock(&self.state).drops.iter_mut().for_each(|drops| _ = drops.follow(None));
         }
         std::thread::sleep(PROGRAMS_END);
-        self.collect_flows(false).judge(&self.ledger.stages);
+        self.collect_flows(false).judge(&self.ledger);
         self.collect_drops();
         let (outcome, running) = work();
         running.into_iter().for_each(|(plan, buffers)| self.open(&plan, buffers));
@@ -135,7 +136,7 @@ impl Keeper {
         self.collect_drops();
     }
 
-    fn collect_flows(&self, stay: bool) -> StandIns {
+    fn collect_flows(&self, stay: bool) -> StandIns<'_> {
         let mut stand_ins = StandIns::default();
         for flow in self.ledger.table.flows() {
             self.ledger.collect(flow, stay);
@@ -164,6 +165,6 @@ impl Keeper {
             .flows()
             .filter(|flow| flow.age(most_idle_sweeps))
             .for_each(|flow| self.ledger.collect(flow, false));
-        stand_ins.judge(&self.ledger.stages);
+        stand_ins.judge(&self.ledger);
     }
 }

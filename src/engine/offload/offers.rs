@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::ledger::{Ledger, PortFacts};
 use super::stand_ins::StandIns;
@@ -22,12 +23,21 @@ pub struct Offers {
     port: Option<PortFacts>,
     sightings: Vec<(usize, Sighting)>,
     agreements: Vec<u8>,
+    /// When its queue was last seen with no packet that lacked a verdict.
+    drained: Instant,
     pub awaits_lull: bool,
 }
 
 impl Offers {
     pub fn new(ledger: Arc<Ledger>) -> Self {
-        Self { ledger, port: None, sightings: Vec::new(), agreements: Vec::new(), awaits_lull: false }
+        Self {
+            ledger,
+            port: None,
+            sightings: Vec::new(),
+            agreements: Vec::new(),
+            drained: Instant::now(),
+            awaits_lull: false,
+        }
     }
 
     /// Before a batch is judged, so that the filters have caught up with a flow when they see it end.
@@ -44,8 +54,8 @@ impl Offers {
         self.sightings.extend(batch.descriptors().iter().enumerate().filter_map(sight));
         if port.is_queue {
             let mut marks = lock(&ledger.marks);
-            for (index, Sighting { key, direction, .. }) in &self.sightings {
-                marks.discount(key, *direction, batch.descriptors()[*index].wire_len.into());
+            for (index, sighting) in &self.sightings {
+                marks.discount(sighting, batch.descriptors()[*index].wire_len.into(), self.drained);
             }
         }
         let boundaries = self.sightings.iter().filter(|(_, sighting)| sighting.is_boundary);
@@ -54,7 +64,7 @@ impl Offers {
             ledger.collect(flow, false);
             stand_ins.add(ledger, flow);
         }
-        stand_ins.judge(&ledger.stages);
+        stand_ins.judge(ledger);
     }
 
     /// Once the batch's packets have left by their sinks.
@@ -86,7 +96,7 @@ impl Offers {
 
     /// For a queue's batch: marks the directions that have no packet waiting for a verdict. `is_out` says whether the
     /// batch's own have theirs.
-    pub fn mark(&self, is_out: bool, is_drained: impl FnOnce() -> bool) {
+    pub fn mark(&mut self, is_out: bool, is_drained: impl FnOnce() -> bool) {
         let (ledger, epoch) = (&*self.ledger, self.ledger.epoch());
         if !self.port.is_some_and(|port| port.is_queue) || epoch == 0 {
             return;
@@ -100,8 +110,10 @@ impl Offers {
         }
         let in_batch: HashSet<_> =
             flows.iter().filter(|_| !is_out).map(|(_, key, direction)| (*key, *direction)).collect();
+        let (now, is_drained) = (Instant::now(), is_drained());
+        self.drained = if is_out && is_drained { now } else { self.drained };
         // Where the queue overflows, order is lost already.
-        let is_clear = ledger.is_overloaded() || is_drained();
+        let is_clear = is_drained || ledger.is_overloaded();
         for (flow, key, _) in &flows {
             for direction in (0..2).filter(|direction| flow.is_offered(*direction, epoch)) {
                 let fate = flow.order(direction).fate;

@@ -6,48 +6,64 @@ use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
 use crate::batch::{Batch, Descriptor, LINK_ETHERNET};
-use crate::engine::stages::Stages;
 use crate::engine::watchdog::Health;
 use crate::frame::{ETHERNET_LEN, Headers};
-use crate::port::live::handover::Flow;
+use crate::port::live::handover::{Flow, Order};
 use crate::port::live::timestamp_now;
 use crate::process::lock;
 
 const POOL_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub struct StandIns(Vec<(u8, u16, Vec<u8>)>);
+struct StandIn<'a> {
+    flow: Flow<'a>,
+    direction: usize,
+    order: Order,
+    link_type: u16,
+    bytes: Vec<u8>,
+}
 
-impl StandIns {
-    pub fn add(&mut self, ledger: &Ledger, flow: Flow) {
+#[derive(Default)]
+pub struct StandIns<'a>(Vec<StandIn<'a>>);
+
+impl<'a> StandIns<'a> {
+    pub fn add(&mut self, ledger: &Ledger, flow: Flow<'a>) {
         for direction in 0..2 {
             let (packets @ 1.., [tcp_seq, tcp_ack]) = flow.take_unshown(direction) else { continue };
-            let (key, port) = (flow.key(), flow.order(direction).port);
+            let (key, order) = (flow.key(), flow.order(direction));
             let (addresses, ports) = key.ends(direction);
             let frame = Headers { tcp_seq, tcp_ack, ..Headers::new(addresses, key.protocol(), ports) }.frame(&[]);
-            if let Some((frame, link_type)) = frame.zip(ledger.port(port).map(|facts| facts.link_type())) {
+            if let Some((frame, link_type)) = frame.zip(ledger.port(order.port).map(|facts| facts.link_type())) {
                 let start = if link_type == LINK_ETHERNET { 0 } else { ETHERNET_LEN };
-                let count = u32::try_from(packets).unwrap_or(u32::MAX).to_be_bytes();
-                self.0.push((port, link_type, [&frame[start..], &count].concat()));
+                let bytes = [&frame[start..], &u32::try_from(packets).unwrap_or(u32::MAX).to_be_bytes()].concat();
+                self.0.push(StandIn { flow, direction, order, link_type, bytes });
             }
         }
     }
 
     /// Without a device, the filters go without.
-    pub fn judge(mut self, stages: &Stages) {
-        self.0.sort_by_key(|(port, ..)| *port);
-        let mut rest = self.0.as_slice();
-        while let Some(&(port, link_type, _)) = rest.first().filter(|_| stages.health() == Health::Judging) {
-            let pool = lock(&stages.pool).clone();
+    pub fn judge(mut self, ledger: &Ledger) {
+        self.0.sort_by_key(|ours| ours.order.port);
+        let (stages, mut rest) = (&ledger.stages, self.0.as_slice());
+        while let Some(first) = rest.first().filter(|_| stages.health() == Health::Judging) {
+            let (pool, port) = (lock(&stages.pool).clone(), first.order.port);
             let Some(mut batch) = pool.take(POOL_PATIENCE) else { return };
-            (batch.origin.port, batch.origin.link_types) = (port, vec![link_type]);
-            let added = rest.iter().take_while(|(ours, _, bytes)| *ours == port && add(&mut batch, link_type, bytes));
-            rest = &rest[added.count().max(1)..];
+            (batch.origin.port, batch.origin.link_types) = (port, vec![first.link_type]);
+            let added =
+                rest.iter().take_while(|ours| ours.order.port == port && add(&mut batch, ours.link_type, &ours.bytes));
+            let judged;
+            (judged, rest) = rest.split_at(added.count().max(1));
             let returned = stages.submit(batch).wait();
-            match (&returned.failure, &stages.watchdog) {
-                (Some(error), Some(watchdog)) => watchdog.report_fault(error, None, Instant::now()),
-                _ if returned.is_judged => lock(&stages.counters).add_tally(returned.batch.tally()),
-                _ => {}
+            if let Some((error, watchdog)) = returned.failure.as_ref().zip(stages.watchdog.as_ref()) {
+                watchdog.report_fault(error, None, Instant::now());
+            } else if returned.is_judged {
+                lock(&stages.counters).add_tally(returned.batch.tally());
+                // Such as a flow that the table has lost, and that starts afresh.
+                let changed =
+                    judged.iter().zip(returned.batch.outcomes()).filter(|(ours, now)| ours.order.fate != now.fate);
+                for (StandIn { flow, direction, .. }, _) in changed {
+                    flow.withdraw(*direction);
+                    ledger.collect(*flow, false);
+                }
             }
             stages.mark_delivered();
             pool.put(returned.batch);

@@ -45,6 +45,10 @@ fn fixed_changes(old: &Config, new: &Config) -> Vec<String> {
         keys.iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("processor.{key}")).collect();
     changes.extend((old.is_relayed != new.is_relayed).then(|| "while_down".to_owned()));
     changes.extend((old.offload != new.offload).then(|| "offload".to_owned()));
+    let needs_programs = |config: &Config| config.offload && config.ports.iter().any(Port::receives_from_interface);
+    changes.extend(
+        (old.offload && needs_programs(new) && !needs_programs(old)).then(|| "interfaces, with offload,".to_owned()),
+    );
     let endpoints =
         |config: &Config| (config.control.socket.clone().unzip().0, config.control.metrics.clone().unzip().0);
     let (ours, theirs) = (endpoints(old), endpoints(new));

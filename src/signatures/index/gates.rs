@@ -75,6 +75,10 @@ impl Outline {
         bytes
     }
 
+    pub fn is_encrypted(changing: [u8; PROTOCOL]) -> bool {
+        changing[SITUATION] & situation::IS_ENCRYPTED != 0
+    }
+
     /// As it would be once a rule has set a flowbit.
     pub fn with_bits(mut self) -> Self {
         self.bytes[SITUATION] |= situation::HAS_BITS;

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use libc::c_int;
 use nix::errno::Errno;
 
-use super::sighting::Key;
+use super::sighting::{Key, Sighting};
 use crate::batch::Outcome;
 use crate::port::live::netlink::{ask_netfilter, find, nest};
 use crate::port::live::warnings::Warnings;
@@ -28,6 +29,9 @@ const HEADER_LEN: usize = 4;
 /// A marked connection that brings so many packets all the same meets no rule for its mark.
 const MOST_STRAYS: u64 = 256;
 
+/// By then, whatever was queued before a mark has come.
+const LONGEST_BACKLOG: Duration = Duration::from_secs(1);
+
 /// One direction of a connection.
 struct Marked {
     /// The start of a request about it.
@@ -36,13 +40,15 @@ struct Marked {
     way: usize,
     /// Packets and bytes.
     counted: [u64; 2],
+    since: Instant,
     strays: u64,
 }
 
 #[derive(Default)]
 pub struct Marks {
     marked: HashMap<(Key, usize), Marked>,
-    is_useless: bool,
+    /// For IPv4, and for IPv6.
+    lacks_rules: [bool; 2],
 }
 
 fn tuple(key: &Key, direction: usize) -> Vec<u8> {
@@ -94,10 +100,10 @@ impl Marks {
 
     /// Does nothing for a flow that conntrack knows by other addresses in both directions.
     pub fn mark(&mut self, key: &Key, direction: usize, fate: u8) {
-        if self.is_useless || self.marked.contains_key(&(*key, direction)) {
+        if self.lacks_rules[usize::from(key.is_ipv6())] || self.marked.contains_key(&(*key, direction)) {
             return;
         }
-        let family = if key.ends(0).0[0].is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+        let family = if key.is_ipv6() { libc::AF_INET6 } else { libc::AF_INET };
         let found = (0..2).find_map(|asked| {
             let tuple = tuple(key, asked);
             let request = [&[family as u8, 0, 0, 0][..], &nest(&[(TUPLES[0] | NESTED, &tuple)])].concat();
@@ -112,19 +118,29 @@ impl Marks {
             });
         };
         if set_mark(&request, way, if fate == Outcome::DROP { DROPS[way] } else { FORWARDS[way] }).is_ok() {
-            self.marked.insert((*key, direction), Marked { request, way, counted, strays: 0 });
+            self.marked.insert((*key, direction), Marked { request, way, counted, since: Instant::now(), strays: 0 });
         }
     }
 
-    /// For a packet that has come to the daemon, and that conntrack has counted too.
-    pub fn discount(&mut self, key: &Key, direction: usize, bytes: u64) {
-        let Some(Marked { counted: [packets, sum], strays, .. }) = self.marked.get_mut(&(*key, direction)) else {
+    /// For a packet that has come to the daemon, and that conntrack has counted too. Its queue was last empty at `drained`.
+    pub fn discount(&mut self, &Sighting { key, direction, is_boundary, .. }: &Sighting, bytes: u64, drained: Instant) {
+        let Some(marked) = self.marked.get_mut(&(key, direction)) else { return };
+        // What was queued before the mark is in the first count already.
+        if !is_boundary && drained < marked.since && marked.since.elapsed() < LONGEST_BACKLOG {
             return;
-        };
-        (*packets, *sum, *strays) = (*packets + 1, *sum + bytes, *strays + 1);
-        if *strays == MOST_STRAYS && !std::mem::replace(&mut self.is_useless, true) {
+        }
+        (marked.counted, marked.strays) = ([marked.counted[0] + 1, marked.counted[1] + bytes], marked.strays + 1);
+        if marked.strays != MOST_STRAYS {
+            return;
+        }
+        let mark =
+            get(&marked.request).ok().and_then(|it| Some(u32::from_be_bytes(*find(&it, &[MARK])?.first_chunk()?)));
+        if mark.unwrap_or(0) & (FORWARDS[marked.way] | DROPS[marked.way]) == 0 {
+            self.marked.remove(&(key, direction));
+        } else if !std::mem::replace(&mut self.lacks_rules[usize::from(key.is_ipv6())], true) {
+            let family = if key.is_ipv6() { "IPv6" } else { "IPv4" };
             log::warn!(
-                "offload: marked connections still come to the queue; add the rules of docs/offload.md, and reload"
+                "offload: marked {family} packets still come to the queue; add the rules of docs/offload.md, and reload"
             );
         }
     }
@@ -148,6 +164,6 @@ impl Marks {
     }
 
     pub fn try_again(&mut self) {
-        self.is_useless = false;
+        self.lacks_rules = [false; 2];
     }
 }

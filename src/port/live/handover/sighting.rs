@@ -18,10 +18,14 @@ impl Key {
         (self.0[4] >> 32) as u8
     }
 
+    pub fn is_ipv6(&self) -> bool {
+        self.0[4] >> 40 != 0
+    }
+
     /// The addresses and the ports of a direction's packets.
     pub fn ends(&self, direction: usize) -> ([IpAddr; 2], [u16; 2]) {
         let address = |end: usize| match bytemuck::cast::<_, [u8; 16]>([self.0[2 * end], self.0[2 * end + 1]]) {
-            bytes if self.0[4] >> 40 != 0 => IpAddr::from(bytes),
+            bytes if self.is_ipv6() => IpAddr::from(bytes),
             [.., a, b, c, d] => IpAddr::from([a, b, c, d]),
         };
         let ends = [direction, 1 - direction];

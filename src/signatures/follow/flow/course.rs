@@ -6,7 +6,7 @@ use super::state::{Flow, Placed};
 use crate::signatures::follow::examiner::{Contents, Examiner};
 use crate::signatures::follow::note::Remark;
 use crate::signatures::follow::tcp::Segment;
-use crate::signatures::index::RuleSet;
+use crate::signatures::index::{Outline, RuleSet};
 use crate::signatures::model::{ACK, App, Packet, TCP};
 
 /// A generation that no set of this process has.
@@ -53,7 +53,9 @@ impl Flow {
             placed => {
                 let was_encrypted = self.is_encrypted;
                 self.examine(side, packet, placed, examiner);
-                let has_no_rules = self.fate.is_none() && self.quiet[side][1].is_some();
+                // A rule for the other side could drop the whole flow, or set a bit for this one.
+                let is_quiet = |side: usize| self.quiet[side][1].is_some_and(Outline::is_encrypted);
+                let has_no_rules = self.fate.is_none() && is_quiet(0) && is_quiet(1);
                 if packet.asks_if_lasting && was_encrypted && has_no_rules {
                     examiner.note(Remark::Lasts);
                 }
