@@ -96,7 +96,7 @@ impl Offers {
 
     /// For a queue's batch: marks the directions that have no packet waiting for a verdict. `is_out` says whether the
     /// batch's own have theirs.
-    pub fn mark(&mut self, is_out: bool, is_drained: impl FnOnce() -> bool) {
+    pub fn mark(&mut self, is_out: bool, is_drained: impl Fn() -> bool) {
         let (ledger, epoch) = (&*self.ledger, self.ledger.epoch());
         if !self.port.is_some_and(|port| port.is_queue) || epoch == 0 {
             return;
@@ -110,10 +110,10 @@ impl Offers {
         }
         let in_batch: HashSet<_> =
             flows.iter().filter(|_| !is_out).map(|(_, key, direction)| (*key, *direction)).collect();
-        let (now, is_drained) = (Instant::now(), is_drained());
-        self.drained = if is_out && is_drained { now } else { self.drained };
+        let (now, was_drained) = (Instant::now(), is_drained());
+        self.drained = if is_out && was_drained { now } else { self.drained };
         // Where the queue overflows, order is lost already.
-        let is_clear = is_drained || ledger.is_overloaded();
+        let is_clear = was_drained || ledger.is_overloaded();
         for (flow, key, _) in &flows {
             for direction in (0..2).filter(|direction| flow.is_offered(*direction, epoch)) {
                 let fate = flow.order(direction).fate;
@@ -124,7 +124,8 @@ impl Offers {
                     _ => PACKETS_BEFORE_OVERTAKING,
                 };
                 if flow.is_due(direction, patience) {
-                    lock(&ledger.marks).mark(key, direction, fate);
+                    let may_overtake = fate == Outcome::DROP || ledger.is_overloaded() || key.protocol() != UDP;
+                    lock(&ledger.marks).mark(key, direction, fate, may_overtake, &is_drained);
                 }
             }
         }

@@ -40,7 +40,8 @@ struct Marked {
     way: usize,
     /// Packets and bytes.
     counted: [u64; 2],
-    since: Instant,
+    /// When it was marked, if packets of the first count may have been in the queue then.
+    backlog: Option<Instant>,
     strays: u64,
 }
 
@@ -98,8 +99,9 @@ impl Marks {
         Ok(())
     }
 
-    /// Does nothing for a flow that conntrack knows by other addresses in both directions.
-    pub fn mark(&mut self, key: &Key, direction: usize, fate: u8) {
+    /// Does nothing for a flow that conntrack knows by other addresses in both directions, or, unless it `may_overtake`,
+    /// while packets wait.
+    pub fn mark(&mut self, key: &Key, direction: usize, fate: u8, may_overtake: bool, is_drained: impl Fn() -> bool) {
         if self.lacks_rules[usize::from(key.is_ipv6())] || self.marked.contains_key(&(*key, direction)) {
             return;
         }
@@ -117,8 +119,11 @@ impl Marks {
                 "a connection has no counters, and so stays in the queue; run `sysctl net.netfilter.nf_conntrack_acct=1`".into()
             });
         };
-        if set_mark(&request, way, if fate == Outcome::DROP { DROPS[way] } else { FORWARDS[way] }).is_ok() {
-            self.marked.insert((*key, direction), Marked { request, way, counted, since: Instant::now(), strays: 0 });
+        // Asked after the count, this shows that the daemon has seen all of it, and none of what still comes.
+        let backlog = (!is_drained()).then(Instant::now);
+        let mark = if fate == Outcome::DROP { DROPS[way] } else { FORWARDS[way] };
+        if (may_overtake || backlog.is_none()) && set_mark(&request, way, mark).is_ok() {
+            self.marked.insert((*key, direction), Marked { request, way, counted, backlog, strays: 0 });
         }
     }
 
@@ -126,7 +131,7 @@ impl Marks {
     pub fn discount(&mut self, &Sighting { key, direction, is_boundary, .. }: &Sighting, bytes: u64, drained: Instant) {
         let Some(marked) = self.marked.get_mut(&(key, direction)) else { return };
         // What was queued before the mark is in the first count already.
-        if !is_boundary && drained < marked.since && marked.since.elapsed() < LONGEST_BACKLOG {
+        if !is_boundary && marked.backlog.is_some_and(|since| drained < since && since.elapsed() < LONGEST_BACKLOG) {
             return;
         }
         (marked.counted, marked.strays) = ([marked.counted[0] + 1, marked.counted[1] + bytes], marked.strays + 1);
