@@ -22,6 +22,9 @@ typedef struct {
     uint text, most_labels;
 } domain_set;
 
+// In place of a zone's rule. A wildcard that is an exception has NO_RULE and the highest rank.
+#define PKS_EXCEPTED 0xffffffffu
+
 #define PKS_DOMAIN_PART(set, type, part) ((global const type *)((global const uchar *)(set) + (set)->part))
 
 // Of two matches the greater has the higher rank, then comes first in the list.
@@ -81,7 +84,7 @@ PKS_INLINE ulong pks_best_wildcard(global const domain_set *set, global const pk
     return 0;
 }
 
-/// The most specific entry that is the name or a domain above it, or NO_RULE.
+/// The most specific entry that is the name or a domain above it, or NO_RULE if none is or an exception is.
 PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *name)
 {
     global const pks_zone *zones = PKS_DOMAIN_PART(set, pks_zone, zones);
@@ -92,6 +95,8 @@ PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *n
             continue;
         labels++;
         uint index = pks_find_zone(set, name, start, hash);
+        if (index && zones[index].rule == PKS_EXCEPTED)
+            return NO_RULE;
         if (index && zones[index].rule != NO_RULE)
             best = max(best, pks_domain_match(labels << 16 | 0xffff, zones[index].rule));
         if (index && start)

@@ -3,6 +3,7 @@
 mod findings;
 mod framing;
 mod memory;
+mod origins;
 mod outputs;
 mod packets;
 mod pool;
@@ -12,6 +13,7 @@ mod sharing;
 pub use findings::Findings;
 pub use framing::*;
 pub use memory::{Anchor, Memory, prefetch};
+pub use origins::Origins;
 pub use outputs::OutputLabel;
 pub use packets::*;
 pub use pool::Pool;

@@ -92,8 +92,7 @@ impl Origin {
 #[derive(Debug, Default, Clone)]
 pub struct FilterLabel {
     pub name: String,
-    /// Each rule's line in its list.
-    pub lines: Arc<[u32]>,
+    pub origins: super::origins::Origins,
     /// For signatures, each rule's sid.
     pub sids: Arc<[u32]>,
     /// Whether its events are for the log, and not only for file ports.

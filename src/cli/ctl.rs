@@ -121,6 +121,16 @@ struct Entries {
     file: Option<PathBuf>,
 }
 
+fn reload(socket: &std::path::Path) -> Result<()> {
+    for line in ask::<String>(socket, &Request::Reload)?.lines() {
+        match line.strip_prefix(crate::daemon::protocol::WARNING) {
+            Some(warning) => log::warn!("{warning}"),
+            None => terminal::to_stdout(&(printable(line) + "\n"))?,
+        }
+    }
+    Ok(())
+}
+
 pub fn run(Options { socket, command }: Options) -> Result<()> {
     let request = match command {
         Command::Stats { json: true } => return Report(ask(&socket, &Request::Stats)?).show(true),
@@ -140,7 +150,7 @@ pub fn run(Options { socket, command }: Options) -> Result<()> {
             Request::Write { name, offset, data: digits.map_or(Data::Values(values), Data::Hex) }
         }
         Command::Buffer(BufferCommand::Clear { name }) => Request::Clear { name },
-        Command::Reload => Request::Reload,
+        Command::Reload => return reload(&socket),
         Command::Restart => Request::Restart,
         Command::Set { name, value } => Request::Set { name, value },
         Command::List(ListCommand::Changes { name }) => {

@@ -141,7 +141,8 @@ pub fn rule_counts(SignatureSummary { loaded, disabled, skipped, .. }: &Signatur
 
 fn rule_name(rule: &RuleHits) -> String {
     let message = rule.message.as_deref().unwrap_or_default();
-    rule.sid.map_or_else(|| format!("line {}", rule.line), |sid| signature_name(sid, message))
+    let place = rule.file.as_deref().map_or("line ".to_owned(), |file| printable(file) + ":");
+    rule.sid.map_or_else(|| format!("{place}{}", rule.line), |sid| signature_name(sid, message))
 }
 
 fn signature_name(sid: u32, message: &str) -> String {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use log::{Level, LevelFilter};
 
 use super::stderr::{self, Stderr};
-use crate::daemon::systemd;
+use crate::daemon::{note_warning, systemd};
 use crate::error::{Error, Result};
 use crate::text::printable;
 
@@ -19,7 +19,13 @@ pub fn start_logging(is_daemon: bool) {
         .target(env_logger::Target::Pipe(Box::new(Stderr)))
         .filter_level(LevelFilter::Info)
         .parse_env("PKTSIEVE_LOG")
-        .format(|out, record| writeln!(out, "{}{}", prefix(record.level()), printable(&record.args().to_string())))
+        .format(|out, record| {
+            let text = printable(&record.args().to_string());
+            if record.level() == Level::Warn {
+                note_warning(&text);
+            }
+            writeln!(out, "{}{text}", prefix(record.level()))
+        })
         .init();
 }
 

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::link::Link;
+use super::protocol::WARNING;
 use super::status::Status;
 use super::succession::Listeners;
 use super::systemd::{self, NotifyState};
 use super::trial;
+use super::warnings::with_warnings;
 use crate::config::{Config, Selector};
+use crate::engine::lists::ListSummary;
 use crate::engine::ports::{Claims, LivePorts, Opening, describe_routes, expected_ports, settle_threads};
 use crate::engine::{Engine, Health, Plan, Watchdog, suspects};
 use crate::error::{Error, Result};
 use crate::filter::{Binding, BoundValue, LastGood};
 use crate::process::{Stop, lock};
+use crate::text::printable;
 
 /// Where the daemon's plans come from.
 pub struct ConfigFile {
@@ -103,7 +107,7 @@ impl Loader {
     /// Swaps in the config on disk. If that fails, the running one stays as it is.
     pub fn reload(&mut self) -> Result<String> {
         systemd::reloading();
-        let reloaded = self.try_reload();
+        let (reloaded, warnings) = with_warnings(|| self.try_reload());
         // After a failure too, since logrotate has moved the file either way.
         self.status.eve.reopen(&self.status.pipeline.plan().config);
         systemd::notify(&[NotifyState::Ready]);
@@ -112,13 +116,14 @@ impl Loader {
         *(if reloaded.is_ok() { &mut loads.reloads } else { &mut loads.failed_reloads }) += 1;
         drop(loads);
         match &reloaded {
-            Ok(summary) => log::info!("{summary}"),
+            Ok(lines) => lines.iter().for_each(|line| log::info!("{line}")),
             Err(error) => log_error("the reload failed, so the old config stays", error),
         }
-        reloaded
+        let warnings = warnings.iter().map(|text| format!("{WARNING}{text}"));
+        Ok(reloaded?.iter().map(|line| printable(line)).chain(warnings).collect::<Vec<_>>().join("\n"))
     }
 
-    fn try_reload(&mut self) -> Result<String> {
+    fn try_reload(&mut self) -> Result<Vec<String>> {
         let (old, mut plan) = (self.status.pipeline.plan(), self.file.read(&self.link.ports.chosen_by_machine())?);
         trial::arrange(&mut plan.chain, &self.file.path);
         self.link.ports.check_reload(&self.file.path, &plan.config)?;
@@ -138,7 +143,9 @@ impl Loader {
         if kept < new.chain.links.len() || kept < old.chain.links.len() {
             self.status.pipeline.watchdog().inspect(|watchdog| watchdog.pardon());
         }
-        Ok(format!("reloaded (filters: {}, of which {kept} kept their state)", new.chain.links.len()))
+        let summary = format!("reloaded (filters: {}, of which {kept} kept their state)", new.chain.links.len());
+        let (before, now) = (ListSummary::all_of(&old), ListSummary::all_of(&new));
+        Ok(std::iter::once(summary).chain(ListSummary::changes(&before, &now)).collect())
     }
 
     fn install_with(&mut self, plan: Plan, ports: LivePorts) -> Result<()> {

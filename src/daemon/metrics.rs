@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::engine::Histogram;
+use crate::engine::lists::{FileSummary, ListSummary};
 use crate::engine::summary::{DaemonSummary, FilterSummary, PortSummary, State, Summary};
 use crate::signatures::RuleCost;
 
@@ -36,6 +37,12 @@ const RULE_COSTS: [Count<RuleCost, f64>; 3] = [
     ("signature_tries", "Times that one of the dearest rules was tried.", |rule| rule.tries as f64),
     ("signature_matches", "Times that it matched.", |rule| rule.matches as f64),
     ("signature_seconds", "Time that its tries took.", |rule| rule.seconds),
+];
+
+const FILE_GAUGES: [Count<FileSummary>; 3] = [
+    ("list_skipped_lines", "Bad lines that were left out of a list's file.", |file| file.skipped_lines as u64),
+    ("list_age_seconds", "Time since the text that is in use was written.", |file| file.age_seconds),
+    ("list_held_back", "1 while an earlier text stands in for the file's.", |file| file.held_back.into()),
 ];
 
 pub fn render(summary: &Summary) -> String {
@@ -93,7 +100,23 @@ fn render_signatures(page: &mut Page, summary: &Summary) {
     }
 }
 
+fn render_lists(page: &mut Page, lists: &[ListSummary]) {
+    page.family("list_entries", "gauge", "Entries of a list.");
+    lists
+        .iter()
+        .for_each(|list| page.sample("", &[("filter", &list.filter), ("argument", &list.argument)], list.entries));
+    for (name, help, gauge) in FILE_GAUGES {
+        page.family(name, "gauge", help);
+        for ListSummary { filter, argument, files, .. } in lists {
+            for file in files {
+                page.sample("", &[("filter", filter), ("argument", argument), ("file", &file.file)], gauge(file));
+            }
+        }
+    }
+}
+
 fn render_daemon(page: &mut Page, daemon: &DaemonSummary) {
+    render_lists(page, &daemon.lists);
     page.family("device_up", "gauge", "1 while packets are judged, and 0 while they get on_failure.");
     page.sample("", &[], u8::from(daemon.state == "judging"));
     page.counter("device_failures", "Times that the device has failed or hung.");

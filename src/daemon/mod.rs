@@ -26,9 +26,11 @@ pub mod systemd;
 mod tests;
 mod traffic;
 mod trial;
+mod warnings;
 mod work_queue;
 
 pub use loader::ConfigFile;
 pub use service::run;
 pub use succession::SUCCEEDS;
 pub use trial::try_filter;
+pub use warnings::note_warning;

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 
 pub const USUAL_SOCKET: &str = "/run/pktsieve/control.sock";
+/// Starts those lines of a reload's answer that are warnings.
+pub const WARNING: &str = "warning: ";
 /// Room for 64 MiB in hex.
 pub const LONGEST_REQUEST: u64 = 129 << 20;
 

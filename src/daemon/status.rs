@@ -5,6 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::eve::EveLog;
+use crate::engine::lists::ListSummary;
 use crate::engine::summary::{DaemonSummary, Summary};
 use crate::engine::{Pipeline, Watchdog};
 use crate::error::{Error, Result};
@@ -62,6 +63,7 @@ impl Status {
             failed_reloads,
             last_reload_failed,
             eve: self.eve.summary(),
+            lists: ListSummary::all_of(&self.pipeline.plan()),
             measures: self.pipeline.counters().measures,
         };
         let startup = self.startup();

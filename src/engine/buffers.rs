@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::homes::Homes;
-use crate::batch::{Findings, Memory};
+use crate::batch::{Findings, Memory, Origins};
 use crate::device::LoadedChain;
 use crate::error::{Error, Result};
 use crate::filter::Slot;
@@ -29,9 +29,8 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    /// Each rule's line in its list, for the filter with this index.
-    pub fn rule_lines(&self, filter: usize) -> &Arc<[u32]> {
-        &self.filters[filter].lines
+    pub fn origins(&self, filter: usize) -> &Origins {
+        &self.filters[filter].origins
     }
 
     /// For a filter that has one.
@@ -74,8 +73,10 @@ impl Buffers {
                 continue;
             };
             let mut carried = vec![0u64; hits.count];
-            for (line, count) in theirs.lines.iter().zip(earlier.rule_hits(filter)?).filter(|(_, count)| *count > 0) {
-                ours.lines.binary_search(line).into_iter().for_each(|rule| carried[rule] += count);
+            for (line, count) in
+                theirs.origins.lines.iter().zip(earlier.rule_hits(filter)?).filter(|(_, count)| *count > 0)
+            {
+                ours.origins.lines.binary_search(line).into_iter().for_each(|rule| carried[rule] += count);
             }
             self.chains[0].write(hits.buffer, hits.bytes(0..0).start, bytemuck::cast_slice(&carried))?;
         }

@@ -20,12 +20,15 @@ pub struct Match<'a> {
     rule: Option<u32>,
     line: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     sid: Option<u32>,
 }
 
 impl<'a> Match<'a> {
     pub fn new(event: &Event, timestamp: u64, filter: &'a FilterLabel) -> Self {
         let (src, dst) = event.addresses().unzip();
+        let (file, line) = event.rule().and_then(|rule| filter.origins.of(rule as usize)).unzip();
         Self {
             time: humantime::format_rfc3339_nanos(UNIX_EPOCH + Duration::from_nanos(timestamp)).to_string(),
             src,
@@ -35,7 +38,8 @@ impl<'a> Match<'a> {
             dst_port: event.dst_port,
             filter: &filter.name,
             rule: event.rule(),
-            line: event.rule().and_then(|rule| filter.lines.get(rule as usize).copied()),
+            line,
+            file: file.flatten(),
             sid: event.rule().and_then(|rule| filter.sids.get(rule as usize).copied()),
         }
     }

@@ -20,6 +20,7 @@ pub mod events;
 mod feed;
 mod homes;
 pub mod legacy;
+pub mod lists;
 mod measures;
 mod offload;
 mod output;

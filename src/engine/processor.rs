@@ -145,7 +145,7 @@ impl Processor {
         }
         let labels = chain.links.iter().zip(&filters).map(|(link, buffers)| FilterLabel {
             name: link.name.clone(),
-            lines: Arc::clone(&buffers.lines),
+            origins: buffers.origins.clone(),
             sids: Arc::clone(&buffers.sids),
             is_logged: link.settings.action.event,
         });

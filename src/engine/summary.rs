@@ -10,6 +10,7 @@ use strum::IntoEnumIterator;
 
 use super::buffers::Buffers;
 use super::counters::{Counters, FilterCounters, PortCounters};
+use super::lists::ListSummary;
 use super::measures::Measures;
 use super::plan::Plan;
 use crate::filter::records::{self, Record, Talker};
@@ -88,6 +89,9 @@ pub struct SignatureSummary {
 pub struct RuleHits {
     pub rule: usize,
     pub line: u32,
+    /// For a list that can have several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     pub hits: u64,
     /// These two are a signature's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -117,6 +121,8 @@ pub struct DaemonSummary {
     pub last_reload_failed: bool,
     #[serde(default)]
     pub eve: EveSummary,
+    #[serde(default)]
+    pub lists: Vec<ListSummary>,
     #[serde(flatten)]
     pub measures: Measures,
 }
@@ -207,10 +213,11 @@ fn busiest_rules(buffers: &Buffers, filter: usize, most: usize) -> Vec<RuleHits>
         return Vec::new();
     }
     let hits = buffers.rule_hits(filter).inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
-    let lines = buffers.rule_lines(filter);
-    busiest(hits, most)
-        .map(|(rule, hits)| RuleHits { rule, line: lines[rule], hits, sid: None, message: None })
-        .collect()
+    let named = |(rule, hits)| {
+        let (file, line) = buffers.origins(filter).of(rule).unwrap_or_default();
+        RuleHits { rule, line, file: file.map(str::to_owned), hits, sid: None, message: None }
+    };
+    busiest(hits, most).map(named).collect()
 }
 
 /// Each with its rule.
@@ -224,7 +231,7 @@ fn summarise_stage(Staged { plan, memory, .. }: &Staged, counts: FilterCounters,
     let (set, statistics) = (&plan.set, memory.statistics(&plan.set));
     let rules = busiest(statistics.alerts, most_rules).map(|(rule, hits)| {
         let (id, about) = (set.rules[rule].id, &set.rules[rule].about);
-        RuleHits { rule, line: about.line, hits, sid: Some(id.sid), message: Some(about.message.clone()) }
+        RuleHits { rule, line: about.line, file: None, hits, sid: Some(id.sid), message: Some(about.message.clone()) }
     });
     FilterSummary {
         counts,

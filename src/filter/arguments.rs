@@ -8,15 +8,17 @@ use toml::Value;
 use super::buffers;
 use super::definition::Definition;
 use super::link::Link;
+use super::lists::ListReader;
 use super::number::{Numeric, as_bool, as_float, as_integer, show};
 use super::parameter::{Length, Parameter};
 use super::records::Record;
+use super::safeguards::LastGood;
 use super::traffic::Rate;
 use super::types::{Element, Role, Scalar};
 use super::value::{Bound, BoundTable, BoundValue};
 use crate::config::{Port, find_egress, one_or_many, parse_duration};
 use crate::error::{Error, Place, Result};
-use crate::table::{self, Edits, List};
+use crate::table::{self, Edits};
 use crate::text::{printable, quote, suggest};
 
 /// Asks the compiler for the size of a type that a filter's file defines.
@@ -77,8 +79,8 @@ impl Link {
                     .and_then(|()| self.bind_signatures(value, &place, earlier));
             }
             (Role::Table(kind), Some(value)) => {
-                let bind = |value: &Value| self.bind_table(kind, value, &place, earlier);
-                return bind(value).or_else(|error| self.fall_back(value, error, bind));
+                let bind = |copies: Option<&LastGood>| self.bind_table(kind, value, &place, earlier, copies);
+                return bind(None).or_else(|error| self.fall_back(error, bind));
             }
             (Role::Input(element) | Role::State(element), Some(value)) => {
                 let buffer = buffers::Wanted {
@@ -128,11 +130,11 @@ impl Link {
         Ok(bytes)
     }
 
-    /// Binds a list file's last good copy, if there is one.
-    fn fall_back(&self, list: &Value, error: Error, bind: impl Fn(&Value) -> Result<BoundValue>) -> Result<BoundValue> {
-        let copy = self.safeguards.last_good.as_ref().zip(list.as_str());
-        let copy = copy.map(|(copies, path)| copies.copy_of(&self.settings.folder.join(path)));
-        let Some(bound) = copy.and_then(|copy| bind(&copy.to_str()?.into()).ok()) else { return Err(error) };
+    /// Binds the last good copies of a list's files, if there are any.
+    fn fall_back(&self, error: Error, bind: impl Fn(Option<&LastGood>) -> Result<BoundValue>) -> Result<BoundValue> {
+        let Some(bound) = self.safeguards.last_good.as_ref().and_then(|copies| bind(Some(copies)).ok()) else {
+            return Err(error);
+        };
         log::error!("{error}");
         log::error!("{} starts with the list's last good copy; mend the list, and reload", quote(&self.name));
         Ok(bound)
@@ -145,19 +147,8 @@ impl Link {
         value: &Value,
         place: &Place,
         earlier: Option<&BoundValue>,
+        copies: Option<&LastGood>,
     ) -> Result<BoundValue> {
-        let refusal = || place.invalid(format!("give a file's name, or a list of {} in quotes", kind.entries));
-        let list = match value {
-            Value::String(path) => {
-                let path = self.settings.folder.join(path);
-                self.safeguards.before_reading(&path, place).and_then(|()| List::read(&path, place))?
-            }
-            Value::Array(entries) => {
-                let entries = entries.iter().map(|entry| entry.as_str().map(str::to_owned).ok_or_else(refusal));
-                List::Inline { place: place.clone(), entries: entries.collect::<Result<_>>()? }
-            }
-            _ => return Err(refusal()),
-        };
         let argument = |name| self.given(self.definition.parameters.iter().find(|it| it.name == name)?).0;
         let nocase = argument("nocase").and_then(as_bool).unwrap_or(false);
         let pcre = argument("syntax").and_then(Value::as_str) == Some("pcre");
@@ -165,6 +156,10 @@ impl Link {
         let is_trail = |it: &Parameter| it.is_per_flow && it.spelling.contains("regex_trail");
         let follows = self.definition.reads_stream && self.definition.parameters.iter().any(is_trail);
         let options = table::Options { nocase, pcre, drops: self.drops_matches(), streams, follows };
+        let running = earlier.and_then(|old| if let Bound::Table(old) = &**old { Some(&old.list) } else { None });
+        let running = running.into_iter().flat_map(|list| list.all_files()).map(|file| (&*file.path, file)).collect();
+        let (folder, safeguards) = (&self.settings.folder, &self.safeguards);
+        let list = ListReader { kind, options, folder, place, safeguards, running, copies }.read(value)?;
         let builds_alike = |old| table::Options { drops: options.drops, ..old } == options;
         let edits = match earlier.map(|earlier| (earlier, &**earlier)) {
             Some((_, Bound::Table(old))) if old.kind.type_name != kind.type_name => Edits::default(),

@@ -8,6 +8,7 @@ use toml::Value;
 
 use super::definition::Definition;
 use super::flows::FlowUse;
+use super::lists::files_named_by;
 use super::types::Role;
 use super::{ChainParameter, Link, Written, sharing};
 use crate::config::{self, BalanceBy, Config, Fallback, PortKind};
@@ -149,6 +150,8 @@ impl Chain {
             files.extend(definition.source.files.iter().cloned());
         }
         for ChainParameter { link, parameter, .. } in self.parameters() {
+            let list = link.given(parameter).0.filter(|_| matches!(parameter.role, Role::Table(_)));
+            files.extend(list.into_iter().flat_map(|list| files_named_by(list, &link.settings.folder)));
             let rules = link.given(parameter).0.filter(|_| matches!(parameter.role, Role::Signatures));
             let paths = rules.into_iter().flat_map(config::one_or_many).filter_map(Value::as_str);
             files.extend(paths.flat_map(|path| files_at(&link.settings.folder.join(path)).unwrap_or_default()));

@@ -12,7 +12,7 @@ use super::link::Link;
 use super::types::{Role, Scalar};
 use super::value::{Bound, BoundTable, BoundValue};
 use crate::error::{Place, Result};
-use crate::table::{Edits, Options};
+use crate::table::{Edits, List, Options};
 
 /// What is known of a filter beside its buffers.
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,9 +51,11 @@ impl Link {
             add(format!("{:?} {:?}", parameter.shared, value.shape()).as_bytes());
             match &**value {
                 Bound::Buffer { initial, .. } => add(initial),
-                Bound::Table(table) => {
-                    table.list.lines().for_each(|line| [&line.number.to_le_bytes(), line.text].map(&mut add)[0])
-                }
+                Bound::Table(table) => table
+                    .list
+                    .lines()
+                    .chain(table.list.except().into_iter().flat_map(List::lines))
+                    .for_each(|line| [&line.number.to_le_bytes(), line.text].map(&mut add)[0]),
                 _ => {}
             }
         }

@@ -1,17 +1,19 @@
 //! What the daemon does around a filter's lists, so that none can end it or keep it from starting.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
 use super::value::{Bound, BoundValue};
 use crate::error::{Place, Result};
 use crate::process::memory_left;
-use crate::table::List;
+use crate::table::{List, ListFile, Standing};
 
 /// With more memory left than this, and so much for each byte of a list, there is no need for a trial.
 const AMPLE_MEMORY: u64 = 1 << 30;
@@ -44,7 +46,7 @@ impl Safeguards {
     }
 }
 
-/// A folder with a plain copy of each list file, as it was last in use.
+/// A folder with a plain copy of each list file, as it was last in use, and the names in each folder of them.
 #[derive(Clone)]
 pub struct LastGood(PathBuf);
 
@@ -54,9 +56,26 @@ impl LastGood {
         Self(std::path::absolute(state).unwrap_or_default().join("lists-1"))
     }
 
-    pub(super) fn copy_of(&self, list: &Path) -> PathBuf {
+    fn copy_of(&self, list: &Path) -> PathBuf {
         let list = std::path::absolute(list).unwrap_or_default();
         self.0.join(hex::encode(&Sha256::digest(list.as_os_str().as_bytes())[..16]))
+    }
+
+    fn index_of(&self, folder: &Path) -> PathBuf {
+        self.copy_of(folder).with_extension("names")
+    }
+
+    pub(super) fn read(&self, list: &Path) -> Option<ListFile> {
+        let mut copy = ListFile::read(&self.copy_of(list), &Place::flag("a copy")).ok()?;
+        list.clone_into(&mut copy.path);
+        copy.set_standing(Standing { is_held_back: true, ..copy.standing() });
+        Some(copy)
+    }
+
+    pub(super) fn files_in(&self, folder: &Path) -> Option<Vec<PathBuf>> {
+        let index = fs::read(self.index_of(folder)).ok()?;
+        let names = index.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+        Some(names.map(|name| folder.join(OsStr::from_bytes(name))).collect())
     }
 
     /// Copies the lists that `earlier` lacks, and removes the copies of those that are no longer used.
@@ -64,25 +83,35 @@ impl LastGood {
         let mut wanted = Vec::new();
         for value in values {
             let Bound::Table(table) = &***value else { continue };
-            let List::File { path, text } = &*table.list else { continue };
-            let is_copy = path.starts_with(&self.0);
-            let copy = if is_copy { path.clone() } else { self.copy_of(path) };
-            let is_kept = earlier.contains(value);
-            if !(is_copy || is_kept && copy.exists())
-                && let Err(error) = self.write(&copy, text)
-            {
-                log::warn!("cannot keep a copy of {} in {}: {error}", path.display(), self.0.display());
+            let mut keep = |path: &Path, copy: PathBuf, text: &[u8], modified| {
+                if !(earlier.contains(value) && copy.exists())
+                    && let Err(error) = self.write(&copy, text, modified)
+                {
+                    log::warn!("cannot keep a copy of {} in {}: {error}", path.display(), self.0.display());
+                }
+                wanted.push(copy);
+            };
+            for list in [Some(&*table.list), table.list.except()] {
+                let Some(List::Files(list)) = list else { continue };
+                for file in &list.files {
+                    keep(&file.path, self.copy_of(&file.path), &file.text, file.standing().modified);
+                }
+                for folder in &list.folders {
+                    let within = list.files.iter().filter(|file| file.path.parent() == Some(folder));
+                    let names: Vec<_> = within.filter_map(|file| Some(file.path.file_name()?.as_bytes())).collect();
+                    keep(folder, self.index_of(folder), &names.join(&0), SystemTime::now());
+                }
             }
-            wanted.push(copy);
         }
         let present = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|file| file.path());
         present.filter(|path| !wanted.contains(path)).for_each(|path| _ = fs::remove_file(path));
     }
 
-    fn write(&self, copy: &Path, text: &[u8]) -> std::io::Result<()> {
+    fn write(&self, copy: &Path, text: &[u8], modified: SystemTime) -> std::io::Result<()> {
         fs::create_dir_all(&self.0)?;
         let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
-        draft.write_all(text).and_then(|()| draft.as_file().sync_data())?;
+        draft.write_all(text)?;
+        draft.as_file().set_modified(modified).and_then(|()| draft.as_file().sync_data())?;
         Ok(draft.persist(copy).map(drop)?)
     }
 }

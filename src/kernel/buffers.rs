@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::target::Target;
-use crate::batch::Anchor;
+use crate::batch::{Anchor, Origins};
 use crate::error::Result;
 use crate::filter::{Binding, Bound, Link};
 
@@ -65,8 +65,7 @@ pub struct FilterBuffers {
     pub parameters: Vec<Option<Elements>>,
     /// For the table that it declares `RULES`.
     pub hits: Option<Elements>,
-    /// Each of those rules' line in its list.
-    pub lines: Arc<[u32]>,
+    pub origins: Origins,
     /// For signatures, each rule's sid.
     pub sids: Arc<[u32]>,
 }
@@ -89,7 +88,7 @@ impl<'a> BufferList<'a> {
                 Bound::Buffer { initial, elements, element_size } => Some(add(id, initial, *elements, *element_size)?),
                 Bound::Scratch { element_size } => Some(add(id, &[], packets, *element_size)?),
                 Bound::Signatures(bound) => {
-                    ours.lines = bound.set.rules.iter().map(|rule| rule.about.line).collect();
+                    ours.origins.lines = bound.set.rules.iter().map(|rule| rule.about.line).collect();
                     ours.sids = bound.set.rules.iter().map(|rule| rule.id.sid).collect();
                     Some(add(id, &bound.image, bound.image.len() as u64, 1)?)
                 }
@@ -97,7 +96,7 @@ impl<'a> BufferList<'a> {
                     let (image, lines) = (&bound.table.image, bound.table.lines.as_slice());
                     if link.definition.rules == Some(index) {
                         ours.hits = Some(add(BufferId::Hits(value.id), &[], lines.len() as u64, size_of::<u64>())?);
-                        ours.lines = lines.into();
+                        ours.origins = Origins { lines: lines.into(), files: bound.list.file_starts().into() };
                     }
                     Some(add(id, image, image.len() as u64, 1)?)
                 }

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
-use super::list::{Line, List, split_lines};
+use super::list::{ADDED, Line, List};
+use super::list_file::{ListFile, split_lines};
 
 /// Entries are in their plain form: see [`Kind::plain_entries`].
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -65,10 +67,14 @@ impl Edits {
                     entries.iter().map(|entry| String::from_utf8_lossy(&self.rest(kind, entry.as_bytes())).into());
                 List::Inline { place: place.clone(), entries: kept.chain(added.cloned()).collect() }
             }
-            List::File { path, text } => {
-                let kept = split_lines(text).map(|line| self.rest(kind, line));
-                let lines: Vec<_> = kept.chain(added.map(|entry| entry.as_bytes().into())).collect();
-                List::File { path: path.clone(), text: lines.join(&b'\n') }
+            List::Files(ours) => {
+                let mut ours = ours.clone();
+                for file in ours.files.iter_mut().filter(|_| !self.removed.is_empty()) {
+                    let kept: Vec<_> = split_lines(&file.text).map(|line| self.rest(kind, line)).collect();
+                    file.text = kept.join(&b'\n').into();
+                }
+                ours.files.push(ListFile::new(ADDED.into(), self.added.join("\n").into(), SystemTime::now()));
+                List::Files(ours)
             }
         })
     }

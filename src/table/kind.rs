@@ -16,6 +16,12 @@ pub struct Kind {
     pub compile: fn(&List, &Options) -> Result<Table>,
     /// A line's entries, each spelled as every line with that meaning gives it. None for a line that cannot be read.
     pub(super) plain_entries: fn(&Line) -> Vec<String>,
+    /// How many entries a line has, or why it is bad.
+    pub count_entries: fn(Line, &Options) -> std::result::Result<usize, String>,
+    /// For entries that stand for parts of a space: the share of it that a list covers. Only such kinds have exceptions.
+    pub coverage: Option<fn(&List) -> f64>,
+    /// The most that a table takes.
+    pub limit: usize,
 }
 
 const KINDS: &[Kind] = &[
@@ -23,25 +29,45 @@ const KINDS: &[Kind] = &[
         type_name: "pattern_set",
         entries: "patterns",
         compile: |list, options| point_out_rules(list, "pattern", patterns::compile(list, options)),
+        count_entries: patterns::count_entries,
+        coverage: None,
+        limit: patterns::MAX_PATTERNS,
         plain_entries: verbatim,
     },
     Kind {
         type_name: "prefix_set",
         entries: "addresses",
         compile: prefixes::compile,
+        count_entries: prefixes::count_entries,
+        coverage: Some(prefixes::coverage),
+        limit: prefixes::MAX_ENTRIES,
         plain_entries: prefixes::plain_entries,
     },
-    Kind { type_name: "rule_set", entries: "rules", compile: rules::compile, plain_entries: rules::plain_entries },
+    Kind {
+        type_name: "rule_set",
+        entries: "rules",
+        compile: rules::compile,
+        count_entries: rules::count_entries,
+        coverage: None,
+        limit: rules::MAX_RULES,
+        plain_entries: rules::plain_entries,
+    },
     Kind {
         type_name: "regex_set",
         entries: "regexes",
         compile: |list, options| point_out_rules(list, "regex", regexes::compile(list, options)),
+        count_entries: regexes::count_entries,
+        coverage: None,
+        limit: regexes::MAX_RULES,
         plain_entries: verbatim,
     },
     Kind {
         type_name: "domain_set",
         entries: "domains",
         compile: domains::compile,
+        count_entries: domains::count_entries,
+        coverage: Some(domains::coverage),
+        limit: domains::MAX_DOMAINS,
         plain_entries: domains::plain_entries,
     },
 ];

@@ -3,15 +3,31 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use super::list_file::ListFile;
 use crate::error::{Error, Place, Result};
-use crate::text;
 
-const MAX_FILE_BYTES: u64 = 1 << 30;
+/// So many bad lines are named at once.
+const MAX_REFUSALS: usize = 50;
+
+/// What stands for the file of the entries that are added while a list is in use.
+pub(super) const ADDED: &str = "ctl list add";
 
 /// The text of a table argument.
 pub enum List {
-    File { path: PathBuf, text: Vec<u8> },
+    Files(Files),
     Inline { place: Place, entries: Vec<String> },
+}
+
+/// Their lines are numbered through.
+#[derive(Default, Clone)]
+pub struct Files {
+    pub files: Vec<ListFile>,
+    /// Those that some of the files were found in.
+    pub folders: Vec<PathBuf>,
+    /// Whether the list is given in a way that allows several, so that a hit names its own.
+    pub are_named: bool,
+    /// What no entry is to match.
+    pub except: Option<std::sync::Arc<List>>,
 }
 
 /// What else about the filter matters to a table.
@@ -36,43 +52,118 @@ pub struct Line<'a> {
     pub text: &'a [u8],
 }
 
+/// Why a line is refused, with the remedy.
+pub(super) enum Fault {
+    BadLine(String),
+    PastLimit(String),
+}
+
+impl From<String> for Fault {
+    fn from(complaint: String) -> Self {
+        Self::BadLine(complaint)
+    }
+}
+
+impl From<ListFile> for List {
+    fn from(file: ListFile) -> Self {
+        Self::Files(Files { files: vec![file], ..Files::default() })
+    }
+}
+
 impl List {
     /// Reads the file that the argument at `place` names.
     pub fn read(path: &Path, place: &Place) -> Result<Self> {
-        let text = text::read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
-            place.invalid(format!(
-                "cannot read the list {}: {error}; name a file, or give the entries as a list: [\"...\"]",
-                path.display()
-            ))
-        })?;
-        if is_packed(&text) {
-            return Err(Place::line(path, 1).invalid("this is a compressed file, not a list; unpack it first"));
-        }
-        Ok(Self::File { path: path.to_owned(), text })
+        ListFile::read(path, place).map(Self::from)
     }
 
-    /// Whether both have the same lines, wherever they stand.
+    fn files(&self) -> &[ListFile] {
+        if let Self::Files(ours) = self { &ours.files } else { &[] }
+    }
+
+    pub fn except(&self) -> Option<&Self> {
+        if let Self::Files(ours) = self { ours.except.as_deref() } else { None }
+    }
+
+    /// With those of its exceptions.
+    pub fn all_files(&self) -> impl Iterator<Item = &ListFile> {
+        self.files().iter().chain(self.except().map(Self::files).unwrap_or_default())
+    }
+
+    /// Each file, after so many lines.
+    fn numbered_files(&self) -> impl Iterator<Item = (u32, &ListFile)> {
+        self.files().iter().scan(0, |lines, file| Some((std::mem::replace(lines, *lines + file.line_count), file)))
+    }
+
+    /// The names that hits give, each after so many lines.
+    pub fn file_starts(&self) -> Vec<(u32, String)> {
+        let Self::Files(Files { files, are_named: true, .. }) = self else { return Vec::new() };
+        let added = (files.iter().map(|file| file.line_count).sum(), ADDED.to_owned());
+        self.numbered_files().map(|(before, file)| (before, file.path.display().to_string())).chain([added]).collect()
+    }
+
+    /// Whether both have the same lines, from the same files.
     pub fn has_lines_of(&self, other: &Self) -> bool {
+        fn contents(file: &ListFile) -> impl PartialEq {
+            (&file.path, &file.text, &file.skipped)
+        }
         match (self, other) {
-            (Self::File { text, .. }, Self::File { text: theirs, .. }) => text == theirs,
+            (Self::Files(ours), Self::Files(theirs)) => {
+                (&ours.folders, ours.are_named) == (&theirs.folders, theirs.are_named)
+                    && ours.files.iter().map(contents).eq(theirs.files.iter().map(contents))
+                    && match (&ours.except, &theirs.except) {
+                        (Some(ours), Some(theirs)) => ours.has_lines_of(theirs),
+                        (ours, theirs) => ours.is_none() && theirs.is_none(),
+                    }
+            }
             (Self::Inline { entries, .. }, Self::Inline { entries: theirs, .. }) => entries == theirs,
             _ => false,
         }
     }
 
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
-        let texts: Box<dyn Iterator<Item = &[u8]>> = match self {
-            Self::File { text, .. } => Box::new(split_lines(text)),
-            Self::Inline { entries, .. } => Box::new(entries.iter().map(String::as_bytes)),
+        let texts: Box<dyn Iterator<Item = (u32, &[u8])>> = match self {
+            Self::Files(_) => Box::new(
+                self.numbered_files()
+                    .flat_map(|(before, file)| file.lines().map(move |(number, text)| (before + number, text))),
+            ),
+            Self::Inline { entries, .. } => Box::new((1..).zip(entries.iter().map(String::as_bytes))),
         };
-        (1..).zip(texts).filter(|(_, text)| !text.is_empty()).map(|(number, text)| Line { number, text })
+        texts.filter(|(_, text)| !text.is_empty()).map(|(number, text)| Line { number, text })
+    }
+
+    /// Gives `read` each line. After a complaint it goes on, to name the other bad lines too.
+    pub(super) fn read_each<'a>(
+        &'a self,
+        mut read: impl FnMut(Line<'a>) -> std::result::Result<(), Fault>,
+    ) -> Result<()> {
+        let mut refusals = Vec::new();
+        for line in self.lines() {
+            let Err(fault) = read(line) else { continue };
+            let (Fault::BadLine(complaint) | Fault::PastLimit(complaint)) = &fault;
+            refusals.push(self.refuse_line(line.number, complaint));
+            if matches!(fault, Fault::PastLimit(_)) || refusals.len() > MAX_REFUSALS {
+                break;
+            }
+        }
+        let Some((first, others)) = refusals.split_first() else { return Ok(()) };
+        let mut details: Vec<String> = others.iter().take(MAX_REFUSALS - 1).map(Error::to_string).collect();
+        let more = || format!("more lines are refused than these {MAX_REFUSALS}; mend them to see the rest");
+        details.extend((refusals.len() > MAX_REFUSALS).then(more));
+        Err(first.clone().with_details(details))
+    }
+
+    /// A line's file, and its number in that.
+    pub fn locate(&self, number: u32) -> Option<(&Path, u32)> {
+        let (before, file) = self.numbered_files().take_while(|(before, _)| *before < number).last()?;
+        Some((&file.path, number - before))
     }
 
     /// Where a line stands, for messages.
     pub fn place(&self, number: u32) -> Place {
-        match self {
-            Self::File { path, .. } => Place::line(path, number as usize),
-            Self::Inline { place, .. } => Place::flag(format!("{place}: entry {number}")),
+        match (self, self.locate(number)) {
+            (_, Some((path, own))) => Place::line(path, own as usize),
+            (Self::Inline { place, .. }, _) => Place::flag(format!("{place}: entry {number}")),
+            (Self::Files(_), None) => Place::flag("the list"),
         }
     }
 
@@ -82,13 +173,13 @@ impl List {
 
     /// Refuses a list with more than `limit` lines that `counts` accepts, before any of them is compiled.
     pub fn check_size(&self, limit: usize, counts: impl Fn(&Line) -> bool) -> Result<()> {
-        self.lines().filter(counts).nth(limit).map_or(Ok(()), |line| Err(self.refuse_size(line.number, limit)))
+        let past = self.lines().filter(counts).nth(limit);
+        past.map_or(Ok(()), |line| Err(self.refuse_line(line.number, too_many(limit))))
     }
+}
 
-    /// Blames the line that takes the list past its limit.
-    pub fn refuse_size(&self, number: u32, limit: usize) -> Error {
-        self.refuse_line(number, format!("the list has more than {limit} entries; split it among several filters"))
-    }
+pub(super) fn too_many(limit: usize) -> String {
+    format!("the list has more than {limit} entries; split it among several filters")
 }
 
 /// Whether a line starts like one of Suricata's or Snort's rules, and has options.
@@ -97,23 +188,4 @@ pub fn is_signature(line: &[u8]) -> bool {
     let is_action =
         [&b"alert"[..], b"drop", b"pass", b"block", b"sdrop"].contains(&&action[..]) || action.starts_with(b"reject");
     is_action && line.contains(&b'(') && line.contains(&b';')
-}
-
-/// A compressed download would otherwise read as binary patterns.
-fn is_packed(text: &[u8]) -> bool {
-    let magics = [&b"\x1f\x8b\x08"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"\x04\x22\x4d\x18"];
-    magics.iter().any(|magic| text.starts_with(magic))
-        || (text.starts_with(b"BZh") && text[3..].get(1..7) == Some(b"1AY&SY"))
-}
-
-/// Splits at LF, CRLF or CR.
-pub fn split_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        if rest.is_empty() {
-            return None;
-        }
-        let (line, end) = rest.split_at(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()));
-        rest = end.strip_prefix(b"\r\n").or(end.get(1..)).unwrap_or_default();
-        Some(line)
-    })
 }

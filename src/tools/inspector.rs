@@ -49,7 +49,7 @@ impl Judged {
             Step {
                 tally,
                 rule,
-                line: rule.and_then(|rule| label.lines.get(rule as usize).copied()),
+                line: rule.and_then(|rule| label.origins.lines.get(rule as usize).copied()),
                 alerts: alerts.map(|(.., sid)| *sid).collect(),
                 explanations: explanations.map(|(.., text)| text.clone()).collect(),
             }

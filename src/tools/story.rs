@@ -139,6 +139,7 @@ impl<'a> Teller<'a> {
         let signature =
             signature.map(|about| (format!("{}:{}", about.file.display(), about.line), about.text.to_string()));
         let (place, text) = written.or(signature).unzip();
+        let line = line.map(|line| self.list(index).and_then(|list| list.locate(line)).map_or(line, |(_, own)| own));
         let result = match (step.tally.matched, step.tally.seen) {
             (1.., _) => "match",
             (_, 1..) => "next",

@@ -8,6 +8,7 @@ mod anonymize;
 mod dedup;
 mod domains;
 mod expr;
+mod feeds;
 mod ip_list;
 mod literals;
 mod rate_limit;

@@ -20,6 +20,7 @@ mod broker;
 mod control;
 mod every_mode;
 mod failure;
+mod feeds;
 mod file_ports;
 mod filters;
 mod handover;

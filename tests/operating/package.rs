@@ -64,3 +64,22 @@ fn the_package_is_whole() {
     }
     assert_eq!(printed(Command::new("find").arg(sandbox.path("root")).args(["-xtype", "l"])), "", "broken links");
 }
+
+#[test]
+fn the_feed_timer_replaces_a_list_only_by_a_whole_download() {
+    let (sandbox, units) =
+        (Sandbox::new(), ["service", "timer"].map(|kind| in_repository(&format!("config/pktsieve-feed.{kind}"))));
+    Ran::of(Command::new("systemd-analyze").arg("verify").args(&units)).succeeded();
+    let service = std::fs::read_to_string(&units[0]).unwrap();
+    let steps: Vec<_> = service.lines().filter_map(|line| line.strip_prefix("ExecStart=")).collect();
+    // The last step is the reload.
+    let download = |source: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &steps[..steps.len() - 1].join("\n")]).current_dir(sandbox.path("")).env("NAME", "drop");
+        Ran::of(shell.env("URL", format!("file://{}", sandbox.path(source).display()))).status
+    };
+    sandbox.write("published", "192.0.2.1\n");
+    assert_eq!(download("published"), 0);
+    assert_ne!(download("gone"), 0);
+    assert_eq!(sandbox.read("drop"), b"192.0.2.1\n");
+}

@@ -8,15 +8,17 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::image::{Image, Table};
-use super::list::{Line, List, Options};
+use super::list::{Fault, Line, List, Options, too_many};
 use super::prefixes::NO_RULE;
 use super::prefixes::syntax::check_single_lines;
 use crate::error::Result;
 use crate::text::quote;
 
 /// A slot has 24 bits for a zone's index.
-const MAX_DOMAINS: usize = 10_000_000;
+pub const MAX_DOMAINS: usize = 10_000_000;
 const INDEX_MASK: u32 = 0x00ff_ffff;
+/// In place of a zone's rule.
+const EXCEPTED: u32 = u32::MAX;
 /// A zone's wildcards are tried one by one.
 const MAX_WILDCARDS_IN_ZONE: usize = 1000;
 
@@ -51,7 +53,7 @@ struct Wildcard {
     rank: u32,
 }
 
-/// Every entry's text, end to end, and each rule's end in it and line in the list.
+/// Every entry's text, end to end, and each one's end in it. The rules come first, each with its line, and then the exceptions.
 #[derive(Default)]
 struct Entries {
     text: Vec<u8>,
@@ -65,15 +67,16 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
     let mut wildcards = Vec::new();
     let mut start = 0;
     for (end, rule) in ends.into_iter().map(|end| end as usize).zip(0..) {
-        let entry = &text[start..end];
+        let (entry, is_exception) = (&text[start..end], rule as usize >= lines.len());
         if let Some(star) = memchr::memrchr(b'*', entry) {
             let len = memchr::memchr(b'.', &entry[star..]).map_or(entry.len(), |dot| star + dot);
-            let wildcard = Wildcard { text: start as u32, rule, len: len as u32, rank: rank(entry) };
+            let (rule, rank) = if is_exception { (NO_RULE, u32::MAX) } else { (rule, rank(entry)) };
+            let wildcard = Wildcard { text: start as u32, rule, len: len as u32, rank };
             wildcards.push((zones.find_or_add(end.min(start + len + 1)..end), wildcard));
         } else {
             let index = zones.find_or_add(start..end);
             // Of equal entries, the first in the list gets the hits.
-            zones.all[index].rule = zones.all[index].rule.min(rule);
+            zones.all[index].rule = if is_exception { EXCEPTED } else { zones.all[index].rule.min(rule) };
         }
         start = end;
     }
@@ -81,7 +84,7 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
         let under = if zone.is_empty() { "in their last label".to_owned() } else { format!("under {}", quote(zone)) };
         let remedy = "write some of them out, or split the list among several filters";
         let message = format!("more than {MAX_WILDCARDS_IN_ZONE} entries have a * right {under}; {remedy}");
-        list.refuse_line(lines[rule as usize], message)
+        list.refuse_line(lines.get(rule as usize).copied().unwrap_or(1), message)
     })?;
 
     let mut image = Image::new();
@@ -99,25 +102,44 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
 
 pub fn plain_entries(line: &Line) -> Vec<String> {
     let names = syntax::names(line.text).into_iter().flatten();
-    names.filter_map(|name| Some(syntax::normalize(name).ok()?.into())).collect()
+    let spell = |name: &str| if syntax::is_exception(line.text) { format!("@@||{name}^") } else { name.to_owned() };
+    names.filter_map(|name| Some(spell(&syntax::normalize(name).ok()?))).collect()
+}
+
+pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, String> {
+    syntax::names(line.text)?.map(|name| syntax::normalize(name).map(|_| 1)).sum()
+}
+
+/// 1 if an entry is nothing but stars, and else as good as none.
+pub fn coverage(list: &List) -> f64 {
+    let starred = list.lines().filter(|line| line.text.contains(&b'*'));
+    let is_all =
+        starred.flat_map(|line| plain_entries(&line)).any(|name| name.bytes().all(|byte| b"*.".contains(&byte)));
+    is_all.into()
 }
 
 fn read(list: &List) -> Result<Entries> {
-    check_single_lines(list)?;
-    list.check_size(MAX_DOMAINS, |line| !syntax::is_comment(line.text))?;
-    let mut entries = Entries::default();
-    for line in list.lines() {
-        let refuse = |complaint| list.refuse_line(line.number, complaint);
-        for name in syntax::names(line.text).map_err(refuse)? {
-            // A line of a hosts file may hold many names.
-            if entries.ends.len() == MAX_DOMAINS {
-                return Err(list.refuse_size(line.number, MAX_DOMAINS));
+    let (mut entries, mut exceptions) = (Entries::default(), Entries::default());
+    for (list, is_excepted) in std::iter::once((list, false)).chain(list.except().map(|list| (list, true))) {
+        check_single_lines(list)?;
+        list.check_size(MAX_DOMAINS, |line| !syntax::is_comment(line.text))?;
+        list.read_each(|line| {
+            for name in syntax::names(line.text)? {
+                // A line of a hosts file may hold many names.
+                if entries.ends.len() + exceptions.ends.len() == MAX_DOMAINS {
+                    return Err(Fault::PastLimit(too_many(MAX_DOMAINS)));
+                }
+                let ours = if is_excepted || syntax::is_exception(line.text) { &mut exceptions } else { &mut entries };
+                ours.text.extend_from_slice(syntax::normalize(name)?.as_bytes());
+                ours.ends.push(ours.text.len() as u32);
+                ours.lines.push(line.number);
             }
-            entries.text.extend_from_slice(syntax::normalize(name).map_err(refuse)?.as_bytes());
-            entries.ends.push(entries.text.len() as u32);
-            entries.lines.push(line.number);
-        }
+            Ok(())
+        })?;
     }
+    let before = entries.text.len() as u32;
+    entries.ends.extend(exceptions.ends.iter().map(|end| before + end));
+    entries.text.extend(exceptions.text);
     Ok(entries)
 }
 
@@ -180,7 +202,7 @@ impl<'a> Zones<'a> {
         let text = self.text;
         let entry =
             |(zone, wildcard): &(usize, Wildcard)| (*zone, &text[wildcard.text as usize..][..wildcard.len as usize]);
-        wildcards.sort_by_key(entry);
+        wildcards.sort_by_key(|wildcard| (entry(wildcard), Reverse(wildcard.1.rank)));
         wildcards.dedup_by_key(|wildcard| entry(wildcard));
         let mut attached = Vec::with_capacity(wildcards.len());
         for run in wildcards.chunk_by_mut(|one, other| one.0 == other.0) {

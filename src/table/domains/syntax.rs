@@ -34,6 +34,10 @@ pub fn is_comment(line: &[u8]) -> bool {
     }
 }
 
+pub fn is_exception(line: &[u8]) -> bool {
+    trim_start(line).starts_with(b"@@")
+}
+
 /// The names on a line, as they are written.
 pub fn names(line: &[u8]) -> Result<impl Iterator<Item = &str>, String> {
     let line = if is_comment(line) { &[] } else { trim_start(line) };
@@ -68,11 +72,10 @@ fn is_own_name(name: &str) -> bool {
 }
 
 fn without_adblock_marks(word: &str) -> Result<&str, String> {
-    let complaint = match word.strip_prefix("||").and_then(|rule| rule.strip_suffix('^')) {
+    let rule = word.strip_prefix("@@").unwrap_or(word);
+    let complaint = match rule.strip_prefix("||").and_then(|rule| rule.strip_suffix('^')) {
         Some(name) => return Ok(name),
-        None if word.starts_with("@@") => {
-            "is an Adblock exception; move the name to an earlier domains filter with action = \"forward\""
-        }
+        None if rule != word => "is an Adblock exception that needs a browser; write @@||name^ alone, or remove it",
         None if word.starts_with('|') => "is an Adblock rule that needs a browser; write ||name^ alone, or remove it",
         None => return Ok(word),
     };

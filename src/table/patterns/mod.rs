@@ -16,7 +16,7 @@ use keys::{Rarity, key};
 use screens::{Screens, hash};
 
 /// A match has 22 bits for its rule.
-const MAX_PATTERNS: usize = 4_000_000;
+pub const MAX_PATTERNS: usize = 4_000_000;
 /// Short patterns come first, as they match soonest, and a match shortens the search for the others.
 const KEY_LENGTHS: [usize; 4] = [1, 2, 4, 8];
 const NO_ENTRY: u32 = u32::MAX;
@@ -78,16 +78,20 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
     list.check_size(MAX_PATTERNS, |_| true)?;
     let mut patterns = Patterns { nocase: options.nocase, backwards: options.streams, ..Patterns::default() };
     let mut lines = Vec::new();
-    for line in list.lines() {
+    list.read_each(|line| {
         let start = patterns.bytes.len() as u32;
-        unescape(list, line, &mut patterns.bytes)?;
+        unescape(line, &mut patterns.bytes)?;
         if patterns.backwards {
             patterns.bytes[start as usize..].reverse();
         }
         patterns.ranges.push(start..patterns.bytes.len() as u32);
         lines.push(line.number);
+        Ok(())
+    })?;
+    if let List::Files(_) = list {
+        warn_of_accidents(list);
+        warn_of_wide_patterns(list, options);
     }
-    warn_of_accidents(list);
     if options.nocase {
         patterns.bytes.make_ascii_lowercase();
     }
@@ -114,7 +118,6 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
 
 /// Both are legal, and both are more often a mistake in saving the file.
 fn warn_of_accidents(list: &List) {
-    let List::File { .. } = list else { return };
     if let Some(line) = list.lines().find(|line| line.text.contains(&0)) {
         log::warn!(
             r"{}: this pattern has a raw NUL byte; if the file is UTF-16, save it as UTF-8, else write \x00",
@@ -130,17 +133,42 @@ fn warn_of_accidents(list: &List) {
     }
 }
 
+/// Such patterns match much of all traffic. An escape shows that one is meant.
+fn warn_of_wide_patterns(list: &List, options: &Options) {
+    let warn = |is_suspect: &dyn Fn(&[u8]) -> bool, finding: &str, remedy: &str| {
+        let mut suspects = list.lines().filter(|line| is_suspect(line.text));
+        let Some(first) = suspects.next() else { return };
+        let others = Some(suspects.count()).filter(|count| *count > 0).map(|count| format!(" (and {count} more)"));
+        log::warn!(
+            "{}: {}{} {finding}; {remedy}",
+            list.place(first.number),
+            quote(first.text),
+            others.unwrap_or_default()
+        );
+    };
+    let is_comment = |text: &[u8]| text.starts_with(b"# ") || text.iter().all(|byte| *byte == b'#');
+    warn(&is_comment, "looks like a comment, but a pattern list has none", r"remove it, or write \x23 for the #");
+    if options.drops {
+        let is_short = |text: &[u8]| text.len() <= 2 && !is_comment(text) && !text.contains(&b'\\');
+        warn(&is_short, "is so short that it drops much of any traffic", r"remove it, or write it with \xNN");
+    }
+}
+
+pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, String> {
+    unescape(line, &mut Vec::new()).map(|()| 1)
+}
+
 /// The patterns of a list, for planting them in traffic.
 pub fn read_patterns(list: &List) -> Result<Vec<Vec<u8>>> {
     list.check_size(MAX_PATTERNS, |_| true)?;
-    let read = |line| {
+    let read = |line: Line| {
         let mut pattern = Vec::new();
-        unescape(list, line, &mut pattern).map(|()| pattern)
+        unescape(line, &mut pattern).map(|()| pattern).map_err(|complaint| list.refuse_line(line.number, complaint))
     };
     list.lines().map(read).collect()
 }
 
-fn unescape(list: &List, line: Line, out: &mut Vec<u8>) -> Result<()> {
+fn unescape(line: Line, out: &mut Vec<u8>) -> std::result::Result<(), String> {
     let hex = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0) as u8;
     let mut rest = line.text;
     while let Some(at) = memchr::memchr(b'\\', rest) {
@@ -157,7 +185,7 @@ fn unescape(list: &List, line: Line, out: &mut Vec<u8>) -> Result<()> {
             _ => {
                 let escape = quote(&rest[at..rest.len().min(at + 4)]);
                 let remedy = r"write \\ for a backslash, or \xNN with two hex digits for any byte";
-                return Err(list.refuse_line(line.number, format!("unknown escape at {escape}; {remedy}")));
+                return Err(format!("unknown escape at {escape}; {remedy}"));
             }
         };
     }

@@ -25,8 +25,9 @@ pub fn rank(entries: &[Addresses]) -> Vec<u32> {
 }
 
 impl Intervals {
-    pub fn new(entries: &[Addresses], ranks: &[u32], family: Family) -> Self {
-        let spans = entries.iter().zip(ranks).zip(0u32..);
+    pub fn new(entries: &[Addresses], ranks: &[u32], excepted: &[Addresses], family: Family) -> Self {
+        // An exception has the first rank, and wins a tie by its number.
+        let spans = entries.iter().zip(ranks).zip(0u32..).chain(excepted.iter().map(|entry| ((entry, &0), NO_RULE)));
         let mut spans: Vec<_> =
             spans.filter_map(|((entry, &rank), rule)| Some((entry.within(family)?, rank, rule))).collect();
         spans.sort_unstable_by_key(|(span, ..)| span.first);

@@ -17,8 +17,8 @@ const LOCAL: [(&str, &str); 11] = [
     ("broadcast", "255.255.255.255"),
 ];
 
-/// Warns once, naming each local range that the entries touch. `lines` has each entry's line.
-pub fn warn_of_local_ranges(list: &List, entries: &[Addresses], lines: &[u32]) {
+/// Warns once, naming each local range that the entries touch and no exception covers. `lines` has each entry's line.
+pub fn warn_of_local_ranges(list: &List, entries: &[Addresses], lines: &[u32], excepted: &[Addresses]) {
     let ranges: Vec<Addresses> = LOCAL.iter().flat_map(|(_, prefix)| Addresses::parse(prefix)).collect();
     // For each range, the first line that touches it and how many do.
     let mut touched: [Option<(u32, usize)>; LOCAL.len()] = Default::default();
@@ -28,6 +28,11 @@ pub fn warn_of_local_ranges(list: &List, entries: &[Addresses], lines: &[u32]) {
                 touched.get_or_insert((line, 0)).1 += 1;
             }
         }
+    }
+    for (range, touched) in ranges.iter().zip(&mut touched) {
+        touched.take_if(|_| {
+            excepted.iter().filter_map(|it| it.within(range.family)).any(|span| span.contains(range.span))
+        });
     }
     let Some(&(first_line, _)) = touched.iter().flatten().min() else { return };
     let findings = LOCAL.iter().zip(touched).filter_map(|((kind, prefix), touched)| {

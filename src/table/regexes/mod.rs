@@ -31,16 +31,15 @@ use self::nfa::Nfa;
 use self::plan::Plan;
 use self::tree::Node;
 use super::image::{Lengths, Table};
-use super::list::{Line, List, Options};
-use crate::error::{Error, Result};
+use super::list::{Fault, Line, List, Options};
+use crate::error::Result;
 
 /// A DFA's cell has 14 bits for the rule.
-const MAX_RULES: usize = 10_000;
+pub const MAX_RULES: usize = 10_000;
 const MAX_LINE_BYTES: usize = 32 << 10;
 const MAX_TOTAL_SIZE: usize = 1_000_000;
 /// These cost time on every packet, and the most at load.
 const MAX_ALWAYS: usize = 2000;
-const MAX_REFUSALS: usize = 50;
 
 pub fn compile(list: &List, options: &Options) -> Result<Table> {
     list.check_size(MAX_RULES, |_| true)?;
@@ -82,41 +81,32 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
     Ok(Table { image, lines, lengths: Some(lengths) })
 }
 
-/// Goes on after a line that is refused, to name the others too.
+pub fn count_entries(line: Line, options: &Options) -> std::result::Result<usize, String> {
+    read(line, options).map(|_| 1)
+}
+
 fn read_all(list: &List, options: &Options) -> Result<(Vec<Branch>, Lengths)> {
     let (mut branches, mut lengths, mut mistakes) = (Vec::new(), Lengths::default(), Mistakes::default());
-    let (mut refusals, mut total_size) = (Vec::new(), 0);
-    for (rule, line) in (0..).zip(list.lines()) {
-        match read(line, options) {
-            Ok((regex, nfa)) => {
-                mistakes.inspect(line.number, line.text, &nfa, options.pcre);
-                match (regex.longest(), &mut lengths) {
-                    (u32::MAX, Lengths { first_unbounded: first @ 0, .. }) => *first = line.number,
-                    (u32::MAX, _) => {}
-                    (len, Lengths { longest, .. }) => *longest = len.max(*longest),
-                }
-                total_size += regex.size() + nfa.jumps().count();
-                branches.extend(branches::split(rule, regex, nfa));
-            }
-            Err(cause) => refusals.push(list.refuse_line(line.number, cause)),
+    let (mut rule, mut total_size) = (0, 0);
+    list.read_each(|line| {
+        let (regex, nfa) = read(line, options)?;
+        mistakes.inspect(line.number, line.text, &nfa, options.pcre);
+        match (regex.longest(), &mut lengths) {
+            (u32::MAX, Lengths { first_unbounded: first @ 0, .. }) => *first = line.number,
+            (u32::MAX, _) => {}
+            (len, Lengths { longest, .. }) => *longest = len.max(*longest),
         }
+        total_size += regex.size() + nfa.jumps().count();
+        branches.extend(branches::split(rule, regex, nfa));
+        rule += 1;
         if total_size > MAX_TOTAL_SIZE {
-            let cause = format!(
+            return Err(Fault::PastLimit(format!(
                 "the list has more than {MAX_TOTAL_SIZE} bytes, classes and branches once its repeats are written \
                  out; split it among several filters"
-            );
-            refusals.push(list.refuse_line(line.number, cause));
+            )));
         }
-        if total_size > MAX_TOTAL_SIZE || refusals.len() > MAX_REFUSALS {
-            break;
-        }
-    }
-    if let Some((first, others)) = refusals.split_first() {
-        let mut details: Vec<String> = others.iter().take(MAX_REFUSALS - 1).map(Error::to_string).collect();
-        let more = || format!("more lines are refused than these {MAX_REFUSALS}; mend them to see the rest");
-        details.extend((refusals.len() > MAX_REFUSALS).then(more));
-        return Err(first.clone().with_details(details));
-    }
+        Ok(())
+    })?;
     mistakes.warn(list);
     Ok((branches, lengths))
 }

@@ -14,13 +14,13 @@ use self::cells::{Cell, IPV4_FIELDS, IPV6_FIELDS};
 use self::forest::{MAX_TREES, Tree};
 use self::layout::Layout;
 use super::image::{Image, Table};
-use super::list::{Line, List, Options};
+use super::list::{Fault, Line, List, Options};
 use super::prefixes::addresses::warn_of_host_bits;
 use super::prefixes::syntax::{check_single_lines, content, without_comment};
 use crate::error::Result;
 
 /// Also the most cells for each family.
-const MAX_RULES: usize = 1_000_000;
+pub const MAX_RULES: usize = 1_000_000;
 /// A leaf with more cells than this slows its packets enough to be worth a warning.
 const SLOW_LEAF: usize = 256;
 
@@ -43,6 +43,10 @@ pub fn plain_entries(line: &Line) -> Vec<String> {
     content(line).iter().map(|text| words(text)).collect()
 }
 
+pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, String> {
+    content(&line).map_or(Ok(0), |text| syntax::parse(&text).map(|_| 1))
+}
+
 pub fn compile(list: &List, _: &Options) -> Result<Table> {
     check_single_lines(list)?;
     list.check_size(MAX_RULES, |line| content(line).is_some())?;
@@ -63,20 +67,21 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
 
 fn read(list: &List) -> Result<Rules> {
     let (mut rules, mut with_host_bits) = (Rules::default(), Vec::new());
-    for line in list.lines() {
-        let Some(text) = content(&line) else { continue };
-        let rule = syntax::parse(&text).map_err(|complaint| list.refuse_line(line.number, complaint))?;
+    list.read_each(|line| {
+        let Some(text) = content(&line) else { return Ok(()) };
+        let rule = syntax::parse(&text)?;
         let number = rules.lines.len() as u32;
         if !(cells::add(&mut rules.ipv4, &rule, number, MAX_RULES)
             && cells::add(&mut rules.ipv6, &rule, number, MAX_RULES))
         {
             let remedy = "shorten their lists, or split the rules among several filters";
             let complaint = format!("the rules' lists multiply out to more than {MAX_RULES} combinations; {remedy}");
-            return Err(list.refuse_line(line.number, complaint));
+            return Err(Fault::PastLimit(complaint));
         }
         with_host_bits.extend(rule.addresses().any(|addresses| addresses.had_host_bits).then_some(line.number));
         rules.lines.push(line.number);
-    }
+        Ok(())
+    })?;
     warn_of_host_bits(list, &with_host_bits);
     Ok(rules)
 }

@@ -162,7 +162,8 @@ impl<'a> View<'a> {
                 let rate = self.rate(rule.hits, hits.get(&key(rule)).copied().or(unlisted));
                 // The column is too narrow for a filter's name beside a message.
                 let signature = rule.sid.zip(rule.message.as_ref()).map(|(sid, message)| format!("{sid} {message}"));
-                (rate, rule.hits, signature.unwrap_or_else(|| format!("{name}:{}", rule.line)))
+                let list = rule.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or(name);
+                (rate, rule.hits, signature.unwrap_or_else(|| format!("{list}:{}", rule.line)))
             }));
         }
         Table { headings: &["rule", "hits/s", "total"], rows: busiest_first(counted, false) }

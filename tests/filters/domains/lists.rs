@@ -78,7 +78,7 @@ fn refuses_what_is_not_a_name_at_its_line() {
         ("2001:db8::/32", "ip_list"),
         ("0.0.0.0 192.0.2.1", "ip_list"),
         ("||example.com^$third-party", "write ||name^ alone"),
-        ("@@||example.com^", "action = \"forward\""),
+        ("@@||example.com^$image", "write @@||name^ alone"),
         ("example.com##.banner", "remove the line"),
         ("Blocked domains", "one name a line"),
         ("1,example.com", "has a \",\""),

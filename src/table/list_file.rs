@@ -1,0 +1,85 @@
+//! One file of a list.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use crate::error::{Place, Result};
+use crate::process::lock;
+use crate::text;
+
+/// Also for all of a list's files together, as tables have 32 bits for an offset.
+pub const MAX_LIST_BYTES: u64 = 1 << 30;
+
+#[derive(Clone)]
+pub struct ListFile {
+    pub path: PathBuf,
+    pub text: Arc<Vec<u8>>,
+    /// The bad lines that are left out, in order.
+    pub skipped: Vec<u32>,
+    pub(super) line_count: u32,
+    /// Clones share it, since a table outlasts the reloads that find its text unchanged.
+    standing: Arc<Mutex<Standing>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub modified: SystemTime,
+    /// Whether the text stands in for a later one that was not taken.
+    pub is_held_back: bool,
+}
+
+impl ListFile {
+    pub fn new(path: PathBuf, text: Vec<u8>, modified: SystemTime) -> Self {
+        let (line_count, standing) = (split_lines(&text).count() as u32, Standing { modified, is_held_back: false });
+        Self { path, text: text.into(), skipped: Vec::new(), line_count, standing: Arc::new(standing.into()) }
+    }
+
+    /// Reads the file that the argument at `place` names.
+    pub fn read(path: &Path, place: &Place) -> Result<Self> {
+        let refuse = |error: io::Error| {
+            place.invalid(format!(
+                "cannot read the list {}: {error}; name a file, or give the entries as a list: [\"...\"]",
+                path.display()
+            ))
+        };
+        let text = text::read_bytes(path, MAX_LIST_BYTES).map_err(refuse)?;
+        if is_packed(&text) {
+            return Err(Place::line(path, 1).invalid("this is a compressed file, not a list; unpack it first"));
+        }
+        Ok(Self::new(path.to_owned(), text, path.metadata().and_then(|file| file.modified()).map_err(refuse)?))
+    }
+
+    pub fn standing(&self) -> Standing {
+        *lock(&self.standing)
+    }
+
+    pub fn set_standing(&self, standing: Standing) {
+        *lock(&self.standing) = standing;
+    }
+
+    /// Those that count, each with its number from 1.
+    pub(super) fn lines(&self) -> impl Iterator<Item = (u32, &[u8])> {
+        (1..).zip(split_lines(&self.text)).filter(|(number, _)| self.skipped.binary_search(number).is_err())
+    }
+}
+
+/// A compressed download would otherwise read as binary patterns.
+fn is_packed(text: &[u8]) -> bool {
+    let magics = [&b"\x1f\x8b\x08"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"\x04\x22\x4d\x18"];
+    magics.iter().any(|magic| text.starts_with(magic))
+        || (text.starts_with(b"BZh") && text[3..].get(1..7) == Some(b"1AY&SY"))
+}
+
+/// Splits at LF, CRLF or CR.
+pub fn split_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let (line, end) = rest.split_at(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()));
+        rest = end.strip_prefix(b"\r\n").or(end.get(1..)).unwrap_or_default();
+        Some(line)
+    })
+}
