@@ -41,7 +41,7 @@ for purpose in "$@"; do
         need_command python3 python3
         ;;
     test)
-        for tool in oclgrind tshark tcpdump ethtool iptables tmux; do need_command "$tool" "$tool"; done
+        for tool in curl oclgrind tshark tcpdump ethtool iptables tmux; do need_command "$tool" "$tool"; done
         need_command script bsdutils
         command -v clangd-15 >/dev/null || need_command clangd clangd
         ;;
