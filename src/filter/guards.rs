@@ -7,7 +7,7 @@ use crate::text::{quote, suggest};
 /// A list that is kept by hand may well lose most of its few entries.
 const FEWEST_TO_SHRINK: usize = 100;
 const BAD_LINES_NAMED: usize = 3;
-const PAGE_STARTS: [&str; 5] = ["<!doctype", "<html", "<head", "<body", "<?xml"];
+const PAGE_STARTS: [&str; 6] = ["<!doctype", "<!--", "<html", "<head", "<body", "<?xml"];
 
 pub struct Guards {
     skips_bad_lines: bool,
@@ -20,7 +20,7 @@ pub struct Guards {
 pub struct Vetted {
     pub file: ListFile,
     entries: usize,
-    /// About the first that are skipped.
+    /// About the first bad lines.
     pub complaints: Vec<String>,
 }
 
@@ -70,14 +70,13 @@ impl Guards {
         for line in list.lines() {
             match (kind.count_entries)(line, options) {
                 Ok(count) => entries += count,
-                Err(complaint) if self.skips_bad_lines => {
-                    file.skipped.push(line.number);
+                Err(complaint) => {
+                    // Compiling refuses those that stay.
+                    file.skipped.extend(self.skips_bad_lines.then_some(line.number));
                     if complaints.len() < BAD_LINES_NAMED {
                         complaints.push(list.refuse_line(line.number, complaint).to_string());
                     }
                 }
-                // Compiling names these.
-                Err(_) => entries += 1,
             }
             if entries > kind.limit {
                 return Ok(Vetted { file, entries, complaints });
@@ -101,8 +100,8 @@ impl Guards {
         }
     }
 
-    pub fn check_shrinking(&self, fresh: Vetted, earlier: &Vetted) -> Result<Vetted, String> {
-        let (now, before) = (fresh.entries, earlier.entries);
+    pub fn check_shrinking(&self, fresh: Vetted, earlier: Option<&Vetted>) -> Result<Vetted, String> {
+        let (now, before) = (fresh.entries, earlier.map_or(0, |earlier| earlier.entries));
         if before >= FEWEST_TO_SHRINK && before.saturating_sub(now) as f64 > self.max_shrink * before as f64 {
             return Err(format!("has shrunk from {before} entries to {now}; if that is right, raise max_shrink"));
         }

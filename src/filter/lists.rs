@@ -14,7 +14,7 @@ use crate::error::{Error, Place, Result};
 use crate::table::{Files, Kind, List, ListFile, MAX_LIST_BYTES, Options, Standing};
 use crate::text::{quote, suggest};
 
-const MAX_FILES: usize = 10_000;
+const MAX_FILES: usize = 1000;
 /// What editors, downloads and package managers leave beside a file.
 const LEFTOVERS: [&str; 9] = ["~", ".bak", ".tmp", ".part", ".orig", ".swp", ".dpkg-old", ".dpkg-new", ".dpkg-dist"];
 
@@ -127,33 +127,36 @@ impl ListReader<'_> {
     }
 
     fn read_file(&self, path: &Path, guards: Option<&Guards>) -> Result<ListFile> {
-        let fresh = match self.copies.and_then(|copies| copies.read(path)) {
-            Some(copy) => copy,
-            None => self.safeguards.before_reading(path, self.place).and_then(|()| ListFile::read(path, self.place))?,
-        };
+        let fresh = self.copies.and_then(|copies| copies.read(path)).map_or_else(
+            || self.safeguards.before_reading(path, self.place).and_then(|()| ListFile::read(path, self.place)),
+            Ok,
+        );
         let running = self.running.get(path).copied();
-        let file = running.filter(|old| old.text == fresh.text).map_or(fresh.clone(), |old| {
+        let fresh = fresh.map(|fresh| {
+            let Some(old) = running.filter(|old| old.text == fresh.text) else { return fresh };
             old.set_standing(fresh.standing());
             let mut same = old.clone();
             same.skipped.clear();
             same
         });
-        let Some(guards) = guards else { return Ok(file) };
+        let Some(guards) = guards else { return fresh };
         let earlier = running.cloned().or_else(|| self.safeguards.last_good.as_ref()?.read(path));
         let vet = |file| guards.vet(file, self.kind, &self.options);
-        let earlier = earlier.filter(|old| old.text != file.text).and_then(|old| vet(old).ok());
-        let verdict = match &earlier {
-            Some(earlier) => vet(file).and_then(|fresh| guards.check_shrinking(fresh, earlier)),
-            None => vet(file),
-        };
-        let Vetted { file, complaints, .. } = verdict.or_else(|why| {
-            let earlier = earlier.ok_or_else(|| Error::invalid(format!("{} {why}", path.display())))?;
-            log::warn!("{} is held back, and its earlier entries stay, since it {why}", path.display());
+        let earlier = earlier.filter(|old| !fresh.as_ref().is_ok_and(|fresh| fresh.text == old.text));
+        let earlier = earlier.and_then(|old| vet(old).ok());
+        let verdict = fresh.and_then(|file| {
+            let vetted = vet(file).and_then(|fresh| guards.check_shrinking(fresh, earlier.as_ref()));
+            vetted.map_err(|why| Error::invalid(format!("{} {why}", path.display())))
+        });
+        let Vetted { file, complaints, .. } = verdict.or_else(|error| {
+            let Some(earlier) = earlier else { return Err(error) };
+            log::warn!("{error}");
+            log::warn!("{} is held back, and its earlier entries stay", path.display());
             earlier.file.set_standing(Standing { is_held_back: true, ..earlier.file.standing() });
-            Ok::<_, Error>(earlier)
+            Ok(earlier)
         })?;
-        complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
         if !file.skipped.is_empty() {
+            complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
             log::warn!("{}: bad lines skipped: {}", path.display(), file.skipped.len());
         }
         Ok(file)

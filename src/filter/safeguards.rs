@@ -1,5 +1,6 @@
 //! What the daemon does around a filter's lists, so that none can end it or keep it from starting.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
@@ -80,7 +81,7 @@ impl LastGood {
 
     /// Copies the lists that `earlier` lacks, and removes the copies of those that are no longer used.
     pub fn keep(&self, values: &[&BoundValue], earlier: &[&BoundValue]) {
-        let mut wanted = Vec::new();
+        let mut wanted = HashSet::new();
         for value in values {
             let Bound::Table(table) = &***value else { continue };
             let mut keep = |path: &Path, copy: PathBuf, text: &[u8], modified| {
@@ -89,7 +90,7 @@ impl LastGood {
                 {
                     log::warn!("cannot keep a copy of {} in {}: {error}", path.display(), self.0.display());
                 }
-                wanted.push(copy);
+                wanted.insert(copy);
             };
             for list in [Some(&*table.list), table.list.except()] {
                 let Some(List::Files(list)) = list else { continue };
@@ -108,6 +109,10 @@ impl LastGood {
     }
 
     fn write(&self, copy: &Path, text: &[u8], modified: SystemTime) -> std::io::Result<()> {
+        // Most of a folder's files are as they were, and syncing each is slow.
+        if copy.metadata().is_ok_and(|file| file.len() == text.len() as u64) && fs::read(copy)? == text {
+            return fs::File::open(copy)?.set_modified(modified);
+        }
         fs::create_dir_all(&self.0)?;
         let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
         draft.write_all(text)?;

@@ -158,6 +158,14 @@ impl List {
         Some((&file.path, number - before))
     }
 
+    /// "line 7", or with its file where that is not the one that `beside` stands in.
+    pub(super) fn name_line(&self, number: u32, beside: u32) -> String {
+        match (self.locate(number), self.locate(beside)) {
+            (Some((path, _)), Some((other, _))) if path != other => self.place(number).to_string(),
+            (found, _) => format!("line {}", found.map_or(number, |(_, own)| own)),
+        }
+    }
+
     /// Where a line stands, for messages.
     pub fn place(&self, number: u32) -> Place {
         match (self, self.locate(number)) {

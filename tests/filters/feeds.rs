@@ -36,7 +36,7 @@ fn each_hit_names_its_own_file_and_line() {
     std::fs::create_dir_all(sandbox.path("feeds/old")).unwrap();
     sandbox.write("a.txt", "# ours\n192.0.2.1\n\n");
     sandbox.write("feeds/b", "\u{feff}nonsense\r\n192.0.2.2\r\n192.0.2.999\r\n192.0.2.3");
-    sandbox.write("feeds/c", "192.0.2.4");
+    sandbox.write("feeds/c", "192.0.2.4\n203.0.113.7/24");
     ["feeds/.d", "feeds/b~", "feeds/e.part", "feeds/old/f"].iter().for_each(|it| _ = sandbox.write(it, "192.0.2.5"));
     let frames: Vec<_> = (1..=5).map(|host| from(&format!("192.0.2.{host}"))).collect();
     let judged = judge(&sandbox, "ip_list", "{ files = ['a.txt', 'feeds/', 'feeds/c'], bad_lines = 'Skip' }", &frames);
@@ -44,7 +44,7 @@ fn each_hit_names_its_own_file_and_line() {
     let wanted = json!([["a.txt", 2], ["feeds/b", 2], ["feeds/b", 4], ["feeds/c", 1]]);
     assert_eq!(places(&judged.events), wanted);
     assert_eq!(places(judged.report["filters"]["ip_list"]["rules"].as_array().unwrap()), wanted);
-    for part in ["feeds/b:1: ", "feeds/b:3: ", "feeds/b: bad lines skipped: 2"] {
+    for part in ["feeds/b:1: ", "feeds/b:3: ", "feeds/b: bad lines skipped: 2", "past its length (line 2)"] {
         assert!(judged.stderr.contains(part), "{}", judged.stderr);
     }
     let replay = ["replay", "in.pcap", "-c", "judge.toml", "-w", "feeds/c"];
@@ -79,6 +79,8 @@ fn a_feed_that_is_no_list_or_covers_too_much_is_refused() {
         ("ip_list", "::/0\n", "covers 100%", Some("max_coverage = 1")),
         ("domains", "a.example\n*\n", "covers 100%", Some("max_coverage = 1")),
         ("literals", "\n<!DOCTYPE html>\n<p>Sorry", "is a web page", None),
+        ("domains", "a.example\n@@||*^\n", "covers 100%", Some("max_coverage = 1")),
+        ("literals", "<!-- blocked -->\n<html>", "is a web page", None),
         ("literals", "\0\0\0\0", "only NUL bytes", None),
     ];
     for (filter, text, cause, remedy) in cases {

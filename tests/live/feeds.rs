@@ -40,7 +40,7 @@ fn a_bad_feed_is_held_back_while_the_others_go_on() {
     let mut daemon = Daemon::start(&net, &config);
     let age = |daemon: &Daemon| daemon.stats()["lists"][0]["files"][0]["age_seconds"].as_u64().unwrap();
 
-    for (text, others) in ["", "<html>\n", "\0\0\0", &patterns(99)].into_iter().zip(2..) {
+    for (text, others) in ["", "<html>\n", "\0\0\0", &patterns(99), r"\quota", "PK\x03\x04"].into_iter().zip(2..) {
         fs::write(&first, text).unwrap();
         fs::write(&second, patterns(others)).unwrap();
         flows.expect_judged_during(|| {
@@ -56,7 +56,7 @@ fn a_bad_feed_is_held_back_while_the_others_go_on() {
     for held_back in [[true, false], [true, true]] {
         daemon.stop();
         daemon = Daemon::start(&net, &config);
-        flows.expect_judged_during(|| assert_eq!(standing(&daemon), json!([205, held_back])));
+        flows.expect_judged_during(|| assert_eq!(standing(&daemon), json!([207, held_back])));
         assert!(age(&daemon) >= 86_400);
         let _ = fs::remove_dir_all(&feeds);
     }
@@ -64,9 +64,9 @@ fn a_bad_feed_is_held_back_while_the_others_go_on() {
     // The same text, written anew, keeps the table.
     fs::create_dir(&feeds).unwrap();
     fs::write(&first, &good).unwrap();
-    fs::write(&second, patterns(5)).unwrap();
+    fs::write(&second, patterns(7)).unwrap();
     assert_eq!(daemon.ctl(&["reload"]), "reloaded (filters: 1, of which 1 kept their state)\n");
-    assert_eq!((standing(&daemon), age(&daemon) < 86_400), (json!([205, [false, false]]), true));
+    assert_eq!((standing(&daemon), age(&daemon) < 86_400), (json!([207, [false, false]]), true));
 
     daemon.ctl(&["list", "remove", "literals", "evil"]);
     daemon.ctl(&["list", "add", "literals", "evil"]);

@@ -110,11 +110,11 @@ pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, Stri
     syntax::names(line.text)?.map(|name| syntax::normalize(name).map(|_| 1)).sum()
 }
 
-/// 1 if an entry is nothing but stars, and else as good as none.
+/// 1 if an entry or an exception is nothing but stars, and else as good as none.
 pub fn coverage(list: &List) -> f64 {
     let starred = list.lines().filter(|line| line.text.contains(&b'*'));
     let is_all =
-        starred.flat_map(|line| plain_entries(&line)).any(|name| name.bytes().all(|byte| b"*.".contains(&byte)));
+        starred.flat_map(|line| plain_entries(&line)).any(|name| name.bytes().all(|byte| b"*.@|^".contains(&byte)));
     is_all.into()
 }
 

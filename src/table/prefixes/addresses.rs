@@ -108,14 +108,14 @@ pub fn warn_of_host_bits(list: &List, lines: &[u32]) {
             "{}: a prefix has bits set past its length ({}), and matches its whole network; \
              write the network's address, or leave out the length to match one host",
             list.place(first),
-            name_lines(first, lines.len())
+            name_lines(list.name_line(first, first), lines.len())
         );
     }
 }
 
 /// "line 7", or "line 7 and 2 more".
-pub fn name_lines(first: u32, count: usize) -> String {
-    if count == 1 { format!("line {first}") } else { format!("line {first} and {} more", count - 1) }
+pub fn name_lines(first: String, count: usize) -> String {
+    if count == 1 { first } else { format!("{first} and {} more", count - 1) }
 }
 
 /// A number in plain decimal digits.

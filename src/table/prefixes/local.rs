@@ -36,7 +36,8 @@ pub fn warn_of_local_ranges(list: &List, entries: &[Addresses], lines: &[u32], e
     }
     let Some(&(first_line, _)) = touched.iter().flatten().min() else { return };
     let findings = LOCAL.iter().zip(touched).filter_map(|((kind, prefix), touched)| {
-        touched.map(|(line, count)| format!("{kind} {prefix} ({})", name_lines(line, count)))
+        touched
+            .map(|(line, count)| format!("{kind} {prefix} ({})", name_lines(list.name_line(line, first_line), count)))
     });
     log::warn!(
         "{}: the list has addresses in {}. Dropping them can cut off a local network: put an allow list \

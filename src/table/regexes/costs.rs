@@ -25,7 +25,11 @@ pub fn warn(list: &List, plan: &Plan, lines: &[u32]) {
         let mut lines: Vec<u32> = automata.iter().flat_map(|it| &it.rules).map(|&rule| lines[rule as usize]).collect();
         lines.sort_unstable();
         lines.dedup();
-        let place = list.place(lines.first().copied().unwrap_or_default());
+        let first = lines.first().copied().unwrap_or_default();
+        // Only those in the first one's file are named.
+        let (place, file) = (list.place(first), list.locate(first).map(|(path, _)| path));
+        let own = |line| list.locate(line).map_or(Some(line), |(path, own)| (Some(path) == file).then_some(own));
+        let lines: Vec<u32> = lines.into_iter().filter_map(own).collect();
         log::warn!("{place}: {message} (lines {})", ranges(&lines));
     };
     // A union counts for its regexes, less what it saves.
