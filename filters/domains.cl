@@ -69,7 +69,7 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
     if (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port)) {
         bool has_lengths = is_tcp && !domains_is_bare_query(pkt->payload, pkt->payload_len);
         uint rule = domains_in_dns(list, pkt->payload, pkt->payload_len, has_lengths, &name);
-        found.own = rule == NO_RULE ? NEXT : MATCH(rule);
+        found.own = pks_match_name(pkt, &name, rule);
         // A client can send its hello from one of these ports.
         if (rule != NO_RULE || !(is_tcp || pkt->is_fragment || pks_is_quic(pkt->payload, pkt->payload_len)))
             return found;
@@ -79,6 +79,8 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
         found.hints = pks_is_quic(pkt->payload, pkt->payload_len) ? PKS_OPENS : 0;
     } else if (pkt->payload_len) {
         found = pks_survey_segment(list, pkt->payload, pkt->payload_len, &name);
+        if (found.own != NEXT)
+            pks_match_name(pkt, &name, PKS_RULE(found.own));
         // Only the stream's reader knows what these mean.
         if (pkt->tcp_flags & TCP_URG || pkt->is_fragment)
             found.hints &= PKS_OPENS;
@@ -138,5 +140,5 @@ FILTER domains(const packet *pkt,
     // A datagram that came in fragments.
     bool is_dns = pkt->stream_len && (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port));
     uint rule = is_dns ? domains_in_dns(list, pkt->stream_bytes, pkt->stream_len, false, &name) : NO_RULE;
-    return rule != NO_RULE ? MATCH(rule) : arrival->own != NEXT ? arrival->own : refusal;
+    return rule != NO_RULE ? pks_match_name(pkt, &name, rule) : arrival->own != NEXT ? arrival->own : refusal;
 }

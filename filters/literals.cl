@@ -12,7 +12,13 @@ SCRATCH(found)
 SCAN literals_search(const packet *pkt, uint lane, uint lanes, global const pattern_set *patterns, uint offset,
                      uint depth, global pattern_match *found)
 {
-    pattern_keep_best(found, pattern_search_window(patterns, payload_window(pkt, offset, depth), lane, lanes), lanes);
+    text_window window = payload_window(pkt, offset, depth);
+    pattern_match match = pattern_search_window(patterns, window, lane, lanes);
+    // Only here is a stream's text at hand.
+    if (match && pkt->pks_log.events && match > atom_max(found, match))
+        PKS_ADD_FIELD(pkt, "bytes", window.text + pattern_offset(match), pks_pattern_length(match), PKS_TEXT_FIELD,
+                      pattern_rule(match));
+    pattern_keep_best(found, match, lanes);
 }
 
 /// Matches packets whose payload holds any of a list of byte strings.

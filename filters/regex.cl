@@ -12,6 +12,12 @@ ENTRY_IF(scope, "whole_stream", "regex_whole_stream")
 RULES(patterns)
 SCRATCH(scan)
 
+// The automata tell which regex matches, but not where.
+static inline void regex_show_payload(const packet *pkt)
+{
+    event_add_text(pkt, "payload", pkt->payload, min(pkt->payload_len, 120u));
+}
+
 SCAN regex_start(const packet *pkt, uint lane, uint lanes, global const regex_set *patterns, uint offset, uint depth,
                  global regex_scan *scan)
 {
@@ -44,6 +50,8 @@ FILTER regex(const packet *pkt,
              global regex_scan *scan)
 {
     uint rule = regex_scan_rule(scan);
+    if (rule != NO_RULE)
+        regex_show_payload(pkt);
     return rule == NO_RULE ? NEXT : MATCH(rule);
 }
 
@@ -80,8 +88,10 @@ FILTER regex_whole_stream(const packet *pkt, global const regex_set *patterns, b
 {
     bool has_overflowed;
     uint rule = min(regex_scan_rule(scan), regex_follow(patterns, pkt, leads, trail, &has_overflowed));
-    if (rule != NO_RULE)
+    if (rule != NO_RULE) {
+        regex_show_payload(pkt);
         return MATCH(rule);
+    }
     if (has_overflowed)
         counter_add(overflows, 1);
     return has_overflowed && on_overflow == 0 ? MATCH(NO_RULE) : NEXT;

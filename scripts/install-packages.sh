@@ -41,7 +41,8 @@ for purpose in "$@"; do
         need_command python3 python3
         ;;
     test)
-        for tool in curl oclgrind tshark tcpdump ethtool iptables tmux; do need_command "$tool" "$tool"; done
+        for tool in curl oclgrind tshark tcpdump ethtool iptables jq tmux; do need_command "$tool" "$tool"; done
+        need_command dig bind9-dnsutils
         need_command script bsdutils
         command -v clangd-15 >/dev/null || need_command clangd clangd
         ;;

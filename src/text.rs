@@ -89,6 +89,19 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Bytes as a pattern list has them: printable ASCII, and `\xNN` for the rest.
+pub fn escape(bytes: &[u8], doubles_backslashes: bool) -> String {
+    let mut shown = String::with_capacity(bytes.len());
+    for &byte in bytes {
+        match byte {
+            b'\\' if doubles_backslashes => shown += r"\\",
+            b' '..=b'~' => shown.push(byte.into()),
+            _ => shown += &format!(r"\x{byte:02x}"),
+        }
+    }
+    shown
+}
+
 /// The remedy for a name that is not among `known`: the nearest one, or else all of them.
 pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> String {
     let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();

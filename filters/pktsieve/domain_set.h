@@ -84,8 +84,8 @@ PKS_INLINE ulong pks_best_wildcard(global const domain_set *set, global const pk
     return 0;
 }
 
-/// The most specific entry that is the name or a domain above it, or NO_RULE if none is or an exception is.
-PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *name)
+// A pks_domain_match, or 0.
+PKS_INLINE ulong pks_best_domain(global const domain_set *set, const domain_name *name)
 {
     global const pks_zone *zones = PKS_DOMAIN_PART(set, pks_zone, zones);
     ulong hash = set->seed, best = name->len ? pks_best_wildcard(set, zones, name, name->len) : 0;
@@ -96,11 +96,22 @@ PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *n
         labels++;
         uint index = pks_find_zone(set, name, start, hash);
         if (index && zones[index].rule == PKS_EXCEPTED)
-            return NO_RULE;
+            return pks_domain_match(UINT_MAX, NO_RULE);
         if (index && zones[index].rule != NO_RULE)
             best = max(best, pks_domain_match(labels << 16 | 0xffff, zones[index].rule));
         if (index && start)
             best = max(best, pks_best_wildcard(set, zones + index, name, start - 1));
+    }
+    return best;
+}
+
+/// The most specific entry that is the name or a domain above it, or NO_RULE if none is or an exception is.
+PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *name)
+{
+    ulong best = 0;
+    PKS_EACH_PART(domain_set, part, set) {
+        ulong found = pks_best_domain(part, name);
+        best = max(best, (uint)found ? found - first_rule : found);
     }
     return NO_RULE - (uint)best;
 }

@@ -105,6 +105,9 @@ enum { PKS_NEXT, PKS_MATCH, PKS_FORWARD, PKS_DROP, PKS_STEER };
 #define STREAM_IF(argument, value)
 /// Like STREAM, and the filter gets each direction's bytes in order and once each, in the packet's stream_ fields.
 #define READS_STREAM
+/// The filter is called only for the packet that completes a TLS or QUIC ClientHello: see client_hello_read. Its verdict
+/// holds for the rest of the connection.
+#define READS_HELLO
 /// The filter gets the packet's flow_packets and flow_bytes. Unlike with FLOW_STATE, no packet waits for another.
 #define FLOW_COUNTS
 /// With this value, another entry point of the file takes the filter's place and its arguments.

@@ -21,11 +21,24 @@ typedef struct {
     global ulong *unreadable, *unfinished, *overflows, *conflicts;
 } pks_hellos;
 
-// Whether it starts with a long header of a version that src/quic.rs opens.
+// Whether it starts with the header of a version that src/quic/version.rs knows.
 PKS_INLINE bool pks_is_quic(global const uchar *data, uint len)
 {
+    enum { Q000 = 0x51303030, Q050 = 0x51303530, T050 = 0x54303530 };
+    if (len > 13 && (data[0] & 0x8b) == 0x09)
+        return load_be32(data + 9) - Q000 < Q050 - Q000;
     uint version = len > 6 && data[0] >= 0x80 ? load_be32(data + 1) : 0;
-    return version == 1 || version == 0x6b3343cf || version - 0xff00001d < 6;
+    return version == 1 || version == 0x6b3343cf || version - 0xff000015 < 14 || version >> 8 == 0xfaceb0 ||
+           (version & 0x0f0f0f0f) == 0x0a0a0a0a || version - Q000 <= Q050 - Q000 || version - T050 < 2;
+}
+
+// NEXT for NO_RULE.
+PKS_INLINE verdict pks_match_name(const packet *pkt, const domain_name *name, uint rule)
+{
+    if (rule == NO_RULE)
+        return NEXT;
+    PKS_ADD_FIELD(pkt, "name", name->text, name->len, PKS_TEXT_FIELD, rule);
+    return MATCH(rule);
 }
 
 // What a first TLS message means to the rest of its stream, once the reader has stopped at `at`.
@@ -122,7 +135,7 @@ PKS_INLINE void pks_read_hello(const pks_hellos *hellos, global pks_hello *hello
         uint rule = outcome == PKS_READ_NAME ? domain_lookup(hellos->list, name) : NO_RULE;
         hello->read = start + at;
         if (rule != NO_RULE) {
-            hello->lasting = MATCH(rule);
+            hello->lasting = pks_match_name(pkt, name, rule);
         } else if (outcome == PKS_READ_BODY) {
             hello->read += reader.skip;
             hello->kept = reader.skip || !hello->is_from_start ? hello->read : hello->kept;

@@ -14,6 +14,13 @@ enum { PROTO_ICMP = 1, PROTO_TCP = 6, PROTO_UDP = 17, PROTO_GRE = 47, PROTO_ICMP
 enum { ETHER_IPV4 = 0x0800, ETHER_ARP = 0x0806, ETHER_IPV6 = 0x86dd };
 enum { TCP_FIN = 1, TCP_SYN = 2, TCP_RST = 4, TCP_PSH = 8, TCP_ACK = 16, TCP_URG = 32, TCP_ECE = 64, TCP_CWR = 128 };
 
+// Where the filter that is being called puts its events' fields. `events` is 0 if its matches are not reported.
+typedef struct {
+    global void *events;
+    global uint *event_count, *field_count;
+    uint field_room, filter;
+} pks_log;
+
 /// Fields of a layer that is absent or unreadable are 0. Numbers are in host order.
 typedef struct {
     global const uchar *data;    ///< the frame: cap_len bytes
@@ -73,4 +80,5 @@ typedef struct {
     uint pks_searched;
     bool pks_continues;
     pks_arrival pks_arrival;
+    pks_log pks_log;
 } packet;

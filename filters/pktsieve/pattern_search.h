@@ -4,8 +4,8 @@
 // pattern_wide.h, and a CPU from pattern_sieve.h.
 
 // The first match among those that end after text[0..searched).
-PKS_INLINE pattern_match pks_pattern_search(global const pattern_set *set, global const uchar *text, uint len,
-                                            uint searched, uint lane, uint lanes)
+PKS_INLINE pattern_match pks_pattern_search_in(global const pattern_set *set, global const uchar *text, uint len,
+                                               uint searched, uint lane, uint lanes)
 {
     // The next packet usually follows the text. After an early match, nothing else would lead the cache there.
     for (uint line = 0; line < 3; line++)
@@ -17,6 +17,17 @@ PKS_INLINE pattern_match pks_pattern_search(global const pattern_set *set, globa
         uint end = sub_sat(len + 1, class->key_len);
         for (; from < (end = pks_pattern_end(class, end, best)); from += lanes * PKS_PATTERN_STEP)
             best = pks_pattern_step(set, class, text, len, from, min(end, from + PKS_PATTERN_STEP), best);
+    }
+    return best;
+}
+
+PKS_INLINE pattern_match pks_pattern_search(global const pattern_set *set, global const uchar *text, uint len,
+                                            uint searched, uint lane, uint lanes)
+{
+    pattern_match best = NO_PATTERN;
+    PKS_EACH_PART(pattern_set, part, set) {
+        pattern_match found = pks_pattern_search_in(part, text, len, searched, lane, lanes);
+        best = found >> 22 > best >> 22 ? found + first_rule : best;
     }
     return best;
 }

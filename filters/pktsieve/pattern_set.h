@@ -50,6 +50,8 @@ PKS_INLINE uint pattern_rule(pattern_match match) { return match ? (uint)match &
 /// Where in the text it starts.
 PKS_INLINE uint pattern_offset(pattern_match match) { return (uint)(~match >> 43); }
 
+PKS_INLINE uint pks_pattern_length(pattern_match match) { return (uint)(match >> 22) & 0x1fffff; }
+
 #define PKS_NO_ENTRY 0xffffffffu
 #define PKS_PATTERN_PART(set, type, offset) ((global const type *)((global const uchar *)(set) + (offset)))
 

@@ -25,7 +25,8 @@ typedef struct {
     pks_prefix_node roots[2]; // IPv4, then IPv6
     uint intervals[2];        // offsets count bytes from the start of the table
     uint last_interval[2];
-    uint nodes, slots, ranks, unused;
+    uint nodes, slots, ranks;
+    uint sizes; // of the entries, as floats. They rank an added entry against the others
 } prefix_set;
 
 // A slot's low bits say what the rest is: a rule plus one, a node, or else the first interval of a bisection
@@ -76,18 +77,31 @@ PKS_INLINE uint pks_prefix_find(global const prefix_set *set, address a, bool is
     return is_ipv6 ? wide[at].rule : narrow[at].rule;
 }
 
+/// Of two results of prefix_lookup, the entry with fewer addresses, then the earlier. Either may be NO_RULE.
+PKS_INLINE uint prefix_narrower(global const prefix_set *set, uint rule, uint other)
+{
+    uint earlier = min(rule, other), later = max(rule, other), first_added = NO_RULE;
+    if (later == NO_RULE)
+        return earlier;
+    global const prefix_set *added = pks_additions_to(set, &first_added);
+    if (earlier < first_added && later >= first_added) {
+        float size = PKS_PREFIX_PART(added, float, added->sizes)[later - first_added];
+        return size < PKS_PREFIX_PART(set, float, set->sizes)[earlier] ? later : earlier;
+    }
+    global const prefix_set *part = later < first_added ? set : added;
+    global const uint *ranks = PKS_PREFIX_PART(part, uint, part->ranks);
+    uint first = later < first_added ? 0 : first_added;
+    return ranks[earlier - first] < ranks[later - first] ? earlier : later;
+}
+
 /// The entry that holds an address, counted from 0, or NO_RULE. Of several it is the one with the fewest
 /// addresses, then the earliest. `ip_version` is 4 or 6; any other finds nothing.
 PKS_INLINE uint prefix_lookup(global const prefix_set *set, address a, uint ip_version)
 {
-    return ip_version == 4 ? pks_prefix_find(set, a, false) : ip_version == 6 ? pks_prefix_find(set, a, true) : NO_RULE;
-}
-
-/// Of two results of prefix_lookup, the entry with fewer addresses, then the earlier. Either may be NO_RULE.
-PKS_INLINE uint prefix_narrower(global const prefix_set *set, uint rule, uint other)
-{
-    if (rule == NO_RULE || other == NO_RULE)
-        return min(rule, other);
-    global const uint *ranks = PKS_PREFIX_PART(set, uint, set->ranks);
-    return ranks[rule] < ranks[other] ? rule : other;
+    uint best = NO_RULE;
+    PKS_EACH_PART(prefix_set, part, set) {
+        uint rule = ip_version == 4 ? pks_prefix_find(part, a, false) : ip_version == 6 ? pks_prefix_find(part, a, true) : NO_RULE;
+        best = rule == NO_RULE ? best : prefix_narrower(set, best, first_rule + rule);
+    }
+    return best;
 }

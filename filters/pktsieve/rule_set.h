@@ -64,7 +64,7 @@ PKS_INLINE uint pks_rule_search(global const rule_set *set, const uint *key, uin
     return best;
 }
 
-PKS_INLINE uint pks_rule_result(global const rule_set *set, const packet *pkt)
+PKS_INLINE uint pks_rule_result_in(global const rule_set *set, const packet *pkt)
 {
     uint service = (uint)pkt->protocol << 17 | (uint)pks_has_ports(pkt) << 16 | pkt->dst_port;
     address src = pkt->src, dst = pkt->dst;
@@ -78,6 +78,16 @@ PKS_INLINE uint pks_rule_result(global const rule_set *set, const packet *pkt)
                   (uint)(src.high >> 32), (uint)src.high, (uint)(src.low >> 32), (uint)src.low,
                   (uint)(dst.high >> 32), (uint)dst.high, (uint)(dst.low >> 32), (uint)dst.low};
     return pks_rule_search(set, key, PKS_RULE_FIELDS_IPV6);
+}
+
+PKS_INLINE uint pks_rule_result(global const rule_set *set, const packet *pkt)
+{
+    PKS_EACH_PART(rule_set, part, set) {
+        uint result = pks_rule_result_in(part, pkt);
+        if (result != PKS_NO_RESULT)
+            return result + (first_rule << PKS_RULE_ACTION_BITS);
+    }
+    return PKS_NO_RESULT;
 }
 
 /// The first rule that matches the packet, counted from 0, or NO_RULE. Only IP packets match.

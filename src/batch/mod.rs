@@ -1,19 +1,21 @@
 //! Packets in memory, their outcomes, and the pool.
 
+mod fields;
 mod findings;
 mod framing;
+mod labels;
 mod memory;
-mod origins;
 mod outputs;
 mod packets;
 mod pool;
 mod records;
 mod sharing;
 
+pub use fields::{FieldValue, Fields};
 pub use findings::Findings;
 pub use framing::*;
+pub use labels::*;
 pub use memory::{Anchor, Memory, prefetch};
-pub use origins::Origins;
 pub use outputs::OutputLabel;
 pub use packets::*;
 pub use pool::Pool;

@@ -9,8 +9,10 @@ use bytemuck::{Pod, Zeroable};
 use derive_more::AddAssign;
 use serde::{Deserialize, Serialize};
 
+use super::fields::Fields;
 use super::findings::Findings;
 use super::framing::Framing;
+use super::labels::FilterLabel;
 use super::memory::{Anchor, Memory, prefetch};
 use super::outputs::{OutputLabel, Outputs};
 use super::records::{Descriptor, Event, Outcome, Tally};
@@ -88,17 +90,6 @@ impl Origin {
     }
 }
 
-/// What the indices in an [`Event`] stand for.
-#[derive(Debug, Default, Clone)]
-pub struct FilterLabel {
-    pub name: String,
-    pub origins: super::origins::Origins,
-    /// For signatures, each rule's sid.
-    pub sids: Arc<[u32]>,
-    /// Whether its events are for the log, and not only for file ports.
-    pub is_logged: bool,
-}
-
 /// Where a device's time for a batch went, by its own clock.
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize, AddAssign)]
 pub struct DeviceSeconds {
@@ -119,6 +110,7 @@ pub struct Batch {
     pub origin: Origin,
     /// Reported matches, by packet and then filter. The processor fills them in.
     pub events: Vec<Event>,
+    pub fields: Fields,
     pub findings: Findings,
     /// The most packets that it is to be filled with, if fewer than fit.
     pub allowance: Option<usize>,
@@ -166,6 +158,7 @@ impl Batch {
             wire_bytes: 0,
             origin: Origin::default(),
             events: Vec::new(),
+            fields: Fields::default(),
             findings: Findings::default(),
             allowance: None,
             filters: Arc::default(),
@@ -210,6 +203,7 @@ impl Batch {
         (self.len, self.bytes_used, self.wire_bytes, self.allowance) = (0, 0, 0, None);
         self.device_seconds = DeviceSeconds::default();
         self.events.clear();
+        self.fields.clear();
         self.findings = Findings::default();
         self.outputs.clear();
         let mut link_types = std::mem::take(&mut self.origin.link_types);
@@ -333,6 +327,7 @@ impl Batch {
     /// Judges the batch without a device: every packet is forwarded.
     pub fn forward_all(&mut self) {
         self.events.clear();
+        self.fields.clear();
         self.findings = Findings::default();
         self.outputs.clear();
         self.reset_tally();

@@ -91,7 +91,8 @@ pub struct Tally {
     pub events: u32,
     /// A CPU changes it as it gets on with a live batch.
     pub pulse: u32,
-    unused: u32,
+    /// How many records of fields filters have asked for.
+    fields: u32,
     pub filters: [FilterTally; MAX_FILTERS],
 }
 
@@ -117,9 +118,26 @@ pub struct Event {
     pub dst_port: u16,
     pub ip_version: u8,
     pub protocol: u8,
+    /// What the filter has done: one of [`Outcome`]'s fates, [`Self::WOULD_DROP`], or 0 for nothing final.
+    pub effect: u8,
+    /// For a drop: 0 to answer as the config says, [`Self::SILENTLY`] or [`Self::REJECTING`].
+    pub answer: u8,
+    pub tcp_flags: u8,
+    /// The type and the code.
+    pub icmp: [u8; 2],
+    pub tunnel_depth: u8,
+    pub unused: [u8; 2],
 }
 
 impl Event {
+    pub const WOULD_DROP: u8 = 4;
+    /// The packet has not matched, but could not be vouched for.
+    pub const SILENTLY: u8 = 1;
+    pub const REJECTING: u8 = 2;
+    /// A batch's room for the records of [`super::Fields`].
+    pub const FIELDS_PER_PACKET: usize = 4;
+    pub const SPARE_FIELDS: usize = 4096;
+
     pub const NO_RULE: u32 = (1 << 29) - 1;
     /// The `filter` of an event which says that tagged packets have passed an expression that cannot see behind the
     /// tag. Its `packet` is the expression's index, and its `rule` the tags.

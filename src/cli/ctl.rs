@@ -2,18 +2,22 @@
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::report::Report;
 use super::terminal;
+use crate::config::parse_duration;
 use crate::daemon::client::{ask, follow_events};
-use crate::daemon::protocol::{BufferInfo, Data, Elements, LONGEST_REQUEST, Request, USUAL_SOCKET};
+use crate::daemon::protocol::{
+    BufferInfo, Change, Data, Elements, LONGEST_REQUEST, Reason, Reasons, Request, USUAL_SOCKET,
+};
 use crate::error::{Error, Place, Result};
-use crate::filter::Numeric;
 use crate::filter::records::{Record, Talker};
-use crate::table::List;
+use crate::filter::{ListChange, Numeric};
+use crate::table::{ADDED, List};
 use crate::text::{self, printable};
 
 #[derive(clap::Args)]
@@ -40,6 +44,16 @@ enum Command {
     Restart,
     /// Follow the matches of filters with the action "event", as JSON lines
     Events,
+    /// Say which entries of the running lists match an address or a name
+    Why {
+        #[arg(value_name = "ADDRESS|NAME")]
+        subject: String,
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the flows that filters have matched, with their verdicts
+    Flows(super::ctl_flows::Options),
     /// Read, write or clear a filter's buffer
     #[command(subcommand)]
     Buffer(BufferCommand),
@@ -102,12 +116,30 @@ enum BufferCommand {
 
 #[derive(Subcommand)]
 enum ListCommand {
-    /// Add entries, until the daemon is stopped
-    Add(Entries),
-    /// Take entries out, until the daemon is stopped
+    /// Add entries
+    Add {
+        #[command(flatten)]
+        given: Entries,
+        /// Take them out again after this long, such as 10m
+        #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
+        ttl: Option<Duration>,
+    },
+    /// Take entries out
     Remove(Entries),
     /// Print the changes so far: +ENTRY if it is added, and -ENTRY if it is removed
-    Changes { name: String },
+    Changes {
+        name: String,
+        /// Print one JSON array, which also says when each expires
+        #[arg(long)]
+        json: bool,
+    },
+    /// Undo all changes
+    Reset { name: String },
+}
+
+fn parse_ttl(text: &str) -> std::result::Result<Duration, String> {
+    let (time, limits) = (parse_duration(text)?, Duration::from_secs(1)..=Duration::from_secs(100 * 365 * 86_400));
+    limits.contains(&time).then_some(time).ok_or_else(|| "use 1s to 100 years, or leave it out".into())
 }
 
 #[derive(clap::Args)]
@@ -135,7 +167,19 @@ pub fn run(Options { socket, command }: Options) -> Result<()> {
     let request = match command {
         Command::Stats { json: true } => return Report(ask(&socket, &Request::Stats)?).show(true),
         Command::Stats { json: false } => return terminal::to_stdout(&Report(ask(&socket, &Request::Stats)?).text()),
-        Command::Events => return follow_events(&socket)?.try_for_each(|line| terminal::to_stdout(&(line + "\n"))),
+        Command::Events => {
+            follow_events(&socket)?.try_for_each(|line| terminal::to_stdout(&(line + "\n")))?;
+            // Only a clean stop removes the socket.
+            if socket.exists() {
+                return Err(Error::failed(
+                    "the daemon has failed or been restarted, so no more events come; [log] keeps them",
+                ));
+            }
+            log::warn!("the daemon has stopped, so no more events come");
+            return Ok(());
+        }
+        Command::Why { subject, json } => return why(&socket, subject, json),
+        Command::Flows(options) => return super::ctl_flows::run(&socket, options),
         Command::Buffer(BufferCommand::List { json }) => return list_buffers(&socket, json),
         Command::Buffer(BufferCommand::Read { name, offset, length, json, raw }) => {
             let elements = ask(&socket, &Request::Read { name, offset, length })?;
@@ -153,11 +197,19 @@ pub fn run(Options { socket, command }: Options) -> Result<()> {
         Command::Reload => return reload(&socket),
         Command::Restart => Request::Restart,
         Command::Set { name, value } => Request::Set { name, value },
-        Command::List(ListCommand::Changes { name }) => {
-            let lines: Vec<String> = ask(&socket, &Request::Edits { name })?;
-            return terminal::to_stdout(&lines.iter().map(|line| printable(line) + "\n").collect::<String>());
+        Command::List(ListCommand::Changes { name, json }) => {
+            let changes: Vec<Change> = ask(&socket, &Request::Edits { name })?;
+            let line = |ours: &Change| {
+                format!("{}{}\n", if ours.change == ListChange::Add { '+' } else { '-' }, printable(&ours.entry))
+            };
+            return if json {
+                terminal::print_json(&json!(changes))
+            } else {
+                terminal::to_stdout(&changes.iter().map(line).collect::<String>())
+            };
         }
-        Command::List(ListCommand::Add(given)) => Request::Add { entries: given.all()?, name: given.name },
+        Command::List(ListCommand::Reset { name }) => Request::Reset { name },
+        Command::List(ListCommand::Add { given, ttl }) => Request::Add { entries: given.all()?, name: given.name, ttl },
         Command::List(ListCommand::Remove(given)) => Request::Remove { entries: given.all()?, name: given.name },
     };
     terminal::to_stdout(&(printable(&ask::<String>(&socket, &request)?) + "\n"))
@@ -175,6 +227,29 @@ impl Entries {
         }
         Ok(entries)
     }
+}
+
+fn why(socket: &Path, subject: String, as_json: bool) -> Result<()> {
+    let Reasons { entries, unasked } = ask(socket, &Request::Why { subject: subject.clone() })?;
+    if !unasked.is_empty() {
+        log::info!("not asked, as only a packet can match their rules: {}", printable(&unasked.join(", ")));
+    }
+    if as_json {
+        return terminal::print_json(&json!(entries));
+    } else if entries.is_empty() {
+        return terminal::to_stdout(&format!("no entry matches {}\n", text::quote(subject)));
+    }
+    let row = |Reason { filter, action, entry, file, line, seconds_left }| {
+        let left =
+            seconds_left.map(|left| format!(", for {} more", humantime::format_duration(Duration::from_secs(left))));
+        let place = match file {
+            Some(file) if file == ADDED => file + &left.unwrap_or_default(),
+            Some(file) => format!("{file}:{line}"),
+            None => format!("the config, entry {line}"),
+        };
+        vec![filter, action, entry, place]
+    };
+    terminal::to_stdout(&terminal::table(&["filter", "action", "entry", "from"], 4, entries.into_iter().map(row)))
 }
 
 fn list_buffers(socket: &Path, as_json: bool) -> Result<()> {

@@ -5,6 +5,7 @@ mod build_flags;
 mod chain_options;
 mod check;
 mod ctl;
+mod ctl_flows;
 mod detach;
 mod device_option;
 mod devices;

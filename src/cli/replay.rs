@@ -12,7 +12,7 @@ use super::generate::{open_interface, unless_lost};
 use super::report::Report;
 use super::traffic_options::parse_rate;
 use crate::batch::Batch;
-use crate::config::{Config, Rotation};
+use crate::config::{Audience, Config, Log, Rotation};
 use crate::engine::ports::{Claims, file_ports};
 use crate::engine::{Engine, Plan, Purpose, Tap};
 use crate::error::{Error, Place, Result};
@@ -44,10 +44,13 @@ pub struct Options {
     /// Write the dropped packets here
     #[arg(long, value_name = "FILE")]
     write_dropped: Option<PathBuf>,
+    /// Write the resets, ICMP errors and DNS answers that the daemon would send here
+    #[arg(long, value_name = "FILE")]
+    write_answers: Option<PathBuf>,
     /// Write a JSON line for each match; only for filters with the action "event", if any has it
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
-    /// Write the alerts of signatures here, as Suricata's EVE records
+    /// Write the log here, as Suricata's EVE records: signatures' alerts, and one for each flow and rule of other filters
     #[arg(long, value_name = "FILE")]
     eve: Option<PathBuf>,
     /// Save a filter's buffer after the run, or its output after each batch: as .json or .csv by the extension, else raw
@@ -81,17 +84,21 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     if files.is_empty() && file_ports(&config).next().is_some() {
         log::info!("the config's file ports are counted, but written only with --output-dir DIR");
     }
-    config.choose_events(options.events.is_some(), !files.is_empty());
     // The config's log is the daemon's.
-    config.log.eve = options.eve.clone().map(|path| (path, Place::flag("--eve")));
+    config.log = Log { eve: options.eve.clone().map(|path| (path, Place::flag("--eve"))), ..Log::default() };
+    let (follows_events, reacts) = (options.events.is_some(), options.write_answers.is_some());
+    config.choose_events(Audience { follows_events, writes_files: !files.is_empty(), reacts });
+    if config.filters.iter().any(|filter| filter.ban.is_some()) {
+        log::info!("only the daemon bans, so no list changes in this replay");
+    }
     let mut plan = Plan::new(config)?;
-    plan.warn_of_idle_log();
     let inputs = Inputs::open(&options.captures, options.keep_going)?;
     let dumps: Vec<Dump> =
         options.dumps.iter().map(|request| Dump::plan(request, &mut plan.chain)).collect::<Result<_>>()?;
     options.check_outputs(&plan.chain, &files, &dumps)?;
     let mut writers = Vec::new();
-    for (tap, path) in [(Tap::Forwarded, &options.write), (Tap::Dropped, &options.write_dropped)] {
+    let captures = [&options.write, &options.write_dropped, &options.write_answers];
+    for (tap, path) in [Tap::Forwarded, Tap::Dropped, Tap::Answers].into_iter().zip(captures) {
         let plan = path.as_deref().map(|path| CaptureWriter::plan(path, &inputs)).transpose()?;
         writers.extend(plan.map(|plan| (tap, plan)));
     }
@@ -114,6 +121,9 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     // Nothing can be refused from here on, so existing files may be replaced.
     interrupt.begin_work();
     let mut output = pipeline.output();
+    if reacts {
+        output.send_answers();
+    }
     for (tap, plan) in writers {
         output.tap(tap, Box::new(plan.create()?));
     }
@@ -128,7 +138,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     }
     let eve = options.eve.as_deref().map(event_log::Eve::create).transpose()?;
     if let Some(eve) = eve.clone() {
-        output.tap(Tap::Batches, Box::new(move |batch: &Batch, _: &[u32]| eve.write(&batch.findings)));
+        output.tap(Tap::Batches, Box::new(move |batch: &Batch, _: &[u32]| eve.add(batch)));
     }
     let (streamed, lasting): (Vec<Dump>, Vec<Dump>) = dumps.into_iter().partition(Dump::is_streamed);
     for dump in streamed {
@@ -143,7 +153,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let finishing = Instant::now();
     let (last, elapsed) = (pipeline.finish_stages(), elapsed + finishing.elapsed());
     bar.finish_and_clear();
-    let outcome = outcome.and_then(|()| eve.map_or(Ok(()), |eve| eve.write(&last)));
+    let outcome = outcome.and_then(|()| eve.map_or(Ok(()), |eve| eve.finish(&last)));
     // One that fails does not cost the others.
     let saved = lasting.iter().map(|dump| dump.save(&pipeline)).fold(Ok(()), Result::and);
     let shown = Report(pipeline.summary(usize::MAX, startup, elapsed)).show(options.json);
@@ -170,6 +180,7 @@ impl Options {
         let flags = [
             ("-w", &self.write),
             ("--write-dropped", &self.write_dropped),
+            ("--write-answers", &self.write_answers),
             ("--events", &self.events),
             ("--eve", &self.eve),
         ];

@@ -7,6 +7,7 @@ use indicatif::{DecimalBytes, HumanCount};
 
 use super::terminal::{self, table};
 use crate::engine::summary::{DaemonSummary, EveSummary, RuleHits, SignatureSummary, State, Summary};
+use crate::engine::{Answers, FilterCounters};
 use crate::error::Result;
 use crate::signatures::RuleCost;
 use crate::text::{per_second, printable};
@@ -98,6 +99,15 @@ impl Report {
             let lost = with_causes(total.copies_lost, &total.copies_lost_by_cause);
             text += &format!("copies     {}, and lost {lost}\n", HumanCount(total.copies));
         }
+        for (name, FilterCounters { answers, .. }) in self.0.filters.iter().map(|(name, filter)| (name, filter.counts))
+        {
+            let [(_, sent), unsent @ ..] = answers.by_fate();
+            let unsent = unsent.into_iter().map(|(cause, count)| (cause.to_owned(), count)).collect();
+            if answers != Answers::default() {
+                let unsent = with_causes(answers.limited + answers.withheld + answers.failed, &unsent);
+                text += &format!("answered   {} by {}, and not {unsent}\n", HumanCount(sent), printable(name));
+            }
+        }
         text += &format!("cpu time   {:.3} s, the start included\n", self.0.cpu_seconds);
         text + &self.0.daemon.as_ref().map(daemon_lines).unwrap_or_default()
     }
@@ -141,8 +151,11 @@ pub fn rule_counts(SignatureSummary { loaded, disabled, skipped, .. }: &Signatur
 
 fn rule_name(rule: &RuleHits) -> String {
     let message = rule.message.as_deref().unwrap_or_default();
-    let place = rule.file.as_deref().map_or("line ".to_owned(), |file| printable(file) + ":");
-    rule.sid.map_or_else(|| format!("{place}{}", rule.line), |sid| signature_name(sid, message))
+    let name = rule.file.as_deref().and_then(|file| file.rsplit('/').next());
+    let place = name.map_or("line ".to_owned(), |name| printable(name) + ":");
+    let entry = printable(rule.entry.as_deref().unwrap_or_default());
+    let entry = || format!("{place}{} {}", rule.line, console::truncate_str(&entry, LONGEST_MESSAGE, "..."));
+    rule.sid.map_or_else(entry, |sid| signature_name(sid, message))
 }
 
 fn signature_name(sid: u32, message: &str) -> String {

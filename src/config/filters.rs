@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::actions::{Action, Decision, parse_action};
 use super::build::{Build, is_c_name};
-use super::ports::{Port, find_egress, find_ingress};
-use super::syntax::{Document, Words};
-use crate::batch::MAX_FILTERS;
+use super::ports::{Port, PortKind, find_ingress};
+use super::syntax::{Document, Words, parse_duration};
+use crate::batch::{Ban, MAX_FILTERS};
 use crate::error::{Place, Result};
 use crate::text::{quote, suggest};
 
-const MAX_MARKS: usize = 16;
+const USUAL_ANSWER_RATE: u32 = 10_000;
+const USUAL_BAN: Duration = Duration::from_secs(600);
 
 /// One link of the chain.
 #[derive(Debug, Clone)]
@@ -40,8 +43,16 @@ pub struct Filter {
     /// Whether its verdict holds for the rest of the flow.
     pub sticky: bool,
     pub dry_run: bool,
-    /// Whether the device reports each match to the host: see [`super::Config::choose_events`].
+    pub answer_rate: u32,
+    pub ban: Option<Ban>,
+    /// These four are [`super::Config::choose_events`]'s. Whether the host must hear of each match.
     pub records_matches: bool,
+    /// Whether `[log]` takes its events.
+    pub is_logged: bool,
+    /// Whether anything reads their fields.
+    pub wants_fields: bool,
+    /// Whether the host is to hear of verdicts that hold for a flow.
+    pub lists_flows: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,24 +69,6 @@ pub struct Argument {
     pub name: String,
     pub value: Value,
     pub place: Place,
-}
-
-/// What a match does.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Action {
-    /// Without one, the packet goes on down the chain.
-    pub decision: Option<Decision>,
-    pub copies: u32,
-    pub marks: u16,
-    pub event: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Decision {
-    Drop,
-    Forward,
-    /// A set of ports.
-    To(u32),
 }
 
 impl Filter {
@@ -98,7 +91,12 @@ impl Filter {
             invert: false,
             sticky: false,
             dry_run: false,
+            answer_rate: USUAL_ANSWER_RATE,
+            ban: None,
             records_matches: false,
+            is_logged: false,
+            wants_fields: false,
+            lists_flows: false,
         }
     }
 
@@ -126,6 +124,8 @@ pub struct Keys {
     /// Known only so that its refusal can name the remedy.
     dump: Option<Spanned<Value>>,
     action: Option<Spanned<Words>>,
+    answer_rate: Option<Spanned<i64>>,
+    ban_for: Option<Spanned<String>>,
     on: Option<Spanned<Words>>,
     when: Option<Spanned<String>>,
     if_mark: Option<Spanned<String>>,
@@ -186,7 +186,27 @@ pub fn resolve(document: &Document, tables: Vec<Keys>, ports: &[Port]) -> Result
             let unknown = || format!("no earlier filter sets the mark {}; {}", quote(name), suggest(name, &marks));
             marks.iter().position(|mark| mark == name).map(|bit| 1 << bit).ok_or_else(unknown)
         })?;
-        let action = document.convert("action", &keys.action, |Words(words)| parse_action(words, ports, &mut marks))?;
+        let action = document.convert("action", &keys.action, |Words(words)| {
+            let (action, banned_to) = parse_action(words, ports, &mut marks)?;
+            let is_queue = |port: &Port| matches!(port.kind, PortKind::Nfqueue { .. });
+            if action.fwmark.is_some() && !ports.is_empty() && !ports.iter().any(is_queue) {
+                return Err("only netfilter reads a fwmark; add a port with nfqueue, or use \"mark:NAME\"".into());
+            }
+            filter.ban = banned_to.map(|list| Ban { list: list.into(), time: USUAL_BAN });
+            Ok(action)
+        })?;
+        document.convert("ban_for", &keys.ban_for, |text| {
+            let ban = filter.ban.as_mut().ok_or("the filter bans nothing; add \"ban:LIST\" to its action")?;
+            match parse_duration(text)? {
+                time if (1..=100 * 365 * 86_400).contains(&time.as_secs()) => {
+                    ban.time = time;
+                    Ok(())
+                }
+                _ => Err("use 1s to 100 years".into()),
+            }
+        })?;
+        let answer_rate = document.number("answer_rate", &keys.answer_rate, 1..=1_000_000)?;
+        filter.answer_rate = answer_rate.map_or(USUAL_ANSWER_RATE, |rate| rate as u32);
         (filter.action, filter.is_action_given) = (action.unwrap_or(filter.action), action.is_some());
         let argument =
             |(name, value)| Argument { place: document.place(&name), name: Spanned::into_inner(name), value };
@@ -194,46 +214,4 @@ pub fn resolve(document: &Document, tables: Vec<Keys>, ports: &[Port]) -> Result
         filters.push(Filter { invert: keys.invert, sticky: keys.sticky, dry_run: keys.dry_run, ..filter });
     }
     Ok(filters)
-}
-
-fn parse_action(words: &[String], ports: &[Port], marks: &mut Vec<String>) -> std::result::Result<Action, String> {
-    if words.is_empty() {
-        return Err("the list is empty; use \"count\" for a filter that only counts".into());
-    }
-    let mut action = Action::default();
-    for word in words {
-        let (verb, object) =
-            word.split_once(':').map_or((word.as_str(), None), |(verb, name)| (verb, Some(name.trim())));
-        let mut decision = None;
-        match (verb.trim().to_lowercase().as_str(), object) {
-            ("drop", None) => decision = Some(Decision::Drop),
-            ("forward", None) => decision = Some(Decision::Forward),
-            ("to", Some(port)) => decision = Some(Decision::To(1 << find_egress(ports, port)?)),
-            ("count", None) => {}
-            ("event", None) => action.event = true,
-            ("copy", Some(port)) => action.copies |= 1 << find_egress(ports, port)?,
-            ("mark", Some(name)) if !name.is_empty() => action.marks |= mark_bit(marks, name)?,
-            _ => {
-                let known = ["drop", "forward", "to:PORT", "count", "copy:PORT", "event", "mark:NAME"];
-                return Err(format!("{} is unknown; {}", quote(word), suggest(word, known)));
-            }
-        }
-        action.decision = match (action.decision, decision) {
-            (Some(Decision::To(some)), Some(Decision::To(more))) => Some(Decision::To(some | more)),
-            (Some(_), Some(_)) => return Err("keep only one of \"drop\", \"forward\" and \"to:PORT\"".into()),
-            (earlier, later) => earlier.or(later),
-        };
-    }
-    Ok(action)
-}
-
-fn mark_bit(marks: &mut Vec<String>, name: &str) -> std::result::Result<u16, String> {
-    let bit = marks.iter().position(|mark| mark == name).unwrap_or(marks.len());
-    if bit == MAX_MARKS {
-        return Err(format!("more than {MAX_MARKS} different marks; reuse one"));
-    }
-    if bit == marks.len() {
-        marks.push(name.to_owned());
-    }
-    Ok(1 << bit)
 }

@@ -1,5 +1,6 @@
 //! TOML to a validated plan. Names of ports and marks are resolved here; filters' arguments are not.
 
+mod actions;
 mod build;
 mod control;
 mod fallback;
@@ -15,11 +16,13 @@ use std::path::Path;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use actions::Decision;
 pub use build::Build;
 pub use control::Control;
 pub use fallback::Fallback;
-pub use filters::{Argument, Decision, Filter, FilterFile};
+pub use filters::{Argument, Filter, FilterFile};
 pub use flows::{Flows, LONGEST_MATCH};
+pub use log::Log;
 pub use ports::{Mode, Port, PortKind, Rotation, bridges, find_egress, find_ingress, with_members};
 pub use processor::{BATCH_SIZES, BATCHES_IN_FLIGHT, Processor, Selector, Transfer, WORK_GROUPS, Wait};
 pub use syntax::{Document, one_or_many, parse_duration, parse_size, parse_value, size_value};
@@ -42,6 +45,17 @@ pub enum BalanceBy {
 
 const BALANCES: [(&str, BalanceBy); 2] = [("flow", BalanceBy::Flow), ("addresses", BalanceBy::Addresses)];
 
+/// What makes use of filters' matches, beside `[log]`.
+#[derive(Default, Clone, Copy)]
+pub struct Audience {
+    /// Events are followed: those of the filters with the action "event", or of all if none has it.
+    pub follows_events: bool,
+    /// File ports are written, which note the filter beside the packet.
+    pub writes_files: bool,
+    /// Answers, fwmarks and bans are acted on, and flows listed.
+    pub reacts: bool,
+}
+
 /// Everything that a config says.
 #[derive(Debug, Default, Clone)]
 pub struct Config {
@@ -56,7 +70,7 @@ pub struct Config {
     pub balance_by: BalanceBy,
     pub processor: Processor,
     pub control: Control,
-    pub log: log::Log,
+    pub log: Log,
     pub flows: Flows,
     /// In the file's order. A port's index is its bit in port sets.
     pub ports: Vec<Port>,
@@ -117,21 +131,28 @@ impl Config {
         })
     }
 
-    /// Decides which filters record their matches. `for_log`: those with the action "event", or all if none
-    /// has it. `for_files`: those that send to a file port, which notes the filter beside the packet.
-    pub fn choose_events(&mut self, for_log: bool, for_files: bool) {
-        let log_all = !self.filters.iter().any(|filter| filter.action.event);
-        let files = if for_files { self.port_set(|port| matches!(port.kind, PortKind::File { .. })) } else { 0 };
+    /// Decides which filters report their matches, and to whom.
+    pub fn choose_events(&mut self, Audience { follows_events, writes_files, reacts }: Audience) {
+        let is_any_chosen = self.filters.iter().any(|filter| filter.action.event);
+        let signatures = FilterFile::Bundled("signatures".into());
+        // Or the log would stay empty.
+        let logs_all = !is_any_chosen && self.filters.iter().all(|filter| filter.file != signatures);
+        let files = if writes_files { self.port_set(|port| matches!(port.kind, PortKind::File { .. })) } else { 0 };
         let reaches_file = |set: u32| with_members(&self.ports, set) & files != 0;
         let forwards_to_file = self.ports.iter().filter_map(|port| port.to).any(|to| reaches_file(1 << to));
-        for Filter { action, args, records_matches, .. } in &mut self.filters {
+        for filter in &mut self.filters {
+            let Filter { action, args, .. } = filter;
             let steered = if let Some(Decision::To(ports)) = action.decision { ports } else { 0 };
             let words = args.iter().flat_map(|arg| one_or_many(&arg.value));
             // An argument that names a port may be a `port_set`.
             let named = words.filter_map(|word| self.ports.iter().position(|port| word.as_str() == Some(&port.name)));
             let targets = named.fold(action.copies | steered, |set, port| set | 1 << port);
-            action.event = for_log && (action.event || log_all);
-            *records_matches = action.event || forwards_to_file || reaches_file(targets);
+            filter.is_logged = self.log.is_on() && (action.event || logs_all) && filter.file != signatures;
+            action.event = follows_events && (action.event || !is_any_chosen);
+            let reacts_to_each = reacts && (action.answer.is_some() || action.fwmark.is_some() || filter.ban.is_some());
+            filter.lists_flows = reacts;
+            filter.wants_fields = action.event || filter.is_logged;
+            filter.records_matches = filter.wants_fields || reacts_to_each || forwards_to_file || reaches_file(targets);
         }
     }
 

@@ -1,15 +1,11 @@
-//! `[log] eve`: a thread of its own appends the alerts, so that no disk can hold up the wire.
+//! `[log]`: a thread of its own writes the records, so that no disk can hold up the wire.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use super::eve_outlets::Outlet;
 use crate::config::Config;
 use crate::engine::summary::EveSummary;
 use crate::error::Result;
@@ -20,15 +16,12 @@ use crate::process::{lock, start_thread};
 const QUEUE_BYTES: usize = 32 << 20;
 /// How long a stop waits for the disk.
 const DRAIN_LIMIT: Duration = Duration::from_secs(2);
-/// A disk that takes some records and refuses others has not recovered.
-const RECOVERY: Duration = Duration::from_secs(10);
-
 enum Order {
     Write(Vec<u8>),
-    /// Only names the file.
-    Expect(PathBuf),
-    /// `None` only closes it.
-    Reopen(Option<PathBuf>),
+    /// Only names them.
+    Expect(Vec<Outlet>),
+    /// With none, it only closes the file.
+    Reopen(Vec<Outlet>),
     Answer(Sender<()>),
 }
 
@@ -40,6 +33,8 @@ struct Counts {
     written: u64,
     slow: u64,
     failed: u64,
+    /// Events, and not records.
+    missed: u64,
     is_finished: bool,
 }
 
@@ -54,19 +49,19 @@ impl EveLog {
     /// It has no file until [`Self::reopen`].
     pub fn start() -> Result<Self> {
         let ((orders, to_do), counts) = (unbounded(), Arc::<Mutex<Counts>>::default());
-        let writer = Writer { path: PathBuf::new(), file: None, last_failure: None, counts: Arc::clone(&counts) };
+        let writer = Writer { outlets: Vec::new(), counts: Arc::clone(&counts) };
         start_thread("eve", move || writer.run(&to_do))?;
         Ok(Self { orders, counts })
     }
 
     /// For a config that adds the log, whose first alerts can come before its reload has ended.
     pub fn expect(&self, config: &Config) {
-        config.log.eve.iter().for_each(|(path, _)| _ = self.orders.send(Order::Expect(path.clone())));
+        let _ = config.log.is_on().then(|| self.orders.send(Order::Expect(Outlet::all_of(&config.log))));
     }
 
     /// Later records go to the file that has this config's name for it then.
     pub fn reopen(&self, config: &Config) {
-        let _ = self.orders.send(Order::Reopen(config.log.eve.clone().map(|(path, _)| path)));
+        let _ = self.orders.send(Order::Reopen(Outlet::all_of(&config.log)));
     }
 
     /// Takes whole lines, and never waits.
@@ -90,6 +85,11 @@ impl EveLog {
         }
     }
 
+    /// For events that came faster than their flows could be looked up.
+    pub fn count_missed(&self, events: usize) {
+        lock(&self.counts).missed += events as u64;
+    }
+
     /// Waits a short while for what is queued, and counts the rest as lost.
     pub fn finish(&self) {
         let (answer, answered) = bounded(1);
@@ -104,10 +104,10 @@ impl EveLog {
     }
 
     pub fn summary(&self) -> EveSummary {
-        let Counts { written, slow, failed, .. } = *lock(&self.counts);
-        let causes = [(Loss::DiskSlow, slow), (Loss::DiskFailed, failed)];
-        let lost_by_cause = causes.into_iter().map(|(cause, count)| (cause.to_string(), count)).collect();
-        EveSummary { written, lost: slow + failed, lost_by_cause }
+        let Counts { written, slow, failed, missed, .. } = *lock(&self.counts);
+        let causes = [(Loss::DiskSlow.into(), slow), (Loss::DiskFailed.into(), failed), ("too_many_events", missed)];
+        let lost_by_cause = causes.into_iter().map(|(cause, count)| (cause.to_owned(), count)).collect();
+        EveSummary { written, lost: slow + failed + missed, lost_by_cause }
     }
 }
 
@@ -116,10 +116,8 @@ fn count_lines(bytes: &[u8]) -> u64 {
 }
 
 struct Writer {
-    /// It outlasts the key, for the alerts that were on their way when a reload removed that.
-    path: PathBuf,
-    file: Option<File>,
-    last_failure: Option<Instant>,
+    /// They outlast their keys, for the records that were on their way when a reload removed those.
+    outlets: Vec<Outlet>,
     counts: Arc<Mutex<Counts>>,
 }
 
@@ -128,30 +126,22 @@ impl Writer {
         for order in orders {
             match order {
                 Order::Write(lines) => self.write(&lines),
-                Order::Expect(path) => (self.path, self.file) = (path, None),
-                Order::Reopen(None) => self.file = None,
-                Order::Reopen(Some(path)) => {
-                    (self.path, self.last_failure) = (path, None);
-                    self.file = open(&self.path).inspect_err(|error| self.note(error)).ok();
+                Order::Expect(outlets) => self.outlets = outlets,
+                Order::Reopen(outlets) if outlets.is_empty() => self.outlets.iter_mut().for_each(Outlet::close),
+                Order::Reopen(outlets) => {
+                    self.outlets = outlets;
+                    self.write(&[]);
                 }
                 Order::Answer(answer) => _ = answer.send(()),
             }
         }
     }
 
-    /// After a failure, every batch tries the path afresh.
+    /// A record is lost if any outlet lacks it.
     fn write(&mut self, lines: &[u8]) {
-        let (file, mut rest) = (self.file.take().map_or_else(|| open(&self.path), Ok), lines);
-        match file.and_then(|file| append(&file, &mut rest).map(|()| file)) {
-            Ok(file) => {
-                self.file = Some(file);
-                if self.last_failure.take_if(|last| last.elapsed() > RECOVERY).is_some() {
-                    log::info!("{}: it can be written again", self.path.display());
-                }
-            }
-            Err(error) => self.note(&error),
-        }
-        let (records, unwritten, mut counts) = (count_lines(lines), count_lines(rest), lock(&self.counts));
+        let unwritten = self.outlets.iter_mut().map(|outlet| count_lines(outlet.write(lines))).max();
+        let (records, mut counts) = (count_lines(lines), lock(&self.counts));
+        let unwritten = unwritten.unwrap_or(records);
         if !counts.is_finished {
             counts.queued -= records;
             counts.queued_bytes -= lines.len();
@@ -159,47 +149,14 @@ impl Writer {
             counts.failed += unwritten;
         }
     }
-
-    fn note(&mut self, error: &io::Error) {
-        if self.last_failure.replace(Instant::now()).is_none() {
-            let path = self.path.display();
-            log::warn!("cannot write alerts to {path}: {error}; they are lost until it has room and can be written");
-        }
-    }
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    // A named pipe with no reader then fails, where it would keep a reload from naming another file.
-    let file = File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-    Ok(file)
-}
-
-/// Leaves in `rest` what it could not write.
-fn append(mut file: &File, rest: &mut &[u8]) -> io::Result<()> {
-    let lines = *rest;
-    while !rest.is_empty() {
-        let error = match file.write(rest) {
-            Ok(0) => io::ErrorKind::WriteZero.into(),
-            Ok(taken) => {
-                *rest = &rest[taken..];
-                continue;
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(error) => error,
-        };
-        // Half a record would spoil the next one too.
-        let cut = lines[..lines.len() - rest.len()].iter().rev().take_while(|byte| **byte != b'\n').count() as u64;
-        if cut > 0 {
-            let _ = file.metadata().and_then(|now| file.set_len(now.len().saturating_sub(cut)));
-        }
-        return Err(error);
-    }
-    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+    use std::os::unix::fs::OpenOptionsExt;
+    use std::path::Path;
+
     use nix::sys::stat::Mode;
 
     use super::*;

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::clients::Answer;
 use super::protocol::{add_line, reply};
-use crate::batch::{Batch, Event, FilterLabel};
+use crate::batch::Batch;
 use crate::config::Config;
-use crate::engine::events::{Match, logged};
+use crate::engine::events::{Match, Notices};
 use crate::error::{Error, Result};
 use crate::port::{Losses, Sink};
 use crate::process::lock;
@@ -19,20 +19,14 @@ use crate::process::lock;
 /// How many events may wait for one client. Later ones are counted as missed.
 const BACKLOG: usize = 16_384;
 
-/// An event on its way to the main loop, which puts it into words.
-struct Notice {
-    event: Event,
-    timestamp: u64,
-    port: u8,
-    ports: Arc<[String]>,
-    filters: Arc<[FilterLabel]>,
-}
+/// An event on its way to the main loop, which puts it into words: the batch's, its index there, and the ports' names.
+type Notice = (Arc<Notices>, usize, Arc<[String]>);
 
 #[derive(Serialize)]
 struct Line<'a> {
     port: &'a str,
     #[serde(flatten)]
-    found: Match<'a>,
+    found: Match,
 }
 
 struct Follower {
@@ -70,9 +64,11 @@ impl Broadcast {
         followers.push(Follower { notices: sender, missed: Arc::clone(&missed) });
         let mut lines = reply(Ok(()));
         Answer::Endless(Box::new(move || {
-            for Notice { event, timestamp, port, ports, filters } in notices.try_iter().take(notices.len()) {
-                let found = Match::new(&event, timestamp, &filters[usize::from(event.filter)]);
-                add_line(&mut lines, &Line { port: &ports[usize::from(port)], found });
+            for (ours, index, ports) in notices.try_iter().take(notices.len()) {
+                add_line(
+                    &mut lines,
+                    &Line { port: &ports[usize::from(ours.port)], found: Match::new(&ours.all[index], &ours) },
+                );
             }
             if let missed @ 1.. = missed.swap(0, Ordering::Relaxed) {
                 add_line(&mut lines, &serde_json::json!({ "missed": missed }));
@@ -93,13 +89,12 @@ impl Sink for Broadcast {
         }
         let mut followers = lock(&self.followers);
         followers.retain(Follower::is_there);
-        for Follower { notices, missed } in followers.iter() {
-            let (mut events, room) = (logged(batch), BACKLOG - notices.len());
-            for (&event, timestamp) in events.by_ref().take(room) {
-                let (ports, filters) = (Arc::clone(&self.ports), Arc::clone(&batch.filters));
-                let _ = notices.try_send(Notice { event, timestamp, port: batch.origin.port, ports, filters });
-            }
-            missed.fetch_add(events.count() as u64, Ordering::Relaxed);
+        let ours =
+            (!followers.is_empty()).then(|| Notices::of(batch, |filter| filter.is_followed)).flatten().map(Arc::new);
+        for (Follower { notices, missed }, ours) in followers.iter().zip(ours.iter().cycle()) {
+            let room = ours.all.len().min(BACKLOG - notices.len());
+            (0..room).for_each(|index| _ = notices.try_send((Arc::clone(ours), index, Arc::clone(&self.ports))));
+            missed.fetch_add((ours.all.len() - room) as u64, Ordering::Relaxed);
             let _ = (room > 0).then(|| self.main_loop.wake());
         }
         Ok(Losses::default())

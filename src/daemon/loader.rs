@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::link::Link;
+use super::merge::Upkeep;
 use super::protocol::WARNING;
 use super::status::Status;
+use super::stored_edits::{self, StoredEdits};
 use super::succession::Listeners;
 use super::systemd::{self, NotifyState};
 use super::trial;
@@ -51,6 +53,8 @@ pub struct Loader {
     pub listeners: Listeners,
     pub program: PathBuf,
     pub stop: Stop,
+    pub stored: StoredEdits,
+    pub upkeep: Upkeep,
 }
 
 impl Loader {
@@ -131,12 +135,16 @@ impl Loader {
         if self.status.pipeline.health() != Health::Judging {
             self.unload();
         }
-        if old.config.log.eve.is_none() {
+        if old.bindings.is_none() {
+            stored_edits::restore(&mut plan);
+        }
+        if !old.config.log.is_on() {
             self.status.eve.expect(&plan.config);
         }
         self.install_with(plan, ports)?;
         let new = self.status.pipeline.plan();
         keep_lists(&new, Some(&old));
+        self.stored.rewrite(&new);
         let is_kept =
             |ours: &&Binding| old.bindings.iter().flat_map(|all| &all.0).any(|theirs| ours.values == theirs.values);
         let kept = new.bindings.iter().flat_map(|all| &all.0).filter(is_kept).count();
@@ -180,7 +188,7 @@ impl Loader {
 }
 
 pub fn last_good(config: &Config) -> Option<LastGood> {
-    config.control.state.clone().or_else(systemd::state_folder).map(|state| LastGood::within(&state))
+    systemd::state_folder_of(config).map(|state| LastGood::within(&state))
 }
 
 /// For a start that finds them bad.

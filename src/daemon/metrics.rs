@@ -63,6 +63,12 @@ pub fn render(summary: &Summary) -> String {
         page.counter(name, help);
         summary.filters.iter().for_each(|(name, filter)| page.sample("", &[("filter", name)], count(filter)));
     }
+    page.counter("filter_answers", "Dropped packets that were to be answered, by what came of it.");
+    for (name, filter) in &summary.filters {
+        for (fate, count) in filter.counts.answers.by_fate() {
+            page.sample("", &[("filter", name), ("fate", fate)], count);
+        }
+    }
     page.family("filter_statistic", "gauge", "What the filter counts for itself, such as evictions.");
     for (filter, ours) in &summary.filters {
         for (name, state) in &ours.state {

@@ -2,9 +2,13 @@
 //!
 //! It is private to `pktsieve ctl` and `pktsieve top`.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::filter::ListChange;
 
 pub const USUAL_SOCKET: &str = "/run/pktsieve/control.sock";
 /// Starts those lines of a reload's answer that are warnings.
@@ -15,7 +19,7 @@ pub const LONGEST_REQUEST: u64 = 129 << 20;
 /// A `name` is `FILTER.ARGUMENT`, or either half where that is enough. Offsets and lengths count elements.
 ///
 /// `Stats` is answered with a `Summary`, `Buffers` with a list of [`BufferInfo`], `Read` with [`Elements`], `Edits` with
-/// a line for each, and whatever changes something with a sentence.
+/// a list of [`Change`], `Why` with [`Reasons`], `Flows` with a list of `ListedFlow`, and whatever changes something with a sentence.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -29,7 +33,11 @@ pub enum Request {
     Clear { name: String },
     Set { name: String, value: String },
     Edits { name: String },
-    Add { name: String, entries: Vec<String> },
+    Add { name: String, entries: Vec<String>, ttl: Option<Duration> },
+    Reset { name: String },
+    Why { subject: String },
+    Flows { host: Option<IpAddr> },
+    Forget { id: u64 },
     Remove { name: String, entries: Vec<String> },
 }
 
@@ -39,6 +47,31 @@ pub enum Data {
     /// Each in TOML.
     Values(Vec<String>),
     Hex(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Change {
+    pub change: ListChange,
+    pub entry: String,
+    pub expires: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reasons {
+    /// In the chain's order.
+    pub entries: Vec<Reason>,
+    /// The filters whose lists only a packet can ask.
+    pub unasked: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reason {
+    pub filter: String,
+    pub action: String,
+    pub entry: String,
+    pub file: Option<String>,
+    pub line: u32,
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

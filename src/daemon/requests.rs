@@ -43,10 +43,16 @@ impl Responder {
             Ok(Request::Clear { name }) => self.load(move |loader| loader.clear(&name)),
             Ok(Request::Set { name, value }) => self.load(move |loader| loader.set(&name, &value)),
             Ok(Request::Edits { name }) => self.load(move |loader| loader.edits(&name)),
-            Ok(Request::Add { name, entries }) => self.load(move |loader| loader.edit(&name, ListChange::Add, entries)),
-            Ok(Request::Remove { name, entries }) => {
-                self.load(move |loader| loader.edit(&name, ListChange::Remove, entries))
+            Ok(Request::Add { name, entries, ttl }) => {
+                self.load(move |loader| loader.edit(&name, ListChange::Add, entries, ttl))
             }
+            Ok(Request::Remove { name, entries }) => {
+                self.load(move |loader| loader.edit(&name, ListChange::Remove, entries, None))
+            }
+            Ok(Request::Reset { name }) => self.load(move |loader| loader.reset(&name)),
+            Ok(Request::Why { subject }) => self.read(move |status| reply(status.why(&subject))),
+            Ok(Request::Flows { host }) => self.read(move |status| reply(Ok(status.flows(host)))),
+            Ok(Request::Forget { id }) => self.load(move |loader| loader.forget(id)),
             Err(error) => {
                 let why = format!("cannot read the request: {error}; use this version's `pktsieve ctl`");
                 Answer::Now(reply::<()>(Err(Error::invalid(why))))

@@ -27,6 +27,8 @@ use crate::process::{MainLoop, Worker, lock};
 
 /// The longest between two turns, which also keep systemd's watchdog fed.
 const TICK: Duration = Duration::from_millis(250);
+/// Bans wait for each other this long, since each change of a list recalls the offloaded flows.
+const BAN_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a stop waits for a request that has begun.
 const LAST_REQUEST: Duration = Duration::from_secs(1);
 
@@ -67,7 +69,11 @@ pub fn run(
         recovery: Recovery::new(status.pipeline.plan().config.processor.deadline, Instant::now()),
     };
     crate::text::refuse_pipes();
-    service.responder.loader.add(|loader| keep_lists(&loader.status.pipeline.plan(), None));
+    service.responder.loader.add(|loader| {
+        let plan = loader.status.pipeline.plan();
+        loader.stored.rewrite(&plan);
+        keep_lists(&plan, None);
+    });
     log::info!("ready: {}", describe_routes(&status.pipeline.plan().config));
     systemd::notify(&[NotifyState::Ready]);
     let ending = service.attend(&mut main_loop, pipeline)?;
@@ -83,6 +89,7 @@ pub fn run(
                     .inspect(|file| file.save(&status.pipeline));
                 status.eve.add(&status.pipeline.finish_stages().eve);
             }
+            status.recorder.finish();
             status.eve.finish();
             ending.and(show(status.summary(usize::MAX)))
         })
@@ -99,7 +106,7 @@ struct Service {
 impl Service {
     /// Returns how the pipeline has ended.
     fn attend(&mut self, main_loop: &mut MainLoop, pipeline: Worker<Ending>) -> Result<Result<Ending>> {
-        let mut next_tick = Instant::now();
+        let (mut next_tick, mut tended, mut tending) = (Instant::now(), Instant::now(), None);
         let (mut reload, mut rebuild, mut shown) = (None, None, String::new());
         loop {
             let (now, has_ended, status) = (Instant::now(), pipeline.has_ended(), &self.responder.status);
@@ -121,6 +128,11 @@ impl Service {
             if reload.is_none() && std::mem::take(&mut main_loop.wants_reload) {
                 reload =
                     Some(self.responder.loader.add(|loader| !loader.status.has_successor() && loader.reload().is_ok()));
+            }
+            take_result(&mut tending);
+            let next_tending = tended + if status.recorder.has_bans() { BAN_INTERVAL } else { TICK };
+            if tending.is_none() && now >= next_tending {
+                (tended, tending) = (now, Some(self.responder.loader.add(|loader| (loader.tend_lists(), true).1)));
             }
             take_result(&mut rebuild).inspect(|is_rebuilt| self.recovery.end_rebuild(now, !is_rebuilt));
             let (health, obstacle) = (status.pipeline.health(), lock(&status.loads).obstacle.clone());
@@ -150,7 +162,9 @@ impl Service {
             }
             let next_rebuild = self.recovery.next_rebuild(health).filter(|_| !main_loop.interrupt.stop.is_requested());
             let was_signalled = main_loop.interrupt.is_signalled();
-            main_loop.turn(next_rebuild.into_iter().chain([next_tick]).min())?;
+            main_loop.turn(
+                next_rebuild.into_iter().chain(tending.is_none().then_some(next_tending)).chain([next_tick]).min(),
+            )?;
             if main_loop.interrupt.is_signalled() && !was_signalled {
                 systemd::notify(&[NotifyState::Stopping]);
             }

@@ -7,7 +7,6 @@ use std::time::Instant;
 use mio::Waker;
 
 use super::control_socket::ControlSocket;
-use super::eve::EveLog;
 use super::events::Broadcast;
 use super::flows_file::FlowsFile;
 use super::http::Http;
@@ -47,6 +46,7 @@ pub fn afresh(setting: Setting, interrupt: &Interrupt) -> Result<Started> {
     relays.iter().try_for_each(Relays::add_missing)?;
     let mut plan = setting.file.plan(config, &[])?;
     plan.chain.links.iter_mut().for_each(|link| link.safeguards.last_good = last_good(&plan.config));
+    super::stored_edits::restore(&mut plan);
     let ports = LivePorts::check(&setting.file.path, &plan, None)?;
     tenures.take(&plan.config, |port| ports.forwards_from(port))?;
     tenures.warn_of_other_relays();
@@ -146,13 +146,14 @@ fn load(
     let program = given.or_else(|| std::env::current_exe().ok()).unwrap_or_default();
     let has_traits = Traits::pass_to(traits, &mut plan);
     let (mut engine, expected) = (Engine::isolated(), expected_ports(&plan.config));
-    let status = Arc::new(Status::new(engine.start(plan, Purpose::Live, expected)?, EveLog::start()?, started));
+    let ours = Arc::clone(&waker);
+    let status = Arc::new(Status::new(engine.start(plan, Purpose::Live, expected)?, move || _ = ours.wake(), started)?);
     let (switchboard, traffic) = Switchboard::new(Arc::clone(&status), events)?;
     let (theirs, stop) = (Arc::clone(&status), interrupt.stop.clone());
     let pipeline = Worker::start(waker, "pipeline", move || traffic.run(&theirs, &stop))?;
     let link = Link { ports, open: OpenPorts::default(), tenures, relays, switchboard };
-    let (listeners, stop) = (Listeners::default(), interrupt.stop.clone());
-    Ok((Loader { status, engine, file, link, listeners, program, stop }, pipeline, has_traits))
+    let ((listeners, stored, upkeep), stop) = (Default::default(), interrupt.stop.clone());
+    Ok((Loader { status, engine, file, link, listeners, program, stop, stored, upkeep }, pipeline, has_traits))
 }
 
 /// What is left over is freed once `wait` returns, on another thread.

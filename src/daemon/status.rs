@@ -5,6 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::eve::EveLog;
+use super::recorder::Recorder;
 use crate::engine::lists::ListSummary;
 use crate::engine::summary::{DaemonSummary, Summary};
 use crate::engine::{Pipeline, Watchdog};
@@ -24,6 +25,7 @@ pub struct Status {
     pub pipeline: Pipeline,
     pub loads: Mutex<Loads>,
     pub eve: EveLog,
+    pub recorder: Recorder,
     /// The process that has taken over, or 0.
     pub successor: AtomicU32,
     started: Instant,
@@ -31,8 +33,13 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn new(pipeline: Pipeline, eve: EveLog, started: Instant) -> Self {
-        Self { pipeline, loads: Mutex::default(), eve, successor: AtomicU32::new(0), started, startup: OnceLock::new() }
+    /// `on_ban` is called when bans begin to wait.
+    pub fn new(pipeline: Pipeline, on_ban: impl Fn() + Send + 'static, started: Instant) -> Result<Self> {
+        let (eve, (loads, successor, startup)) = (EveLog::start()?, Default::default());
+        let recorder = Recorder::start(eve.clone(), on_ban)?;
+        let theirs = recorder.clone();
+        pipeline.watch_stand_ins(move |batch| theirs.add(batch));
+        Ok(Self { pipeline, loads, eve, recorder, successor, started, startup })
     }
 
     pub fn has_successor(&self) -> bool {

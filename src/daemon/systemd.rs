@@ -29,7 +29,7 @@ pub fn runtime_folder() -> Option<PathBuf> {
 }
 
 /// The unit's first `StateDirectory=`.
-pub fn state_folder() -> Option<PathBuf> {
+fn state_folder() -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next()
 }
 
@@ -37,4 +37,9 @@ pub fn state_folder() -> Option<PathBuf> {
 pub fn stderr_is_journal() -> bool {
     let ours = std::fs::metadata("/proc/self/fd/2").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
     ours.is_ok_and(|ours| std::env::var("JOURNAL_STREAM") == Ok(ours))
+}
+
+/// The config's, or else the unit's.
+pub(super) fn state_folder_of(config: &crate::config::Config) -> Option<PathBuf> {
+    config.control.state.clone().or_else(state_folder)
 }

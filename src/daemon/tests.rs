@@ -10,7 +10,6 @@ use tempfile::TempDir;
 
 use super::clients::{Answer, MOST_CLIENTS, Server};
 use super::control_socket::ControlSocket;
-use super::eve::EveLog;
 use super::events::Broadcast;
 use super::link::Link;
 use super::loader::{ConfigFile, Loader};
@@ -67,10 +66,10 @@ fn loader(folder: &TempDir, fake: &Fake) -> Loader {
     let (ports, mut open) = (LivePorts::check(&file.path, &plan, None).unwrap(), OpenPorts::default());
     ports.pretend_to_open(&mut open);
     let pipeline = engine.start(plan, Purpose::Live, Ports::default()).unwrap();
-    let status = Arc::new(Status::new(pipeline, EveLog::start().unwrap(), Instant::now()));
+    let status = Arc::new(Status::new(pipeline, || (), Instant::now()).unwrap());
     let events = Broadcast::new(MainLoop::new(true).unwrap().waker);
     let (switchboard, _) = Switchboard::new(Arc::clone(&status), events).unwrap();
-    let (tenures, listeners, program, stop) = Default::default();
+    let (tenures, listeners, program, stop, stored, upkeep) = Default::default();
     Loader {
         status,
         engine,
@@ -79,6 +78,8 @@ fn loader(folder: &TempDir, fake: &Fake) -> Loader {
         listeners,
         program,
         stop,
+        stored,
+        upkeep,
     }
 }
 
@@ -105,7 +106,7 @@ fn a_refused_reload_changes_nothing() {
 fn a_rebuild_reads_no_file_and_keeps_the_changes_to_lists() {
     let (folder, fake) = (TempDir::new().unwrap(), Fake::default());
     let mut loader = loader(&folder, &fake);
-    loader.edit("patterns", ListChange::Add, vec!["worse".into()]).unwrap();
+    loader.edit("patterns", ListChange::Add, vec!["worse".into()], None).unwrap();
     drop(folder);
     let status = Arc::clone(&loader.status);
     let state = || status.summary(0).daemon.map(|daemon| (daemon.state, daemon.problem)).unwrap();
@@ -114,10 +115,10 @@ fn a_rebuild_reads_no_file_and_keeps_the_changes_to_lists() {
     status.pipeline.watchdog().unwrap().report_fault(&Error::failed("lost"), None, Instant::now());
     fake.with(|state| state.is_broken = true);
     assert_eq!((loader.rebuild(), state()), (false, ("rebuilding".into(), Some("the fake is broken".into()))));
-    assert!(loader.edit("patterns", ListChange::Add, vec!["worst".into()]).is_err());
+    assert!(loader.edit("patterns", ListChange::Add, vec!["worst".into()], None).is_err());
     fake.with(|state| state.is_broken = false);
     assert_eq!((loader.rebuild(), state()), (true, ("judging".into(), None)));
-    assert_eq!((loader.edits("patterns"), fake.with(|state| state.times_opened)), (Ok(vec!["+worse".into()]), 3));
+    assert_eq!((&*loader.edits("patterns").unwrap()[0].entry, fake.with(|state| state.times_opened)), ("worse", 3));
 }
 
 #[test]

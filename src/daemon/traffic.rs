@@ -51,9 +51,8 @@ impl Switchboard {
     pub fn wire(&self, ports: &LivePorts, open: &OpenPorts) -> Wiring {
         let (sources, mut output) = ports.wire(open, &self.pause);
         output.tap(Tap::Batches, Box::new(self.events.clone()));
-        // Even without the key, which a reload may add.
-        let log = self.status.eve.clone();
-        output.gather(Tap::Batches, move |(), batch, _| log.add(&batch.findings.eve));
+        let recorder = self.status.recorder.clone();
+        output.gather(Tap::Batches, move |(), batch, _| recorder.add(batch));
         (sources, output)
     }
 

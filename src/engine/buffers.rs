@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::homes::Homes;
-use crate::batch::{Findings, Memory, Origins};
+use crate::batch::{Findings, Memory, Origins, RuleOrigin};
 use crate::device::LoadedChain;
 use crate::error::{Error, Result};
-use crate::filter::Slot;
+use crate::filter::{Additions, BoundTable, Slot};
 use crate::flow;
-use crate::kernel::{BufferId, Elements, FilterBuffers};
+use crate::kernel::{BufferId, Elements, FilterBuffers, additions_start};
 use crate::process::lock;
+use crate::signatures::Ends;
 
 /// By list and rule, the hits of offloaded packets.
 pub type KernelHits = Arc<Mutex<HashMap<BufferId, HashMap<usize, u64>>>>;
@@ -29,8 +30,21 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn origins(&self, filter: usize) -> &Origins {
-        &self.filters[filter].origins
+    pub fn origin(&self, filter: usize, rule: usize) -> Option<RuleOrigin> {
+        self.filters[filter].rules.as_ref()?.of(rule)
+    }
+
+    /// Gives a table other additions, on every device and for the next.
+    pub fn write_additions(&self, slot: Slot, table: &BoundTable, additions: Additions) -> Result<()> {
+        let Elements { buffer, count, .. } = self.elements(slot).ok_or_else(Error::internal)?;
+        self.chains.iter().try_for_each(|chain| chain.write(buffer, additions_start(count), &additions.image))?;
+        *lock(&table.additions) = additions;
+        Ok(())
+    }
+
+    /// Has every table treat the flow's next packet as its first.
+    pub fn forget_flow(&self, ends: &Ends) -> Result<()> {
+        self.flows.iter().try_for_each(|tables| tables.forget(ends))
     }
 
     /// For a filter that has one.
@@ -66,17 +80,17 @@ impl Buffers {
         all.retain(|list, _| self.filters.iter().flat_map(|filter| filter.hits).any(|hits| hits.buffer == *list));
     }
 
-    /// Starts the hit counts of each list that has changed from those that the same lines have in `earlier`.
+    /// Starts the hit counts of each list that has changed from those that the same entries have in `earlier`.
     pub(super) fn carry_hits(&self, earlier: &Self) -> Result<()> {
         for (filter, (ours, theirs)) in self.filters.iter().zip(earlier.filters.iter()).enumerate() {
             let Some((hits, _)) = ours.hits.zip(theirs.hits).filter(|(new, old)| new.buffer != old.buffer) else {
                 continue;
             };
+            let tables = [ours, theirs].map(|buffers| buffers.rules.as_ref().and_then(|rules| rules.table()));
+            let [Some(new), Some(old)] = tables else { continue };
             let mut carried = vec![0u64; hits.count];
-            for (line, count) in
-                theirs.origins.lines.iter().zip(earlier.rule_hits(filter)?).filter(|(_, count)| *count > 0)
-            {
-                ours.origins.lines.binary_search(line).into_iter().for_each(|rule| carried[rule] += count);
+            for (rule, count) in earlier.rule_hits(filter)?.into_iter().enumerate().filter(|(_, count)| *count > 0) {
+                new.rule_like(old, rule).into_iter().for_each(|rule| carried[rule] += count);
             }
             self.chains[0].write(hits.buffer, hits.bytes(0..0).start, bytemuck::cast_slice(&carried))?;
         }

@@ -48,6 +48,24 @@ pub struct FilterCounters {
     pub matched: u64,
     pub dropped: u64,
     pub would_drop: u64,
+    #[serde(default)]
+    pub answers: Answers,
+}
+
+/// What has become of the dropped packets that were to be answered.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign)]
+pub struct Answers {
+    pub sent: u64,
+    pub limited: u64,
+    /// No answer may go to such a packet, or none can be made.
+    pub withheld: u64,
+    pub failed: u64,
+}
+
+impl Answers {
+    pub fn by_fate(&self) -> [(&'static str, u64); 4] {
+        [("sent", self.sent), ("limited", self.limited), ("withheld", self.withheld), ("failed", self.failed)]
+    }
 }
 
 #[derive(Debug, Clone)]

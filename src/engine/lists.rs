@@ -29,7 +29,7 @@ impl ListSummary {
             let Bound::Table(bound) = &**plan.bindings.as_ref()?.at(slot) else { return None };
             let (filter, argument) = (link.name.clone(), parameter.name.clone());
             let files = bound.list.all_files().map(FileSummary::of).collect();
-            Some(Self { filter, argument, entries: bound.table.lines.len(), files })
+            Some(Self { filter, argument, entries: bound.entry_count(), files })
         };
         plan.chain.parameters().filter_map(summarise).collect()
     }

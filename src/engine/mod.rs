@@ -4,13 +4,14 @@
 //! |---|---|
 //! | `plan`, `sizing`, `ports` | what to run, how large its batches are, and where packets come and go |
 //! | `compile`, `processor`, `submitted`, `buffers` | a chain on its devices |
-//! | `stages`, `feed`, `threads`, `delivery`, `output` | a batch's way from a source to the sinks |
+//! | `stages`, `feed`, `threads`, `delivery`, `output`, `answerer` | a batch's way from a source to the sinks |
 //! | `watchdog`, `quarantine`, `blame`, `pace` | a device that fails or hangs, and one that is only slow |
 //! | `counters`, `measures`, `summary`, `events` | what is reported |
 //! | `offload` | what the kernel takes over |
 //! | `homes`, `legacy` | state for a later device or process |
 //! | `pipeline`, `start` | what callers hold |
 
+mod answerer;
 mod blame;
 mod buffers;
 mod compile;
@@ -42,6 +43,7 @@ mod watchdog;
 
 pub use blame::suspects;
 pub use buffers::Buffers;
+pub use counters::{Answers, FilterCounters};
 pub use measures::Histogram;
 pub use output::{Output, Tap};
 pub use pipeline::Pipeline;

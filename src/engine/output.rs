@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::counters::{Counters, PortCounters};
-
+use super::answerer::Answerer;
+use super::counters::{Answers, Counters, PortCounters};
 use crate::batch::{Batch, Outcome};
-use crate::config::Port;
+use crate::config::{Port, PortKind};
 use crate::error::Result;
+use crate::port::answers::Way;
 use crate::port::{LateLoss, Loss, Losses, Sink};
 use crate::process::lock;
 
@@ -19,6 +20,8 @@ pub enum Tap {
     /// Wherever they are forwarded to.
     Forwarded,
     Dropped,
+    /// What is sent in place of dropped ones.
+    Answers,
     /// No packets, but every batch.
     Batches,
 }
@@ -48,6 +51,9 @@ pub struct Output {
     egresses: Vec<Egress>,
     taps: Vec<(Tap, SharedSink)>,
     picks: Vec<u32>,
+    answerer: Option<Answerer>,
+    /// By ingress port, where its packets' receivers are answered. `None` if they only listen.
+    onward: Vec<Option<u8>>,
 }
 
 impl Output {
@@ -55,7 +61,31 @@ impl Output {
         let to = ports.iter().map(|port| port.to).collect();
         let egresses =
             ports.iter().map(|port| Egress { members: port.members().to_vec(), ..Egress::default() }).collect();
-        Self { to, egresses, taps: Vec::new(), picks: Vec::new() }
+        let is_link = |to: &u8| !matches!(ports[usize::from(*to)].kind, PortKind::File { .. });
+        let onward = (0..).zip(ports).map(|(index, port)| match port.kind {
+            PortKind::Nfqueue { .. } => Some(index),
+            _ => port.to.filter(is_link),
+        });
+        Self { to, egresses, taps: Vec::new(), picks: Vec::new(), answerer: None, onward: onward.collect() }
+    }
+
+    /// From now on, dropped packets are answered where their filters ask for it.
+    pub fn send_answers(&mut self) {
+        self.answerer = Some(Answerer::default());
+    }
+
+    fn answer(&mut self, batch: &Batch) -> Result<Vec<Answers>> {
+        let (Self { answerer: Some(answerer), egresses, taps, onward, .. }, port) = (self, batch.origin.port) else {
+            return Ok(Vec::new());
+        };
+        let onward = onward.get(usize::from(port)).copied();
+        answerer.answer(batch, onward != Some(None), |outbox, pick, way, dropped| {
+            let port = if way == Way::Back { port } else { onward.flatten().unwrap_or(port) };
+            let port = member_of(egresses, port.into(), &batch.outcomes()[dropped]);
+            let is_sent = egresses.get_mut(port).map_or(Ok(true), |egress| egress.send_answer(outbox, pick))?;
+            let mut taps = taps.iter().filter(|(tap, _)| *tap == Tap::Answers);
+            taps.try_for_each(|(_, sink)| lock(sink).send(outbox, &[pick]).map(drop)).map(|()| is_sent)
+        })
     }
 
     pub fn connect(&mut self, port: usize, sink: Box<dyn Sink>) {
@@ -95,6 +125,8 @@ impl Output {
         self.route(batch);
         let mut lost = Losses::default();
         let sent = self.egresses.iter_mut().try_for_each(|egress| egress.send(batch, &mut lost));
+        let mut answers = Vec::new();
+        let sent = sent.and_then(|()| self.answer(batch).map(|counts| answers = counts));
         let sent = sent.and_then(|()| self.feed_taps(batch));
         match &sent {
             // A packet is lost once, though both a file port and a tap failed it.
@@ -108,6 +140,7 @@ impl Output {
         *counters.port(batch.origin.port) +=
             PortCounters { received, bytes, forwarded, dropped, lost, ..Default::default() };
         counters.add_tally(batch.tally());
+        counters.filters.iter_mut().zip(answers).for_each(|(filter, answers)| filter.answers += answers);
         for (sum, egress) in counters.ports.iter_mut().zip(&mut self.egresses) {
             *sum += std::mem::take(&mut egress.counted);
             egress.picks.clear();
@@ -130,9 +163,7 @@ impl Output {
         }
         for (index, outcome) in (0..).zip(batch.outcomes()) {
             let mut pick = |port: usize, is_copy| {
-                let members = self.egresses.get(port).map_or(&[][..], |egress| &egress.members);
-                let member = members.get((usize::from(outcome.balance_hash) * members.len()) >> u16::BITS);
-                let port = member.map_or(port, |&member| member.into());
+                let port = member_of(&self.egresses, port, outcome);
                 if let Some(egress) = self.egresses.get_mut(port) {
                     egress.picks.push(index);
                     egress.is_copy.push(is_copy);
@@ -153,7 +184,7 @@ impl Output {
 
     fn feed_taps(&mut self, batch: &Batch) -> Result<Losses> {
         let mut lost = Losses::default();
-        for (tap, sink) in &self.taps {
+        for (tap, sink) in self.taps.iter().filter(|(tap, _)| *tap != Tap::Answers) {
             self.picks.clear();
             if *tap != Tap::Batches {
                 let wanted = |outcome: &Outcome| (outcome.fate == Outcome::DROP) == (*tap == Tap::Dropped);
@@ -193,7 +224,21 @@ impl Output {
     }
 }
 
+/// The port itself, unless it is a group.
+fn member_of(egresses: &[Egress], port: usize, outcome: &Outcome) -> usize {
+    let members = egresses.get(port).map_or(&[][..], |egress| &egress.members);
+    members.get((usize::from(outcome.balance_hash) * members.len()) >> u16::BITS).map_or(port, |&member| member.into())
+}
+
 impl Egress {
+    /// Returns whether it has left.
+    fn send_answer(&mut self, outbox: &Batch, pick: u32) -> Result<bool> {
+        self.choose_sink();
+        self.needs_flush = true;
+        let lost = self.sink.as_deref().map(|sink| lock(sink).send(outbox, &[pick])).transpose()?;
+        Ok(lost.is_none_or(|lost| lost.total() == 0))
+    }
+
     /// The first thread to send keeps the original sink. Each later one opens a twin when it first needs it.
     fn choose_sink(&mut self) {
         if self.is_claimed.take().is_some_and(|is_claimed| is_claimed.swap(true, Ordering::Relaxed))

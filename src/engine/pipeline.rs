@@ -124,6 +124,11 @@ impl Pipeline {
         self.offload.iter().try_for_each(|keeper| keeper.clear_old_marks(&self.plan().config))
     }
 
+    /// Shows it the made-up packets that stand for those of offloaded flows.
+    pub fn watch_stand_ins(&self, show: impl Fn(&Batch) + Send + Sync + 'static) {
+        let _ = self.stages.on_stand_ins.set(Box::new(show));
+    }
+
     pub fn recall_flows(&self) {
         self.with_flows_recalled(true, || ());
     }

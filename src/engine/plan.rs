@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::batch::{Anchor, Capacity};
-use crate::config::Config;
+use crate::config::{Audience, Config};
 use crate::error::Result;
 use crate::filter::{Bindings, BoundValue, Chain, Imprint, Kinship, Slot};
 use crate::port::file::Inputs;
@@ -56,16 +56,9 @@ impl Plan {
 
     /// With the events and the times that the daemon reports.
     pub fn for_daemon(mut config: Config) -> Result<Self> {
-        config.choose_events(config.filters.iter().any(|filter| filter.action.event), true);
-        Ok(Self { is_timed: config.control.metrics.is_some(), ..Self::new(config)? }).inspect(Self::warn_of_idle_log)
-    }
-
-    pub fn warn_of_idle_log(&self) {
-        if let Some((_, place)) = self.config.log.eve.as_ref().filter(|_| !self.chain.has_signatures()) {
-            log::warn!(
-                "{place}: no filter is `signatures`, so no alert will be written; other filters' matches are events"
-            );
-        }
+        let follows_events = config.filters.iter().any(|filter| filter.action.event);
+        config.choose_events(Audience { follows_events, writes_files: true, reacts: true });
+        Ok(Self { is_timed: config.control.metrics.is_some(), ..Self::new(config)? })
     }
 
     /// A filter's rules, if it runs signatures and they have been read.
@@ -82,7 +75,7 @@ impl Plan {
     /// Has the device report every filter's matches, with their rules.
     pub fn with_all_matches(mut config: Config) -> Result<Self> {
         config.filters.iter_mut().for_each(|filter| filter.action.event = true);
-        config.choose_events(true, false);
+        config.choose_events(Audience { follows_events: true, ..Audience::default() });
         Self::new(config)
     }
 }

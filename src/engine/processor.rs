@@ -16,9 +16,9 @@ use crate::config::Transfer;
 use crate::device::{Device, Load, PLAIN_HEADERS, Tuning};
 use crate::error::Result;
 use crate::expression::Expressions;
-use crate::filter::{Bindings, Division};
+use crate::filter::{Bindings, Chain, Division, Link};
 use crate::flow::{Tables, Trackers};
-use crate::kernel::{LaunchPlan, Share, Target};
+use crate::kernel::{FilterBuffers, LaunchPlan, Share, Target};
 
 /// The devices and batches that a processor works with.
 #[derive(Clone)]
@@ -143,13 +143,7 @@ impl Processor {
             })?);
             filters = plan.filters;
         }
-        let labels = chain.links.iter().zip(&filters).map(|(link, buffers)| FilterLabel {
-            name: link.name.clone(),
-            origins: buffers.origins.clone(),
-            sids: Arc::clone(&buffers.sids),
-            is_logged: link.settings.action.event,
-        });
-        self.labels = labels.collect();
+        self.labels = chain.links.iter().zip(&filters).map(|(link, buffers)| label(chain, link, buffers)).collect();
         self.buffers = Buffers {
             chains,
             flows,
@@ -229,5 +223,23 @@ impl Processor {
     /// Waits for those of every batch so far.
     pub fn wait_for_kernels(&self) -> Result<()> {
         self.buffers.chains.iter().try_for_each(|chain| chain.wait_for_kernels())
+    }
+}
+
+fn label(chain: &Chain, link: &Link, buffers: &FilterBuffers) -> FilterLabel {
+    let (settings, is_real) = (&link.settings, !(chain.dry_run || link.settings.dry_run));
+    FilterLabel {
+        name: link.name.clone(),
+        origins: buffers.rules.clone().map(|rules| Arc::new(rules) as _),
+        is_followed: settings.action.event,
+        is_logged: settings.is_logged,
+        lists_flows: settings.lists_flows && (link.can_hold_flows() || settings.ban.is_some()),
+        runs_signatures: link.runs_signatures(),
+        answer: settings.action.answer,
+        answer_rate: settings.answer_rate,
+        fwmark: settings.action.fwmark.filter(|_| is_real),
+        ban: settings.ban.clone().filter(|_| is_real),
+        timeouts: [chain.flows.timeout, chain.flows.tcp_timeout],
+        interfaces: chain.interfaces.as_slice().into(),
     }
 }

@@ -1,7 +1,7 @@
 //! What a pipeline's threads share, and how one of them gets the processor to itself.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use super::counters::{Counters, PortCounters};
@@ -16,6 +16,8 @@ use crate::process::lock;
 /// How often a swap looks whether the old chain's last batch is out.
 const DRAIN_PAUSE: Duration = Duration::from_micros(20);
 
+type Watcher = Box<dyn Fn(&Batch) + Send + Sync>;
+
 pub struct Stages {
     /// Another takes its place only between two runs.
     pub pool: Mutex<Pool>,
@@ -23,6 +25,8 @@ pub struct Stages {
     pub counters: Mutex<Counters>,
     /// Without one, a device's failure ends the run.
     pub watchdog: Option<Watchdog>,
+    /// Is shown the batches of stand-ins, which reach no output.
+    pub on_stand_ins: OnceLock<Watcher>,
     /// Lanes share it. Whatever else uses it has it to itself.
     processor: RwLock<Option<Processor>>,
     /// Each batch passes it on the way to the processor, so whoever holds it is next, however busy that is.
@@ -36,8 +40,18 @@ impl Stages {
     pub fn new(sizing: Sizing, counters: Counters, watchdog: Option<Watchdog>) -> Result<Self> {
         let (pool, counters) =
             (Pool::with_sharing(sizing.batches, sizing.capacity, watchdog.is_some())?, Mutex::new(counters));
-        let (processor, next_in_line, submitted, delivered) = Default::default();
-        Ok(Self { pool: Mutex::new(pool), sizing, counters, watchdog, processor, next_in_line, submitted, delivered })
+        let (on_stand_ins, processor, next_in_line, submitted, delivered) = Default::default();
+        Ok(Self {
+            pool: Mutex::new(pool),
+            sizing,
+            counters,
+            watchdog,
+            on_stand_ins,
+            processor,
+            next_in_line,
+            submitted,
+            delivered,
+        })
     }
 
     pub fn health(&self) -> Health {

@@ -91,6 +91,7 @@ impl ReportReader {
                 log::warn!("{label}: {advice}");
             }
         }
+        batch.fields.take_from(&mut batch.events);
         check_report(batch, self.egress_ports)?;
         batch.events.sort_unstable_by_key(|event| (event.packet, event.filter));
         let count = |device: usize, packets: usize| self.judged[device].fetch_add(packets as u64, Ordering::Relaxed);

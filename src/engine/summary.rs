@@ -13,6 +13,7 @@ use super::counters::{Counters, FilterCounters, PortCounters};
 use super::lists::ListSummary;
 use super::measures::Measures;
 use super::plan::Plan;
+use crate::batch::RuleOrigin;
 use crate::filter::records::{self, Record, Talker};
 use crate::filter::{Chain, Role, Slot};
 use crate::flow::Staged;
@@ -89,9 +90,10 @@ pub struct SignatureSummary {
 pub struct RuleHits {
     pub rule: usize,
     pub line: u32,
-    /// For a list that can have several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entry: Option<String>,
     pub hits: u64,
     /// These two are a signature's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -214,8 +216,8 @@ fn busiest_rules(buffers: &Buffers, filter: usize, most: usize) -> Vec<RuleHits>
     }
     let hits = buffers.rule_hits(filter).inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
     let named = |(rule, hits)| {
-        let (file, line) = buffers.origins(filter).of(rule).unwrap_or_default();
-        RuleHits { rule, line, file: file.map(str::to_owned), hits, sid: None, message: None }
+        let RuleOrigin { file, line, entry, .. } = buffers.origin(filter, rule).unwrap_or_default();
+        RuleHits { rule, line, file, entry: Some(entry), hits, sid: None, message: None }
     };
     busiest(hits, most).map(named).collect()
 }
@@ -231,7 +233,15 @@ fn summarise_stage(Staged { plan, memory, .. }: &Staged, counts: FilterCounters,
     let (set, statistics) = (&plan.set, memory.statistics(&plan.set));
     let rules = busiest(statistics.alerts, most_rules).map(|(rule, hits)| {
         let (id, about) = (set.rules[rule].id, &set.rules[rule].about);
-        RuleHits { rule, line: about.line, file: None, hits, sid: Some(id.sid), message: Some(about.message.clone()) }
+        RuleHits {
+            rule,
+            line: about.line,
+            file: None,
+            entry: None,
+            hits,
+            sid: Some(id.sid),
+            message: Some(about.message.clone()),
+        }
     });
     FilterSummary {
         counts,

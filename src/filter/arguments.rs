@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use toml::Value;
 
+use super::bound_table::BoundTable;
 use super::buffers;
 use super::definition::Definition;
 use super::link::Link;
@@ -15,7 +16,7 @@ use super::records::Record;
 use super::safeguards::LastGood;
 use super::traffic::Rate;
 use super::types::{Element, Role, Scalar};
-use super::value::{Bound, BoundTable, BoundValue};
+use super::value::{Bound, BoundValue};
 use crate::config::{Port, find_egress, one_or_many, parse_duration};
 use crate::error::{Error, Place, Result};
 use crate::table::{self, Edits};
@@ -79,7 +80,8 @@ impl Link {
                     .and_then(|()| self.bind_signatures(value, &place, earlier));
             }
             (Role::Table(kind), Some(value)) => {
-                let bind = |copies: Option<&LastGood>| self.bind_table(kind, value, &place, earlier, copies);
+                let bind =
+                    |copies: Option<&LastGood>| self.bind_table((parameter, kind), value, &place, earlier, copies);
                 return bind(None).or_else(|error| self.fall_back(error, bind));
             }
             (Role::Input(element) | Role::State(element), Some(value)) => {
@@ -143,7 +145,7 @@ impl Link {
     /// An earlier table is kept if its list is unchanged, and its edits are kept in any case.
     fn bind_table(
         &self,
-        kind: &'static table::Kind,
+        (parameter, kind): (&Parameter, &'static table::Kind),
         value: &Value,
         place: &Place,
         earlier: Option<&BoundValue>,
@@ -166,12 +168,12 @@ impl Link {
             Some((same, Bound::Table(old))) if builds_alike(old.options) && old.list.has_lines_of(&list) => {
                 return Ok(same.clone());
             }
-            Some((_, Bound::Table(old))) => old.edits.clone(),
-            _ => Edits::default(),
+            Some((_, Bound::Table(old))) => old.edits(),
+            _ => safeguards.stored_edits.get(&parameter.name).cloned().unwrap_or_default(),
         };
         self.safeguards.before_compiling(|| list.lines().map(|line| line.text.len()).sum())?;
         let bound = BoundTable::compile(kind, Arc::new(list), options, edits)?;
-        if bound.table.lines.is_empty() {
+        if bound.table.lines.is_empty() && !self.safeguards.takes_bans {
             log::warn!("{place}: the list has no {}, so nothing will match it", kind.entries);
         }
         Ok(BoundValue::new(Bound::Table(bound)))

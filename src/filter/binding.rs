@@ -1,17 +1,13 @@
 //! A filter's values, and the changes to them that can be made while packets flow.
 
-use std::sync::Arc;
-
 use toml::Value;
 
 use super::parameter::{Length, Parameter};
 use super::types::{Role, Scalar};
-use super::value::{Bound, BoundTable, BoundValue};
+use super::value::BoundValue;
 use super::{Link, Slot};
 use crate::config::Argument;
-use crate::error::{Error, Place, Result};
-use crate::table::{Edited, List, Options};
-use crate::text::quote;
+use crate::error::{Place, Result};
 
 /// One filter's values.
 #[derive(Clone)]
@@ -30,12 +26,6 @@ impl Bindings {
     pub fn at(&self, slot: Slot) -> &BoundValue {
         &self.0[slot.filter].values[slot.parameter]
     }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum ListChange {
-    Add,
-    Remove,
 }
 
 impl Link {
@@ -81,32 +71,6 @@ impl Binding {
     }
 
     pub(super) fn has_edits(&self) -> bool {
-        (0..self.values.len()).any(|parameter| !self.edits(parameter).is_empty())
-    }
-
-    /// What has been added to a table, each after a +, and what has been removed, after a -.
-    pub fn edits(&self, parameter: usize) -> Vec<String> {
-        if let Bound::Table(table) = &*self.values[parameter] { table.edits.lines().collect() } else { Vec::new() }
-    }
-
-    /// Changes a table's entries. The filter's state stays.
-    pub fn edit(&mut self, parameter: usize, change: ListChange, entries: Vec<String>, place: Place) -> Result<Edited> {
-        let Bound::Table(table) = &*self.values[parameter] else { return Err(Error::invalid("this is no list")) };
-        if let Some(entry) = entries.iter().find(|entry| entry.is_empty() || entry.contains(['\n', '\r'])) {
-            return Err(place.invalid(format!("{} is not one line; give each entry by itself", quote(entry))));
-        }
-        // Alone, a bad entry is refused by its own number, and only the new entries are warned about.
-        let (entries, quiet) = (List::Inline { place, entries }, Options { drops: false, ..table.options });
-        (table.kind.compile)(&entries, if matches!(change, ListChange::Add) { &table.options } else { &quiet })?;
-        let mut edits = table.edits.clone();
-        let edited = match change {
-            ListChange::Add => edits.add(table.kind, &entries),
-            ListChange::Remove => edits.remove(table.kind, &table.list, &entries),
-        };
-        if !edited.changed.is_empty() {
-            let compiled = BoundTable::compile(table.kind, Arc::clone(&table.list), quiet, edits)?;
-            self.values[parameter] = BoundValue::new(Bound::Table(BoundTable { options: table.options, ..compiled }));
-        }
-        Ok(edited)
+        self.values.iter().filter_map(|value| value.table()).any(|table| !table.edits().is_empty())
     }
 }

@@ -10,7 +10,8 @@ use super::definition::Definition;
 use super::flows::FlowUse;
 use super::lists::files_named_by;
 use super::types::Role;
-use super::{ChainParameter, Link, Written, sharing};
+use super::{ChainParameter, Link, Written, naming, sharing};
+use crate::batch::Event;
 use crate::config::{self, BalanceBy, Config, Fallback, PortKind};
 use crate::error::Result;
 use crate::expression::Expressions;
@@ -41,7 +42,8 @@ pub struct Chain {
 impl Chain {
     /// Reads every filter's file. Arguments are bound later, by [`Self::bind`].
     pub fn load(config: &Config) -> Result<Self> {
-        let chain = Self::read(config)?;
+        let mut chain = Self::read(config)?;
+        naming::check_bans(&mut chain.links)?;
         sharing::check_types(&chain.links).map(|()| chain)
     }
 
@@ -68,7 +70,7 @@ impl Chain {
             egress_ports: config.egress_ports(),
             balance_by: config.has_groups().then_some(config.balance_by),
             flows: config.flows,
-            logs_alerts: config.log.eve.is_some(),
+            logs_alerts: config.log.is_on(),
             interfaces: config
                 .ports
                 .iter()
@@ -81,6 +83,15 @@ impl Chain {
     /// Those of every filter, in order.
     pub fn parameters(&self) -> impl Iterator<Item = ChainParameter<'_>> {
         ChainParameter::all(&self.links)
+    }
+
+    /// See [`naming::find`].
+    pub fn find(&self, name: &str, kind: &str, is_wanted: fn(&ChainParameter) -> bool) -> Result<ChainParameter<'_>> {
+        naming::find(&self.links, name, kind, is_wanted)
+    }
+
+    pub fn find_list(&self, name: &str) -> Result<ChainParameter<'_>> {
+        naming::find_list(&self.links, name)
     }
 
     /// Has expressions checked and compiled for these link types from the start. Others are compiled for as they come.
@@ -130,9 +141,12 @@ impl Chain {
             && self.links.iter().all(|link| link.definition.headers_only)
     }
 
-    /// The most events that one packet can raise.
-    pub fn events_per_packet(&self) -> usize {
-        self.links.iter().filter(|link| link.settings.records_matches).count()
+    /// With the records of their fields, for a batch of so many packets.
+    pub fn most_events(&self, packets: usize) -> usize {
+        match self.links.iter().filter(|link| link.reports_matches()).count() {
+            0 => 0,
+            filters => packets * (filters + Event::FIELDS_PER_PACKET) + Event::SPARE_FIELDS,
+        }
     }
 
     /// The filters' own files, and every path that one of their arguments could name.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::definition::{Definition, Tunable};
+use super::definition::{Definition, Function, Tunable};
 use super::directives::Directives;
 use super::lexer::{Token, split_list};
 use super::number::{as_float, as_integer, without_suffix};
@@ -35,7 +35,7 @@ pub fn form(name: &str) -> Option<&'static str> {
         "WORK_RANGE" => "WORK_RANGE(x), (x, y) or (x, y, z)",
         "WORK_GROUP" => "WORK_GROUP(x), (x, y) or (x, y, z), without PACKETS or BYTES",
         "RULES" => "RULES(argument), for a table",
-        "HEADERS_ONLY" | "WRITES_PACKET" | "PER_FLOW" | "STREAM" | "READS_STREAM" | "FLOW_COUNTS"
+        "HEADERS_ONLY" | "WRITES_PACKET" | "PER_FLOW" | "STREAM" | "READS_STREAM" | "READS_HELLO" | "FLOW_COUNTS"
         | "FRAGMENT_PORTS" => "it without parentheses",
         _ => return None,
     })
@@ -129,6 +129,10 @@ impl Declaration {
                 "READS_STREAM" => {
                     definition.reads_stream = true;
                     definition.stream.get_or_insert_default();
+                }
+                "READS_HELLO" => {
+                    definition.reads_hello = true;
+                    definition.opening = Some(Function { name: "pks_survey_hello".into(), parameters: Vec::new() });
                 }
                 "FLOW_COUNTS" => definition.counts_flows = true,
                 "FRAGMENT_PORTS" => definition.fragment_ports = Some(Vec::new()),

@@ -44,6 +44,8 @@ pub struct Definition {
     /// Whether the filter gets its streams' bytes in order, and its flows' counts.
     pub reads_stream: bool,
     pub counts_flows: bool,
+    /// Whether it is called only with whole ClientHellos.
+    pub reads_hello: bool,
     /// Entry points that take its place where a parameter has a value.
     pub(super) stand_ins: Vec<((usize, Value), String)>,
     /// The arguments that have made it take another's place.

@@ -20,7 +20,8 @@ pub enum Division {
 impl Chain {
     /// Refuses a chain whose state would be split wrongly: each device would have a limit of its own.
     pub fn division(&self) -> Result<Division> {
-        let stateful = self.links.iter().find(|link| link.remembers() || link.flows.fragments);
+        let stateful =
+            self.links.iter().find(|link| link.remembers() || link.flows.fragments || link.definition.reads_hello);
         let Some(stateful) = stateful else { return Ok(Division::Batches) };
         for (index, link) in self.links.iter().enumerate() {
             let has_state = link.remembers()
@@ -34,7 +35,7 @@ impl Chain {
                 (None, _) if !has_state && link.definition.raw.is_some() => {
                     Some(format!("it is a raw kernel that is not declared PER_FLOW, and {}", part()))
                 }
-                (_, Some(rewriter)) if has_state || link.flows.has_flows() => {
+                (_, Some(rewriter)) if has_state || link.flows.has_flows() || link.definition.reads_hello => {
                     Some(format!("{} rewrites its flows", quote(&rewriter.name)))
                 }
                 _ if !has_state => None,
@@ -58,7 +59,10 @@ impl Chain {
         let keeps_order = |link: &Link| {
             let is_memory = |ours: &Parameter| ours.is_state() && ours.implied.is_none();
             let definition = &link.definition;
-            definition.order_key.is_some() || definition.raw.is_some() || definition.parameters.iter().any(is_memory)
+            definition.reads_hello
+                || definition.order_key.is_some()
+                || definition.raw.is_some()
+                || definition.parameters.iter().any(is_memory)
         };
         // A flow's slot must stay its own from the question that finds it until the last that counts on that.
         let mut sharers = self.links.iter().filter(|link| link.flows.has_flows()).enumerate();

@@ -60,9 +60,8 @@ impl<'s, 't, 'a> Entries<'s, 't, 'a> {
         match declaration.name.as_str() {
             "WRITES_PACKET" => true,
             "HEADERS_ONLY" | "PER_FLOW" | "PER_FLOW_IF" | "STREAM" | "STREAM_IF" | "FRAGMENT_PORTS"
-            | "FRAGMENT_PORTS_IF" | "ENTRY_IF" | "READS_STREAM" | "FLOW_COUNTS" | "WORK_RANGE" | "WORK_GROUP" => {
-                self.is_own(declaration.span.start)
-            }
+            | "FRAGMENT_PORTS_IF" | "ENTRY_IF" | "READS_STREAM" | "READS_HELLO" | "FLOW_COUNTS" | "WORK_RANGE"
+            | "WORK_GROUP" => self.is_own(declaration.span.start),
             _ => !declaration.operands.first().is_some_and(|subject| self.is_foreign(subject)),
         }
     }

@@ -24,6 +24,8 @@ pub struct FlowUse {
     pub sticky: Option<bool>,
     /// Set if it scans streams: the memory for their bytes.
     pub stream: Option<u64>,
+    /// How many connections it has a table for, if it declares `READS_HELLO`.
+    pub hello_slots: usize,
 }
 
 impl FlowUse {
@@ -47,6 +49,8 @@ impl Implied {
             Self::Volumes => ("flow_volumes", uses.has_volumes, "ulong", 1),
             Self::FlowEvictions => ("flow_evictions", has_flows, "statistic", 1),
             Self::DatagramEvictions => ("datagram_evictions", uses.fragments, "statistic", 1),
+            Self::HelloVerdicts => ("hello_verdicts", uses.hello_slots > 0, "ulong", uses.hello_slots),
+            Self::UnreadHellos => ("unread_hellos", uses.hello_slots > 0, "statistic", 1),
             Self::Conflicts => ("conflicts", is_stream, "statistic", 1),
             Self::PastCap => ("past_cap", is_stream, "statistic", 1),
             Self::Midstream => ("midstream", is_stream, "statistic", 1),

@@ -1,7 +1,5 @@
 //! Tells which filters are the same as in another process, and gives them the values that were chosen there.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use toml::Value;
@@ -10,9 +8,9 @@ use super::binding::{Binding, Bindings};
 use super::chain::Chain;
 use super::link::Link;
 use super::types::{Role, Scalar};
-use super::value::{Bound, BoundTable, BoundValue};
+use super::value::{Bound, BoundValue};
 use crate::error::{Place, Result};
-use crate::table::{Edits, List, Options};
+use crate::table::{Edits, List};
 
 /// What is known of a filter beside its buffers.
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,8 +66,8 @@ impl Link {
         for (index, (parameter, value)) in self.definition.parameters.iter().zip(&binding.values).enumerate() {
             match (&parameter.role, &**value) {
                 (Role::Scalar(Scalar::Secret), Bound::Scalar(bytes)) => secrets.push((index, bytes.clone())),
-                (_, Bound::Table(table)) if with_changes && table.edits.lines().next().is_some() => {
-                    edits.push((parameter.name.clone(), table.kind.type_name.to_owned(), table.edits.clone()));
+                (_, Bound::Table(table)) if with_changes && !table.edits().is_empty() => {
+                    edits.push((parameter.name.clone(), table.kind.type_name.to_owned(), table.edits()));
                 }
                 _ => {}
             }
@@ -88,9 +86,7 @@ impl Link {
             if let Bound::Table(table) = &*binding.values[index]
                 && table.kind.type_name == kind
             {
-                let quiet = Options { drops: false, ..table.options };
-                let edited = BoundTable::compile(table.kind, Arc::clone(&table.list), quiet, edits.clone())?;
-                binding.values[index] = BoundValue::new(Bound::Table(BoundTable { options: table.options, ..edited }));
+                binding.values[index] = BoundValue::new(Bound::Table(table.with_edits(edits.clone())?));
             }
         }
         if digests != imprint.digests {

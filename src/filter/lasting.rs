@@ -2,7 +2,7 @@
 
 use super::chain::Chain;
 use super::link::Link;
-use crate::config::{Decision, FilterFile};
+use crate::config::Decision;
 
 /// As many as the kernel's program looks up.
 pub const MOST_LEADING_LISTS: usize = 4;
@@ -22,10 +22,6 @@ pub enum Lasting {
 }
 
 impl Link {
-    fn is_bundled(&self, name: &str) -> bool {
-        matches!(&self.settings.file, FilterFile::Bundled(ours) if ours == name)
-    }
-
     pub fn lasting(&self) -> Lasting {
         match () {
             _ if self.flows.sticks() => Lasting::OnceStuck,
@@ -49,6 +45,7 @@ impl Link {
             _ if action.copies != 0 || matches!(action.decision, Some(Decision::To(_))) => {
                 Some("they go to other ports")
             }
+            _ if action.answer.is_some() => Some("each is answered"),
             _ if self.settings.records_matches => Some("each is recorded"),
             _ => None,
         }

@@ -6,9 +6,11 @@ use super::definition::Definition;
 use super::flows::{FLOWS_PER_BUCKET, FlowUse};
 use super::number::{as_bool, as_integer};
 use super::parameter::{Implied, Length, Parameter};
+use super::records::OPENINGS_PER_BUCKET;
 use super::safeguards::Safeguards;
 use super::types::{Role, Scalar};
-use crate::config::{self, Decision, Flows};
+use crate::batch::Answer;
+use crate::config::{self, Decision, FilterFile, Flows};
 use crate::error::{Error, Place, Result};
 use crate::text::{printable, quote, suggest};
 
@@ -105,7 +107,10 @@ impl Link {
             return Err(settings
                 .place
                 .invalid("signatures cannot be sticky; a rule's drop holds for its flow already"));
-        } else if settings.is_action_given && settings.action.decision == Some(Decision::Drop) && !settings.invert {
+        } else if settings.is_action_given
+            && (settings.action.decision, settings.action.answer) == (Some(Decision::Drop), None)
+            && !settings.invert
+        {
             return Err(settings.place.invalid("each rule has its own action; remove \"drop\" from action, and name rules in the argument drop, or \"all\""));
         }
         settings.action.decision.take_if(|decision| *decision == Decision::Drop && !settings.invert);
@@ -141,13 +146,29 @@ impl Link {
             has_volumes: self.definition.counts_flows,
             sticky: self.settings.sticky.then_some(self.settings.invert),
             stream,
+            hello_slots: if self.definition.reads_hello {
+                table.size.div_ceil(8).next_multiple_of(OPENINGS_PER_BUCKET)
+            } else {
+                0
+            },
         };
         let parameters = &mut self.definition.parameters;
         for parameter in parameters.iter_mut().filter(|parameter| parameter.is_per_flow) {
             parameter.length = Some(Length::Fixed(uses.slots as u64));
         }
         use Implied::*;
-        let all = [Notes, Streams, Volumes, Conflicts, PastCap, Midstream, FlowEvictions, DatagramEvictions];
+        let all = [
+            Notes,
+            Streams,
+            Volumes,
+            Conflicts,
+            PastCap,
+            Midstream,
+            FlowEvictions,
+            DatagramEvictions,
+            HelloVerdicts,
+            UnreadHellos,
+        ];
         parameters.extend(all.into_iter().filter_map(|implied| implied.parameter(uses)));
         self.flows = uses;
     }
@@ -190,8 +211,41 @@ impl Link {
         self.definition.stage.is_some()
     }
 
+    pub(super) fn is_bundled(&self, name: &str) -> bool {
+        matches!(&self.settings.file, FilterFile::Bundled(ours) if ours == name)
+    }
+
+    /// Whether a match can decide the rest of its flow.
+    pub fn can_hold_flows(&self) -> bool {
+        self.flows.sticks()
+            || self.is_bundled("flow_cutoff")
+            || self.definition.opening.is_some()
+            || self.runs_signatures()
+    }
+
+    /// Whether the device tells the host of each match that it judges.
+    pub fn reports_matches(&self) -> bool {
+        self.settings.records_matches || (self.settings.lists_flows && self.can_hold_flows())
+    }
+
     pub fn asks_host(&self) -> bool {
         self.flows.fragments || self.definition.opening.is_some() || self.definition.stage.is_some()
+    }
+
+    /// What a match comes to, in a word or two.
+    pub fn describe_action(&self, is_dry_run: bool) -> String {
+        let (settings, action) = (&self.settings, self.settings.action);
+        let word = match (action.decision, action.answer) {
+            (_, Some(Answer::Reject)) => "reject",
+            (_, Some(Answer::Nxdomain)) => "nxdomain",
+            (_, Some(Answer::Sinkhole(..))) => "sinkhole",
+            (Some(Decision::Drop), _) => "drop",
+            (Some(Decision::Forward), _) => "forward",
+            (Some(Decision::To(_)), _) => "steer",
+            (None, _) => "none",
+        };
+        let is_spared = action.decision == Some(Decision::Drop) && (is_dry_run || settings.dry_run);
+        format!("{}{}{word}", if settings.invert { "no " } else { "" }, if is_spared { "would_" } else { "" })
     }
 
     /// A stream filter that does also drops the packets that it cannot vouch for.
@@ -227,7 +281,7 @@ impl Link {
         let reads = if without_passes { self.definition.entry_reads_packet } else { self.definition.reads_packet };
         let is_called_there =
             self.definition.opening.is_none() && self.definition.stage.is_none() && !self.flows.has_notes;
-        self.settings.records_matches || (is_called_there && reads)
+        self.reports_matches() || (is_called_there && reads)
     }
 }
 

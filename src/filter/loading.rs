@@ -171,6 +171,8 @@ impl Definition {
         let sets = self.parameters.iter().filter(|ours| matches!(ours.role, Role::Signatures)).count();
         if self.raw.is_some() && uses_flows {
             Err("a raw kernel has no FLOW_STATE, FLOW_COUNTS, STREAM or FRAGMENT_PORTS; write a FILTER")
+        } else if self.reads_hello && (uses_flows || has_passes || self.raw.is_some() || self.writes_packet) {
+            Err("a filter with READS_HELLO is one FILTER, with no other pass, no use of flows and no WRITES_PACKET")
         } else if self.opening.is_some() && (is_ordered_by_flow || has_passes) {
             Err("a filter with a PKS_OPENING has no other pass, and no FLOW_STATE or STREAM")
         } else if sets != usize::from(self.stage.is_some())

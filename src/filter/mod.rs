@@ -1,7 +1,9 @@
 //! Filter files to a chain that is ready to compile: signatures read, arguments bound. No OpenCL.
 
+mod additions;
 mod arguments;
 mod binding;
+mod bound_table;
 mod buffers;
 pub mod bundled;
 mod chain;
@@ -18,6 +20,7 @@ mod lexer;
 mod link;
 mod lists;
 mod loading;
+mod naming;
 mod number;
 mod outline;
 mod parameter;
@@ -33,7 +36,9 @@ mod traffic;
 mod types;
 mod value;
 
-pub use binding::{Binding, Bindings, ListChange};
+pub use additions::{ADDITIONS_BYTES, Additions, MOST_ADDITIONS};
+pub use binding::{Binding, Bindings};
+pub use bound_table::{BoundTable, ListChange};
 pub use chain::Chain;
 pub use definition::{Definition, Function, MapStep};
 pub use division::Division;

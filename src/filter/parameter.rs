@@ -94,4 +94,6 @@ pub enum Implied {
     Conflicts,
     PastCap,
     Midstream,
+    HelloVerdicts,
+    UnreadHellos,
 }

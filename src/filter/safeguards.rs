@@ -1,6 +1,6 @@
 //! What the daemon does around a filter's lists, so that none can end it or keep it from starting.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::value::{Bound, BoundValue};
 use crate::error::{Place, Result};
 use crate::process::memory_left;
-use crate::table::{List, ListFile, Standing};
+use crate::table::{Edits, List, ListFile, Standing};
 
 /// With more memory left than this, and so much for each byte of a list, there is no need for a trial.
 const AMPLE_MEMORY: u64 = 1 << 30;
@@ -26,6 +26,10 @@ pub struct Safeguards {
     pub trial: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
     /// Has copies of lists, to stand in for those that are refused.
     pub last_good: Option<LastGood>,
+    /// By argument, what `ctl list` had changed when the daemon last ran.
+    pub stored_edits: Arc<HashMap<String, Edits>>,
+    /// Whether a filter bans to one of its lists, which may then be empty.
+    pub takes_bans: bool,
 }
 
 impl Safeguards {

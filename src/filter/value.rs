@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::error::Result;
+use super::bound_table::BoundTable;
+use crate::batch::{Origins, RuleOrigin};
 use crate::signatures::RuleSet;
-use crate::table::{self, Edits, List};
 
+#[expect(clippy::large_enum_variant, reason = "each is behind an Arc")]
 pub enum Bound {
     Scalar(Vec<u8>),
     /// `initial` is followed by zeroes.
@@ -35,6 +36,10 @@ pub struct BoundSignatures {
 impl Bound {
     pub fn signatures(&self) -> Option<&BoundSignatures> {
         if let Self::Signatures(signatures) = self { Some(signatures) } else { None }
+    }
+
+    pub fn table(&self) -> Option<&BoundTable> {
+        if let Self::Table(table) = self { Some(table) } else { None }
     }
 
     /// A buffer's number of elements and the size of one, or zeroes for any other value.
@@ -74,23 +79,17 @@ impl PartialEq for BoundValue {
     }
 }
 
-/// A table, and what it is compiled from.
-pub struct BoundTable {
-    pub table: table::Table,
-    pub(super) kind: &'static table::Kind,
-    pub list: Arc<List>,
-    pub(super) options: table::Options,
-    pub(super) edits: Edits,
-}
-
-impl BoundTable {
-    pub(super) fn compile(
-        kind: &'static table::Kind,
-        list: Arc<List>,
-        options: table::Options,
-        edits: Edits,
-    ) -> Result<Self> {
-        let table = (kind.compile)(edits.apply(kind, &list).as_ref().unwrap_or(&list), &options)?;
-        Ok(Self { table, kind, list, options, edits })
+impl Origins for BoundValue {
+    fn of(&self, rule: usize) -> Option<RuleOrigin> {
+        match &**self {
+            Bound::Table(table) => table.origin(rule),
+            Bound::Signatures(bound) => bound.set.rules.get(rule).map(|rule| RuleOrigin {
+                file: Some(rule.about.file.display().to_string()),
+                line: rule.about.line,
+                entry: rule.about.message.clone(),
+                sid: Some(rule.id.sid),
+            }),
+            _ => None,
+        }
     }
 }

@@ -6,7 +6,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `trackers`, `tracker`, `turns`, `crew`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
-//! | `tables`, `array`, `parts` | what outlasts a chain |
+//! | `tables`, `array`, `parts`, `forget` | what outlasts a chain |
 //! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
 //! | `datagrams` | fragments |
 //! | `pages`, `held` | copies of bytes |
@@ -18,6 +18,7 @@ mod answers;
 mod array;
 mod crew;
 mod datagrams;
+mod forget;
 mod held;
 mod openings;
 mod pages;

@@ -62,12 +62,14 @@ impl<'a> Parts<'a> {
     pub fn with_rest<R>(&self, number: usize, work: impl FnOnce(Part) -> R) -> R {
         let (mut connections, mut streams) = (locked(&self.connections, number), locked(&self.streams, number));
         let mut counts = locked(&self.counts, number);
+        let mut hellos = self.stores.hellos.as_ref().and_then(|(_, all)| locked(all, number));
         let mut pages = self.stores.pages.as_ref().and_then(|(_, all)| locked(all, number));
         let ((first, all, timeouts), window) = (self.share(number), self.plan.openings.map_or(0, |rules| rules.window));
         work(Part {
             first_slot: first * FLOWS_PER_BUCKET,
             connections: Connections { buckets: elements(&mut connections), first, all, timeouts, window },
             pages: pages.as_deref_mut(),
+            hellos: hellos.as_deref_mut(),
             streams: elements(&mut streams),
             counts: elements(&mut counts),
         })

@@ -28,6 +28,7 @@ pub struct Part<'a> {
     pub first_slot: usize,
     pub connections: Connections<'a>,
     pub pages: Option<&'a mut Pages>,
+    pub hellos: Option<&'a mut openings::Hellos>,
     pub streams: &'a mut [[Stream; 2]],
     pub counts: &'a mut [Counted],
 }
@@ -89,10 +90,10 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn read_openings(&mut self, round: &Round, Part { mut connections, pages, .. }: Part) {
+    fn read_openings(&mut self, round: &Round, Part { mut connections, pages, hellos, .. }: Part) {
         let Some((limits, pages)) = round.limits.zip(pages) else { return self.done = self.indices.len() };
         let lasting = round.offloads.then_some(&mut self.lasting);
-        let mut reader = Reader { limits, sources: round.sources, pages, out: &mut self.out, lasting };
+        let mut reader = Reader { limits, sources: round.sources, pages, out: &mut self.out, hellos, lasting };
         while self.done < self.indices.len() && reader.out.held.len() < FlowPlan::HELD_PER_ROUND {
             round.look_ahead(&self.indices[self.done..]).into_iter().for_each(|key| connections.prefetch(key));
             let index = self.indices[self.done];

@@ -10,7 +10,7 @@ use super::tables::{Staged, Stores};
 use super::tracker::Asked;
 use super::turns::{FRAGMENTS, SECOND};
 use super::ways::bucket_of;
-use crate::batch::{Batch, Findings, Framing, prefetch};
+use crate::batch::{Batch, Event, Findings, Framing, prefetch};
 use crate::config::Fallback;
 use crate::device::{Answered, Questions};
 use crate::error::{Error, Result};
@@ -127,6 +127,7 @@ impl Stage {
             verdicts[*index as usize] = match *ours {
                 Verdict::Alert(rule) => verdict::with_rule(verdict::MATCH, Some(rule)),
                 Verdict::Drop(rule) => verdict::with_rule(verdict::DROP, rule),
+                Verdict::Reject(rule) => verdict::with_rule(verdict::DROP, rule) | u64::from(Event::REJECTING),
             };
         }
         let is_from_file = matches!(batch.origin.framing, Framing::Pcap(_) | Framing::Pcapng(_));

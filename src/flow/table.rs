@@ -67,6 +67,11 @@ impl Table<'_> {
         }
     }
 
+    pub fn forget(&mut self, key: u64) {
+        let bucket = self.buckets.get_mut(bucket_of(key, self.all).wrapping_sub(self.first));
+        bucket.into_iter().for_each(|bucket| bucket.ways.forget(key));
+    }
+
     /// Gives a packet, which came by `port`, its slot, leader and line. `earlier` are the shard's before it.
     #[inline(always)]
     pub fn track(&mut self, packet: &mut Tracked, earlier: &mut [Tracked], lines: &mut Vec<Line>, port: u8) {

@@ -34,12 +34,14 @@ pub struct Tables(pub(super) HashMap<Option<u64>, Stores>);
 /// One table's. Each goes to the next chain that has a use for it as it is.
 #[derive(Default, Clone)]
 pub(super) struct Stores {
+    pub plan: Arc<FlowPlan>,
     pub datagrams: Kept<(usize, usize), Mutex<Datagrams>>,
     /// With the latest generation of the slot for packets that have no flow.
     pub flows: Kept<usize, (Sharded<Bucket>, Mutex<u32>)>,
     pub connections: Kept<usize, Sharded<openings::Bucket>>,
     /// By shard.
     pub pages: Kept<(usize, usize), Vec<Mutex<Pages>>>,
+    pub hellos: Kept<usize, Vec<Mutex<openings::Hellos>>>,
     pub streams: ById<[Stream; 2]>,
     pub counts: ById<Counted>,
     pub stage: Option<Staged>,
@@ -105,6 +107,7 @@ impl Stores {
         let shards_pages = |_| Pages::new((memory - for_fragments) / plan.shards, memory_key).map(Mutex::new);
         let pages = || (0..plan.shards).filter(|_| holds_bytes && plan.stage.is_none()).map(shards_pages).collect();
         let mut stores = Self {
+            plan: Arc::new(plan.clone()),
             datagrams: keep_or_make(&earlier.datagrams, (datagram_buckets, memory), datagrams)?,
             pages: keep_or_make(&earlier.pages, (memory, plan.shards), pages)?,
             ..Self::default()
@@ -117,6 +120,10 @@ impl Stores {
         } else if plan.openings.is_some() {
             let connections = || Sharded::new(buckets, plan.buckets_per_shard, size_key);
             stores.connections = keep_or_make(&earlier.connections, buckets, connections)?;
+            if plan.openings.is_some_and(|rules| rules.gathers_hellos) {
+                let hellos = || Ok((0..plan.shards).map(|_| Mutex::default()).collect());
+                stores.hellos = keep_or_make(&earlier.hellos, plan.shards, hellos)?;
+            }
         } else {
             let flows = || Ok((Sharded::new(buckets, plan.buckets_per_shard, size_key)?, Mutex::new(0)));
             stores.flows = keep_or_make(&earlier.flows, buckets, flows)?;

@@ -73,7 +73,7 @@ fn nonsense_gets_answers_that_the_device_can_follow() {
         (5, false, 5000, 64 << 10),
         (6, true, 5000, 64 << 10),
     ] {
-        let openings = (id > 4).then_some(OpeningRules { filter: 0, id, window: 1000 });
+        let openings = (id > 4).then_some(OpeningRules { filter: 0, id, window: 1000, gathers_hellos: false });
         let question = Question { has_own_table: openings.is_some(), ..Question::about_openings(0, false) };
         let past_cap = if id == 5 { Fallback::Forward } else { Fallback::Drop };
         let plan = FlowPlan {

@@ -116,6 +116,11 @@ impl<const WAYS: usize> Ways<WAYS> {
         used.filter(move |&way| self.0[way].key == key && self.0[way].is_live(now, timeouts))
     }
 
+    /// With the earlier ones, whose keys are even.
+    pub fn forget(&mut self, key: u64) {
+        self.0.iter_mut().filter(|way| way.key | 1 == key).for_each(|way| way.deadline = 0);
+    }
+
     pub fn set_key(&mut self, way: usize, key: u64) {
         self.0[way].key = key;
     }

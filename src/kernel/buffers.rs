@@ -2,16 +2,17 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::target::Target;
-use crate::batch::{Anchor, Origins};
+use crate::batch::Anchor;
 use crate::error::Result;
-use crate::filter::{Binding, Bound, Link};
+use crate::filter::{ADDITIONS_BYTES, Binding, Bound, BoundTable, BoundValue, Link, MOST_ADDITIONS};
+use crate::process::lock;
 
-/// Bytes before a buffer's first element, enough for any alignment. The last eight are what `LEN` reads.
+/// Bytes before a buffer's first element, enough for any alignment. The last eight are what `LEN` reads,
+/// and the eight before them say where a table has its additions.
 pub const PREAMBLE: usize = 128;
 
 /// A chain takes over each buffer that the chain before it has under the same id, unless each lane has its own.
@@ -42,6 +43,21 @@ pub struct Buffer<'a> {
     pub home: Option<Anchor>,
 }
 
+impl Buffer<'_> {
+    fn make_room_for(&mut self, table: &BoundTable) {
+        let start = additions_start(table.table.image.len());
+        self.size = start + ADDITIONS_BYTES;
+        self.contents
+            .push((PREAMBLE - 2 * size_of::<u64>(), ((start - PREAMBLE) as u64).to_le_bytes().to_vec().into()));
+        self.contents.push((start, lock(&table.additions).image.clone().into()));
+    }
+}
+
+/// In the buffer of a table of so many bytes.
+pub fn additions_start(table_bytes: usize) -> usize {
+    (PREAMBLE + table_bytes).next_multiple_of(PREAMBLE)
+}
+
 /// The elements of a buffer that has a preamble.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Elements {
@@ -65,9 +81,8 @@ pub struct FilterBuffers {
     pub parameters: Vec<Option<Elements>>,
     /// For the table that it declares `RULES`.
     pub hits: Option<Elements>,
-    pub origins: Origins,
-    /// For signatures, each rule's sid.
-    pub sids: Arc<[u32]>,
+    /// That table, or its signatures.
+    pub rules: Option<BoundValue>,
 }
 
 /// A chain's buffers so far, each once.
@@ -79,6 +94,7 @@ pub struct BufferList<'a> {
 impl<'a> BufferList<'a> {
     pub fn add_filter(&mut self, link: &Link, binding: &'a Binding) -> Result<FilterBuffers> {
         let (mut ours, packets) = (FilterBuffers::default(), self.target.capacity.packets as u64);
+        let is_live = self.target.is_live;
         for (index, (value, parameter)) in binding.values.iter().zip(&link.definition.parameters).enumerate() {
             let mut add =
                 |id, initial: &'a [u8], count, size| self.add(id, link, &parameter.name, initial.into(), count, size);
@@ -88,17 +104,19 @@ impl<'a> BufferList<'a> {
                 Bound::Buffer { initial, elements, element_size } => Some(add(id, initial, *elements, *element_size)?),
                 Bound::Scratch { element_size } => Some(add(id, &[], packets, *element_size)?),
                 Bound::Signatures(bound) => {
-                    ours.origins.lines = bound.set.rules.iter().map(|rule| rule.about.line).collect();
-                    ours.sids = bound.set.rules.iter().map(|rule| rule.id.sid).collect();
+                    ours.rules = Some(value.clone());
                     Some(add(id, &bound.image, bound.image.len() as u64, 1)?)
                 }
                 Bound::Table(bound) => {
-                    let (image, lines) = (&bound.table.image, bound.table.lines.as_slice());
+                    let (image, mut rules) = (&bound.table.image, bound.table.lines.len());
+                    rules += if is_live { MOST_ADDITIONS } else { 0 };
                     if link.definition.rules == Some(index) {
-                        ours.hits = Some(add(BufferId::Hits(value.id), &[], lines.len() as u64, size_of::<u64>())?);
-                        ours.origins = Origins { lines: lines.into(), files: bound.list.file_starts().into() };
+                        ours.hits = Some(add(BufferId::Hits(value.id), &[], rules as u64, size_of::<u64>())?);
+                        ours.rules = Some(value.clone());
                     }
-                    Some(add(id, image, image.len() as u64, 1)?)
+                    let elements = add(id, image, image.len() as u64, 1)?;
+                    self.buffers.last_mut().filter(|_| is_live).into_iter().for_each(|it| it.make_room_for(bound));
+                    Some(elements)
                 }
             });
         }

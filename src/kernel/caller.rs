@@ -133,7 +133,11 @@ impl<'a> Caller<'a> {
     }
 
     pub fn call(&self, function: &Function, lanes: &str) -> String {
-        self.call_with(function, &format!("&pks_packet{lanes}"))
+        let log = match self.link.settings.wants_fields {
+            true => format!("PKS_OPEN_LOG(&pks_packet, {})", self.number()),
+            false => "pks_packet.pks_log.events = 0".to_owned(),
+        };
+        format!("({log}, {})", self.call_with(function, &format!("&pks_packet{lanes}")))
     }
 
     fn call_with(&self, function: &Function, first: &str) -> String {
@@ -284,7 +288,8 @@ impl<'a> Caller<'a> {
             Some(Decision::Forward) => ("PKS_FORWARD", 0),
             Some(Decision::To(ports)) => ("PKS_STEER", ports),
         };
-        let flags = format!("{}, {}, {}", settings.records_matches, settings.invert, settings.dry_run);
+        let flags = [self.link.reports_matches(), settings.records_matches, settings.invert, settings.dry_run];
+        let flags = flags.map(|flag| flag.to_string()).join(", ");
         format!("{{{}, {kind}, {to}u, {}u, {}, {flags}}}", self.number(), action.copies, action.marks)
     }
 }

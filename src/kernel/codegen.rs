@@ -42,6 +42,8 @@ pub fn program(
         ("MAX_FILTERS", MAX_FILTERS),
         ("PREAMBLE", PREAMBLE),
         ("NO_FILTER", Event::NO_FILTER.into()),
+        ("FIELDS_PER_PACKET", Event::FIELDS_PER_PACKET),
+        ("SPARE_FIELDS", Event::SPARE_FIELDS),
         ("DEVICE", target.share.index),
         ("DEVICES", target.share.count),
         ("DIVIDES_HOSTS", chain.asks_host().into()),

@@ -18,16 +18,13 @@ typedef struct {
 
 typedef struct {
     pks_totals totals;
-    uint pulse, unused;
+    uint pulse, fields;
     pks_filter_tally filters[PKS_MAX_FILTERS];
 } pks_tally;
 
-typedef struct {
-    address src, dst;
-    uint packet, rule;
-    ushort filter, src_port, dst_port;
-    uchar ip_version, protocol;
-} pks_event;
+// See Event::effect and Event::answer. A DROP may have one of the latter in its lowest bits.
+enum { PKS_WOULD_DROP = PKS_FATE_ELSEWHERE };
+enum { PKS_AS_CONFIGURED, PKS_SILENTLY, PKS_REJECTING, PKS_ANSWER_BITS };
 
 // One filter's settings. All but the first are constants, so the compiler keeps only the branches that they need.
 typedef struct {
@@ -35,7 +32,7 @@ typedef struct {
     uint kind; // of the configured final action, or PKS_NEXT
     port_set to, copies;
     uint marks;
-    bool event, invert, dry_run;
+    bool reports, needs_matches, invert, dry_run;
 } pks_policy;
 
 // The first parameters of every kernel. `pks_share` is how many lanes a SCAN gives each packet.
@@ -48,6 +45,9 @@ typedef struct {
 
 #define PKS_OUTCOMES ((global pks_outcome *)(pks_report + 1))
 #define PKS_LOAD(pkt, index) (pks_beat(pks_report, index), pks_load(pkt, pks_bytes, pks_descriptors, index, pks_port))
+#define PKS_OPEN_LOG(pkt, number)                                                                                      \
+    ((pkt)->pks_log = (pks_log){pks_events, &pks_report->totals.events, &pks_report->fields,                          \
+                                PKS_FIELDS_PER_PACKET * pks_count + PKS_SPARE_FIELDS, number})
 #define PKS_BARRED 4
 #define PKS_STANDS_IN 8
 // See Outcome::LASTS.
@@ -83,7 +83,7 @@ PKS_INLINE void pks_report_tags(uint tags, uint index, global uint *warned, glob
                                 global pks_event *events)
 {
     if (tags && !atomic_xchg(warned + index, 1)) {
-        pks_event event = {{0, 0}, {0, 0}, index, tags, PKS_NO_FILTER, 0, 0, 0, 0};
+        pks_event event = {.packet = index, .rule = tags, .filter = PKS_NO_FILTER};
         events[atomic_inc(&report->totals.events)] = event;
     }
 }
@@ -120,11 +120,12 @@ PKS_INLINE void pks_drop(pks_outcome *outcome, pks_totals *totals)
     totals->would_drop += PKS_DRY_RUN;
 }
 
-PKS_INLINE void pks_report_event(const packet *pkt, uint filter, uint rule, global pks_tally *report,
-                                 global pks_event *events)
+PKS_INLINE void pks_report_event(const packet *pkt, uint filter, uint rule, uchar effect, uchar answer,
+                                 global pks_tally *report, global pks_event *events)
 {
-    pks_event event = {pkt->src,      pkt->dst,      pkt->index,      rule,         filter,
-                       pkt->src_port, pkt->dst_port, pkt->ip_version, pkt->protocol};
+    pks_event event = {pkt->src,       pkt->dst,       pkt->index,      rule,          filter, pkt->src_port,
+                       pkt->dst_port,  pkt->ip_version, pkt->protocol,  effect,        answer, pkt->tcp_flags,
+                       pkt->icmp_type, pkt->icmp_code, pkt->tunnel_depth, {0, 0}};
     events[atomic_inc(&report->totals.events)] = event;
 }
 
@@ -141,6 +142,12 @@ PKS_INLINE void pks_await_host(pks_outcome *outcome)
         outcome->port++;
 }
 
+// A plain true, or any other small number, is a match.
+PKS_INLINE verdict pks_as_verdict(verdict v)
+{
+    return v != NEXT && PKS_KIND(v) - PKS_MATCH > PKS_STEER - PKS_MATCH ? MATCH(NO_RULE) : v;
+}
+
 // Applies a filter's verdict. `hits` is null for a filter that declares no RULES.
 PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, pks_outcome *outcome,
                         pks_filter_tally *tally, pks_totals *totals, global ulong *hits, global pks_tally *report,
@@ -148,9 +155,7 @@ PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, p
 {
     uint packets = PKS_OFFLOADS && pkt->pks_flags & PKS_STANDS_IN ? load_be32(pkt->data + pkt->cap_len - 4) : 1;
     tally->seen += packets;
-    // A plain true, or any other small number, is a match.
-    if (v != NEXT && PKS_KIND(v) - PKS_MATCH > PKS_STEER - PKS_MATCH)
-        v = MATCH(NO_RULE);
+    v = pks_as_verdict(v);
     if (policy.invert && PKS_KIND(v) <= PKS_MATCH)
         v = PKS_KIND(v) == PKS_NEXT ? MATCH(NO_RULE) : NEXT;
     uint kind = PKS_KIND(v), rule = PKS_RULE(v);
@@ -159,9 +164,8 @@ PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, p
     tally->matched += packets;
     if (hits && rule < LEN(hits))
         counter_add(hits + rule, packets);
-    if (policy.event)
-        pks_report_event(pkt, policy.filter, rule, report, events);
-    pks_waver_if(policy.event, outcome);
+    uchar answer = kind == PKS_DROP ? v & PKS_ANSWER_BITS : PKS_AS_CONFIGURED;
+    pks_waver_if(policy.needs_matches || answer == PKS_REJECTING, outcome);
     outcome->copies |= policy.copies;
     outcome->marks |= policy.marks;
 
@@ -179,6 +183,9 @@ PKS_INLINE void pks_act(verdict v, const pks_policy policy, const packet *pkt, p
         if (!policy.dry_run)
             pks_drop(outcome, totals);
     }
+    bool is_spared = (kind == PKS_DROP || (kind == PKS_STEER && !ports)) && (policy.dry_run || PKS_DRY_RUN);
+    if (policy.reports)
+        pks_report_event(pkt, policy.filter, rule, is_spared ? PKS_WOULD_DROP : outcome->fate, answer, report, events);
 }
 
 // Ends a packet's way through the chain.

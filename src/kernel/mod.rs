@@ -13,7 +13,7 @@ mod schedule;
 mod target;
 mod tasks;
 
-pub use buffers::{Buffer, BufferId, Elements, FilterBuffers};
+pub use buffers::{Buffer, BufferId, Elements, FilterBuffers, additions_start};
 #[cfg(test)]
 pub use flows::OpeningRules;
 pub use flows::{FlowPlan, StagePlan, StreamRules, flow_seed};

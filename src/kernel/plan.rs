@@ -114,7 +114,7 @@ impl<'a> LaunchPlan<'a> {
             transients,
             outputs,
             output_labels: labels.into(),
-            most_events: packets * chain.events_per_packet() + watched,
+            most_events: chain.most_events(packets) + watched,
             mailbox: [largest(|plan| plan.question_size), largest(|plan| plan.answer_size)],
             has_stage: plans.clone().any(|plan| plan.stage.is_some()),
             writes_packets: chain.writes_packets(),

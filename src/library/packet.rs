@@ -106,7 +106,7 @@ impl Event {
             timestamp: Duration::from_nanos(batch.descriptors()[event.packet as usize].timestamp),
             filter: FilterId { processor, index },
             rule: event.rule(),
-            line: event.rule().and_then(|rule| Some(batch.filters[index].origins.of(rule as usize)?.1)),
+            line: batch.filters[index].origin(event).map(|origin| origin.line),
             addresses: event.addresses(),
             protocol: event.protocol,
             ports: (event.src_port, event.dst_port),

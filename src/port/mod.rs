@@ -1,5 +1,6 @@
 //! Where packets come from and go to. Nothing here knows about filters or threads of the pipeline.
 
+pub mod answers;
 mod closures;
 pub mod file;
 pub mod generator;

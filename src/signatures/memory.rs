@@ -67,6 +67,10 @@ impl Memory {
         self.with_shard(shard, |ours| ours.take(packets, set, self.shards.len(), is_logged))
     }
 
+    pub fn forget(&self, shard: usize, key: u64) {
+        lock(&self.shards[shard]).forget(key);
+    }
+
     pub fn shards(&self) -> usize {
         self.shards.len()
     }

@@ -28,6 +28,6 @@ mod saved_tests;
 pub use follow::Note;
 pub use index::RuleSet;
 pub use memory::{Memory, RuleCost};
-pub use model::{Count, Packet, Settings};
+pub use model::{Count, Ends, Packet, Settings};
 pub use reading::{Cause, Request, Selection, Source, Syntax, files_at, is_rule_file, load};
-pub use report::{Decision, Log, Verdict};
+pub use report::{Decision, Log, Verdict, eve_parts};

@@ -153,7 +153,7 @@ impl Outcome {
         let (decision, sid) = (memory.decide(notes, set), |rule: u32| set.rules[rule as usize].id.sid);
         self.verdicts.extend(decision.verdicts.iter().map(|(_, verdict)| match *verdict {
             Verdict::Alert(rule) => (at, "alert", Some(sid(rule))),
-            Verdict::Drop(rule) => (at, "drop", rule.map(sid)),
+            Verdict::Drop(rule) | Verdict::Reject(rule) => (at, "drop", rule.map(sid)),
         }));
         for alert in decision.alerts {
             let mut line = Vec::new();

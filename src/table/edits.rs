@@ -1,9 +1,10 @@
 //! Entries added to a list or taken out of it while it is in use. The other lines keep their numbers.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::SystemTime;
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
@@ -13,9 +14,12 @@ use super::list_file::{ListFile, split_lines};
 /// Entries are in their plain form: see [`Kind::plain_entries`].
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Edits {
-    /// They follow the list's last line. One that is removed again leaves an empty place for the next.
-    added: Vec<String>,
-    removed: BTreeSet<String>,
+    /// They follow the list's last line.
+    pub added: IndexSet<String>,
+    pub removed: BTreeSet<String>,
+    /// For those of the added ones that expire: when, in milliseconds since 1970.
+    #[serde(default)]
+    pub terms: HashMap<String, u64>,
 }
 
 /// What came of a request.
@@ -28,21 +32,16 @@ pub struct Edited {
 impl Edits {
     /// An entry that the list has too is added all the same, so that taking it out again, as the end of a ban does,
     /// leaves the list's own.
-    pub fn add(&mut self, kind: &Kind, entries: &List) -> Edited {
-        let mut known: HashSet<String> = self.added.iter().cloned().collect();
-        let (changed, others): (Vec<_>, Vec<_>) =
-            kind.all_entries(entries).partition(|entry| known.insert(entry.clone()));
-        let mut new = changed.iter().cloned();
-        self.added.iter_mut().filter(|place| place.is_empty()).zip(&mut new).for_each(|(place, entry)| *place = entry);
-        self.added.extend(new);
-        Edited { changed, others: others.len() }
+    pub fn add(&mut self, entries: &[String]) -> Edited {
+        let changed: Vec<_> = entries.iter().filter(|entry| self.added.insert((*entry).clone())).cloned().collect();
+        Edited { others: entries.len() - changed.len(), changed }
     }
 
     /// Takes each entry from those added, or else from the list.
-    pub fn remove(&mut self, kind: &Kind, list: &List, entries: &List) -> Edited {
-        let mut wanted: HashSet<String> = kind.all_entries(entries).collect();
-        let mut changed: Vec<_> =
-            self.added.iter_mut().filter(|entry| wanted.remove(*entry)).map(std::mem::take).collect();
+    pub fn remove(&mut self, kind: &Kind, list: &List, entries: &[String]) -> Edited {
+        let mut wanted: HashSet<&String> = entries.iter().collect();
+        let mut changed: Vec<_> = self.added.extract_if(.., |entry| wanted.remove(entry)).collect();
+        changed.iter().for_each(|entry| _ = self.terms.remove(entry));
         if !wanted.is_empty() {
             let is_new = |entry: &String| wanted.contains(entry) && self.removed.insert(entry.clone());
             changed.extend(kind.all_entries(list).filter(is_new));
@@ -51,15 +50,22 @@ impl Edits {
         Edited { changed, others: wanted.len() }
     }
 
-    /// Each entry, after a + if it is added or a - if it is removed.
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        let added = self.added.iter().filter(|entry| !entry.is_empty()).map(|entry| format!("+{entry}"));
-        added.chain(self.removed.iter().map(|entry| format!("-{entry}")))
+    /// Takes out the added entries whose time has come, and returns them.
+    pub fn expire(&mut self, now: u64) -> Vec<String> {
+        let expired = self.added.extract_if(.., |entry| self.terms.get(entry).is_some_and(|end| *end <= now)).collect();
+        self.terms.retain(|_, end| *end > now);
+        expired
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty()
     }
 
     /// `None` where there are no edits.
     pub fn apply(&self, kind: &Kind, list: &List) -> Option<List> {
-        self.lines().next()?;
+        if self.is_empty() {
+            return None;
+        }
         let added = self.added.iter();
         Some(match list {
             List::Inline { place, entries } => {
@@ -73,7 +79,8 @@ impl Edits {
                     let kept: Vec<_> = split_lines(&file.text).map(|line| self.rest(kind, line)).collect();
                     file.text = kept.join(&b'\n').into();
                 }
-                ours.files.push(ListFile::new(ADDED.into(), self.added.join("\n").into(), SystemTime::now()));
+                let text = added.map(String::as_str).collect::<Vec<_>>().join("\n");
+                ours.files.push(ListFile::new(ADDED.into(), text.into(), SystemTime::now()));
                 List::Files(ours)
             }
         })
@@ -124,7 +131,11 @@ mod tests {
         ];
         for (kind, list, removed, rest) in cases {
             let (kind, list, mut edits) = (Kind::named(kind).unwrap(), inline(list), Edits::default());
-            assert_eq!(edits.remove(kind, &list, &inline(removed)).others, 0, "{removed:?}");
+            assert_eq!(
+                edits.remove(kind, &list, &kind.all_entries(&inline(removed)).collect::<Vec<_>>()).others,
+                0,
+                "{removed:?}"
+            );
             assert!(edits.apply(kind, &list).unwrap().has_lines_of(&inline(rest)), "{removed:?}");
         }
     }

@@ -10,7 +10,7 @@ use crate::error::{Error, Place, Result};
 const MAX_REFUSALS: usize = 50;
 
 /// What stands for the file of the entries that are added while a list is in use.
-pub(super) const ADDED: &str = "ctl list add";
+pub const ADDED: &str = "ctl list add";
 
 /// The text of a table argument.
 pub enum List {
@@ -24,7 +24,7 @@ pub struct Files {
     pub files: Vec<ListFile>,
     /// Those that some of the files were found in.
     pub folders: Vec<PathBuf>,
-    /// Whether the list is given in a way that allows several, so that a hit names its own.
+    /// Whether the list is given in a way that allows several, so that added entries are numbered by themselves.
     pub are_named: bool,
     /// What no entry is to match.
     pub except: Option<std::sync::Arc<List>>,
@@ -94,11 +94,20 @@ impl List {
         self.files().iter().scan(0, |lines, file| Some((std::mem::replace(lines, *lines + file.line_count), file)))
     }
 
-    /// The names that hits give, each after so many lines.
-    pub fn file_starts(&self) -> Vec<(u32, String)> {
-        let Self::Files(Files { files, are_named: true, .. }) = self else { return Vec::new() };
-        let added = (files.iter().map(|file| file.line_count).sum(), ADDED.to_owned());
-        self.numbered_files().map(|(before, file)| (before, file.path.display().to_string())).chain([added]).collect()
+    /// With the empty ones.
+    pub fn line_count(&self) -> u32 {
+        match self {
+            Self::Files(ours) => ours.files.iter().map(|file| file.line_count).sum(),
+            Self::Inline { entries, .. } => entries.len() as u32,
+        }
+    }
+
+    pub fn line(&self, number: u32) -> Option<Line<'_>> {
+        let text = match self {
+            Self::Files(_) => self.file_of(number).and_then(|(file, own)| file.line(own)),
+            Self::Inline { entries, .. } => entries.get(number.checked_sub(1)? as usize).map(String::as_bytes),
+        };
+        text.map(|text| Line { number, text })
     }
 
     /// Whether both have the same lines, from the same files.
@@ -154,8 +163,12 @@ impl List {
 
     /// A line's file, and its number in that.
     pub fn locate(&self, number: u32) -> Option<(&Path, u32)> {
+        self.file_of(number).map(|(file, own)| (&*file.path, own))
+    }
+
+    fn file_of(&self, number: u32) -> Option<(&ListFile, u32)> {
         let (before, file) = self.numbered_files().take_while(|(before, _)| *before < number).last()?;
-        Some((&file.path, number - before))
+        Some((file, number - before))
     }
 
     /// "line 7", or with its file where that is not the one that `beside` stands in.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use crate::error::{Place, Result};
@@ -19,6 +19,8 @@ pub struct ListFile {
     /// The bad lines that are left out, in order.
     pub skipped: Vec<u32>,
     pub(super) line_count: u32,
+    /// Where each line starts, once one has been asked for.
+    starts: Arc<OnceLock<Vec<u32>>>,
     /// Clones share it, since a table outlasts the reloads that find its text unchanged.
     standing: Arc<Mutex<Standing>>,
 }
@@ -33,7 +35,14 @@ pub struct Standing {
 impl ListFile {
     pub fn new(path: PathBuf, text: Vec<u8>, modified: SystemTime) -> Self {
         let (line_count, standing) = (split_lines(&text).count() as u32, Standing { modified, is_held_back: false });
-        Self { path, text: text.into(), skipped: Vec::new(), line_count, standing: Arc::new(standing.into()) }
+        Self {
+            path,
+            text: text.into(),
+            skipped: Vec::new(),
+            line_count,
+            starts: Arc::default(),
+            standing: Arc::new(standing.into()),
+        }
     }
 
     /// Reads the file that the argument at `place` names.
@@ -57,6 +66,13 @@ impl ListFile {
 
     pub fn set_standing(&self, standing: Standing) {
         *lock(&self.standing) = standing;
+    }
+
+    /// By its number from 1.
+    pub(super) fn line(&self, number: u32) -> Option<&[u8]> {
+        let start = |line: &[u8]| (line.as_ptr().addr() - self.text.as_ptr().addr()) as u32;
+        let starts = self.starts.get_or_init(|| split_lines(&self.text).map(start).collect());
+        split_lines(&self.text[*starts.get(number.checked_sub(1)? as usize)? as usize..]).next()
     }
 
     /// Those that count, each with its number from 1.

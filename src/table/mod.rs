@@ -2,6 +2,7 @@
 
 mod domains;
 mod edits;
+mod hashes;
 mod image;
 mod kind;
 mod list;
@@ -11,10 +12,12 @@ mod patterns;
 mod prefixes;
 mod regexes;
 mod rules;
+mod subject;
 
 pub use edits::{Edited, Edits};
 pub use image::{Image, Lengths, Table};
 pub use kind::Kind;
-pub use list::{Files, Line, List, Options, is_signature};
+pub use list::{ADDED, Files, Line, List, Options, is_signature};
 pub use list_file::{ListFile, MAX_LIST_BYTES, Standing, split_lines};
 pub use patterns::read_patterns;
+pub use subject::Subject;

@@ -1,17 +1,17 @@
-//! `replay --events` and `--eve`: one JSON line for each reported match, and for each alert.
+//! `replay --events` and `--eve`: one JSON line for each reported match, and the log of alerts and flows.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
 use crate::batch::{Batch, Findings};
-use crate::engine::events::{Match, logged};
+use crate::engine::events::{FlowLog, Match, Notices};
 use crate::error::{Error, Result};
 use crate::port::Sink;
-use crate::process::create_output;
+use crate::process::{create_output, lock};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -19,7 +19,7 @@ struct Line<'a> {
     /// From 1, as Wireshark counts.
     packet: u64,
     #[serde(flatten)]
-    found: Match<'a>,
+    found: Match,
 }
 
 pub fn create(path: &Path, captures: &[PathBuf]) -> Result<impl Sink + use<>> {
@@ -29,9 +29,10 @@ pub fn create(path: &Path, captures: &[PathBuf]) -> Result<impl Sink + use<>> {
     let captures: Vec<String> = captures.iter().map(|capture| capture.to_string_lossy().into_owned()).collect();
     Ok(move |batch: &Batch, _: &[u32]| {
         let (capture, before) = (&captures[batch.origin.capture], batch.origin.packets_before);
-        let written = logged(batch).try_for_each(|(event, timestamp)| {
-            let found = Match::new(event, timestamp, &batch.filters[usize::from(event.filter)]);
-            serde_json::to_writer(&mut out, &Line { capture, packet: before + u64::from(event.packet) + 1, found })?;
+        let Some(notices) = Notices::of(batch, |filter| filter.is_followed) else { return Ok(()) };
+        let written = notices.all.iter().try_for_each(|notice| {
+            let (packet, found) = (before + u64::from(notice.event.packet) + 1, Match::new(notice, &notices));
+            serde_json::to_writer(&mut out, &Line { capture, packet, found })?;
             out.write_all(b"\n")
         });
         written.and_then(|()| out.flush()).map_err(&cannot_write)
@@ -39,18 +40,32 @@ pub fn create(path: &Path, captures: &[PathBuf]) -> Result<impl Sink + use<>> {
 }
 
 #[derive(Clone)]
-pub struct Eve(Arc<(File, PathBuf)>);
+pub struct Eve(Arc<(File, PathBuf, Mutex<FlowLog>)>);
 
 impl Eve {
     pub fn create(path: &Path) -> Result<Self> {
         create_output(path)
-            .map(|file| Self(Arc::new((file, path.to_owned()))))
+            .map(|file| Self(Arc::new((file, path.to_owned(), Mutex::default()))))
             .map_err(|error| Self::failure(path, &error))
     }
 
-    pub fn write(&self, findings: &Findings) -> Result<()> {
-        let (file, path) = &*self.0;
-        { file }.write_all(&findings.eve).map_err(|error| Self::failure(path, &error))
+    pub fn add(&self, batch: &Batch) -> Result<()> {
+        let notices = Notices::of(batch, |filter| filter.is_logged);
+        self.write(&batch.findings, |flows| notices.iter().for_each(|notices| flows.add(notices)))
+    }
+
+    /// With what the flows' ends have brought out.
+    pub fn finish(&self, last: &Findings) -> Result<()> {
+        self.write(last, FlowLog::end_all)
+    }
+
+    fn write(&self, findings: &Findings, work: impl FnOnce(&mut FlowLog)) -> Result<()> {
+        let (file, path, flows) = &*self.0;
+        let mut flows = lock(flows);
+        work(&mut flows);
+        flows.bans.clear();
+        let lines = [&findings.eve, &std::mem::take(&mut flows.lines)].map(|lines| { file }.write_all(lines));
+        lines.into_iter().collect::<io::Result<()>>().map_err(|error| Self::failure(path, &error))
     }
 
     fn failure(path: &Path, error: &io::Error) -> Error {

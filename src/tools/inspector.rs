@@ -42,14 +42,13 @@ impl Judged {
     /// From a batch of one packet, whose tallies are therefore that packet's.
     fn of(batch: &Batch) -> Self {
         let step = |(filter, (label, &tally)): (usize, (&FilterLabel, _))| {
-            let rule =
-                batch.events.iter().find(|event| usize::from(event.filter) == filter).and_then(|event| event.rule());
+            let event = batch.events.iter().find(|event| usize::from(event.filter) == filter);
             let alerts = batch.findings.alerts.iter().filter(|(packet, ours, _)| packet.is_some() && *ours == filter);
             let explanations = batch.findings.explanations.iter().filter(|(_, ours, _)| *ours == filter);
             Step {
                 tally,
-                rule,
-                line: rule.and_then(|rule| label.origins.lines.get(rule as usize).copied()),
+                rule: event.and_then(|event| event.rule()),
+                line: event.and_then(|event| Some(label.origin(event)?.line)),
                 alerts: alerts.map(|(.., sid)| *sid).collect(),
                 explanations: explanations.map(|(.., text)| text.clone()).collect(),
             }

@@ -54,7 +54,7 @@ fn the_summary_names_rules_by_sid_and_leaves_out_zeroes() {
 }
 
 #[test]
-fn the_log_takes_the_place_of_no_input_and_is_warned_of_without_signatures() {
+fn the_log_takes_the_place_of_no_input() {
     let sandbox = folder();
     sandbox.write("rules/threshold.config", "");
     for (chain, input) in [(&["-c", "site.toml"][..], "rules/my.rules"), (&FILTER, "rules/threshold.config")] {
@@ -64,8 +64,6 @@ fn the_log_takes_the_place_of_no_input_and_is_warned_of_without_signatures() {
     sandbox.write("rules/eve.json", "");
     sandbox.pktsieve(&["replay", "in.pcap", "-c", "site.toml", "--eve", "rules/eve.json"]).succeeded();
     assert_has(&String::from_utf8_lossy(&sandbox.read("rules/eve.json")), &["\"signature_id\":2"]);
-    let idle = sandbox.pktsieve(&["replay", "in.pcap", "--eve", "eve.json"]).succeeded();
-    assert_has(&idle.stderr, &["warning: --eve: no filter is `signatures`"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod dedup;
 mod domains;
 mod expr;
 mod feeds;
+mod fingerprints;
 mod ip_list;
 mod literals;
 mod rate_limit;

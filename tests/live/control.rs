@@ -99,7 +99,10 @@ fn list_edits_hold_at_once_and_outlast_a_reload() {
     daemon.ctl(&["list", "add", "ip_list", "198.51.100.1", &left]);
     assert!(!passes(&daemon, &mut flows, b"good"));
     daemon.ctl(&["list", "remove", "ip_list", "198.51.100.1"]);
-    assert_eq!(daemon.stats()["filters"]["ip_list"]["rules"], json!([{ "rule": 1, "line": 5, "hits": 1 }]));
+    assert_eq!(
+        daemon.stats()["filters"]["ip_list"]["rules"],
+        json!([{ "rule": 2, "line": 5, "file": "ctl list add", "entry": left, "hits": 1 }])
+    );
 
     daemon.write("banned.txt", format!("{right}\n"));
     daemon.ctl(&["reload"]);

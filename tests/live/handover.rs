@@ -237,12 +237,18 @@ fn a_change_to_a_list_reaches_the_kernel() {
     let mut flows = Flows::new(&net);
     send_until_offloaded(&mut flows, &daemon);
     daemon.ctl(&["list", "add", "ip_list", &LEFT_V4.to_string()]);
-    let before = offloaded(&daemon);
-    (0..10).for_each(|_| drop(flows.send(b"good", 0)));
-    assert!(flows.rest().is_empty() && offloaded(&daemon) == before + 10);
+    // The daemon drops them until the entry is compiled in. Only the kernel's own list can take a flow's first packet.
+    let (receiver, mut dropped) = (flows.receiver.local_addr().unwrap(), 0);
+    assert!(eventually(|| {
+        let before = offloaded(&daemon);
+        net.left.udp_socket(LEFT_V4).send_to(b"good", receiver).unwrap();
+        dropped += 1;
+        assert!(flows.rest().is_empty());
+        offloaded(&daemon) > before
+    }));
     daemon.ctl(&["list", "remove", "ip_list", &LEFT_V4.to_string()]);
     send_until_offloaded(&mut flows, &daemon);
-    assert_eq!(daemon.stop().fates(), [flows.sent - 10, 10, 0]);
+    assert_eq!(daemon.stop().fates(), [flows.sent, dropped, 0]);
 }
 
 fn record(kind: u8, body: &[u8]) -> Vec<u8> {

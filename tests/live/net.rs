@@ -172,6 +172,20 @@ impl Net {
         }
     }
 
+    /// After [`Self::route_ipv4`], the same for IPv6.
+    pub fn route_ipv6(&self) {
+        self.middle.enter(|| fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1")).unwrap();
+        for (port, side, address, mac, far, far_mac) in [
+            ("a", &self.left, LEFT_V6, LEFT_MAC, RIGHT_V6, RIGHT_MAC),
+            ("b", &self.right, RIGHT_V6, RIGHT_MAC, LEFT_V6, LEFT_MAC),
+        ] {
+            self.middle.set_ipv6(port, true);
+            self.middle.run(&format!("ip route add {address} dev {port}"));
+            self.middle.run(&format!("ip neighbour add {address} lladdr {mac} dev {port}"));
+            side.run(&format!("ip neighbour add {far} lladdr {far_mac} dev end"));
+        }
+    }
+
     /// A UDP socket on the left, connected to one on the right that has this address.
     pub fn udp_pair(&self, right: IpAddr) -> (UdpSocket, UdpSocket) {
         let sender = self.left.udp_socket(if right.is_ipv4() { IpAddr::V4(LEFT_V4) } else { IpAddr::V6(LEFT_V6) });

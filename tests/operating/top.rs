@@ -63,10 +63,10 @@ fn it_follows_traffic_resizing_and_a_restart_and_gives_the_terminal_back() {
     let top = "$BINARY top --socket control.sock --interval 100ms";
     window.enter(&format!("stty -g >modes; {top}"));
     daemon.send("evil", 70);
-    window.shows(r"^bad\\u\{1b\}\[2Jwords:2 +0 +70$", || {});
+    window.shows(r"^evil \(bad\\u\{1b\}\[2Jwords\) +0 +70$", || {});
     // The rule that is busy now comes before the one with more hits in all.
     daemon.send("evil", 600);
-    window.shows(r"words:3 +[1-9].*\n.*words:2 +0 +670$", || daemon.send("nasty", 1));
+    window.shows(r"nasty .*words\) +[1-9].*\nevil .*words\) +0 +670$", || daemon.send("nasty", 1));
     window.shows(r"p50 ≤\d(?s:.*)^loop +[1-9]", || daemon.send("fine", 1));
 
     for (columns, rows, pattern) in [("1", "1", "^.$"), ("30", "6", r"^port +in/s\nloop +0$"), ("100", "30", "out/s$")]
@@ -78,14 +78,14 @@ fn it_follows_traffic_resizing_and_a_restart_and_gives_the_terminal_back() {
     window.shows("waiting for the daemon", || {});
     let daemon = LoopbackDaemon::start(&sandbox, DAEMON);
     daemon.send("evil", 5);
-    window.shows("words:2 +0 +5$", || {});
+    window.shows(r"evil .*words\) +0 +5$", || {});
 
     window.tmux(&["send-keys", "C-z"]);
     window.is_given_back("suspended");
     window.shows(r"^suspended=\d", || {});
     for (command, key) in [("fg", "q"), (top, "C-c")] {
         window.enter(command);
-        window.shows("words:2 +0 +5$", || {});
+        window.shows(r"evil .*words\) +0 +5$", || {});
         window.tmux(&["send-keys", key]);
         window.is_given_back(key);
         window.shows(&format!("^{key}=0"), || {});
@@ -93,7 +93,7 @@ fn it_follows_traffic_resizing_and_a_restart_and_gives_the_terminal_back() {
 
     let piped = sandbox.pktsieve(&["top", "--socket", "control.sock", "--interval", "100ms"]).succeeded();
     let piped = String::from_utf8(piped.stdout).unwrap();
-    assert!(piped.contains("words:2") && !piped.contains('\x1b'), "{piped}");
+    assert!(piped.contains("evil (") && !piped.contains('\x1b'), "{piped}");
 }
 
 #[test]

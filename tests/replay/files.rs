@@ -56,6 +56,7 @@ fn carves_several_files_in_order() {
     let expected = json!({
         "capture": "b.pcap", "packet": 2, "time": "1970-01-01T00:00:00.000001000Z", "src": "192.0.2.1", "dst": "192.0.2.2",
         "protocol": 17, "src_port": 1000, "dst_port": 2000, "filter": "literals", "rule": 0, "line": 1,
+        "entry": "evil", "action": "drop", "verdict": "drop", "bytes": "evil",
     });
     assert_eq!(last, expected);
     assert!(ran.stderr.contains("device: ") && ran.stderr.contains("dropped    3"), "{}", ran.stderr);

@@ -3,11 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
 mod bench;
 mod chain;
 mod commands;
 mod devices;
 mod files;
+mod log;
 mod many_ports;
 mod model;
 mod parser;

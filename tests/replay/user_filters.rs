@@ -23,7 +23,8 @@ fn a_filter_runs_however_its_file_is_saved() {
         let report = sandbox.pktsieve(&args).succeeded().json();
         assert_eq!(
             report["filters"]["low_ttl"],
-            json!({"seen": 3, "matched": 1, "dropped": 1, "would_drop": 0, "rules": [], "state": {}})
+            json!({"seen": 3, "matched": 1, "dropped": 1, "would_drop": 0, "rules": [], "state": {},
+                   "answers": {"sent": 0, "limited": 0, "withheld": 0, "failed": 0}})
         );
     }
 }

@@ -57,6 +57,7 @@ impl<'a> StandIns<'a> {
                 watchdog.report_fault(error, None, Instant::now());
             } else if returned.is_judged {
                 lock(&stages.counters).add_tally(returned.batch.tally());
+                stages.on_stand_ins.get().inspect(|show| show(&returned.batch));
                 // Such as a flow that the table has lost, and that starts afresh.
                 let changed =
                     judged.iter().zip(returned.batch.outcomes()).filter(|(ours, now)| ours.order.fate != now.fate);

@@ -28,7 +28,7 @@ pub struct LivePorts {
     interfaces: Vec<Option<Interface>>,
 }
 
-/// Stands in for a sink while it is opened anew.
+/// Stands in for a sink while it is opened anew, and takes the answers of a port that cannot send.
 struct Closed;
 
 impl Sink for Closed {
@@ -121,7 +121,7 @@ impl LivePorts {
             |(from, _): &(usize, &Port)| self.routes.iter().any(|route| (route.from, route.to) == (*from, index));
         let senders: usize =
             self.config.ports.iter().enumerate().filter(reaches_it).map(|(_, from)| from.capture_threads()).sum();
-        // A filter can also work out a port for itself.
+        // A filter can also work out a port for itself, or answer by it.
         let senders = senders.max(port.sends.into());
         let plan = xdp::Plan::new(interface, index as u8, port.capture_threads(), senders);
         plan.map(Some).map_err(|error| error.within(&port.place))
@@ -186,16 +186,16 @@ impl LivePorts {
     /// The sources and the output for what is `open`.
     pub fn wire(&self, open: &OpenPorts, pause: &Arc<Pause>) -> (Vec<Box<dyn Source>>, Output) {
         let (mut output, mut inlets) = (Output::new(&self.config.ports), vec![Vec::new(); self.config.ports.len()]);
+        output.send_answers();
         for (port, opening) in self.openings() {
             let ends = open.find(&opening);
             match ends {
                 Some(Ends::Sink(sink)) => output.share(port, Arc::clone(sink)),
                 // Even one that does not send has a sink, which keeps its sockets until the last batch is done.
                 Some(Ends::Xdp(xdp)) => output.connect(port, xdp.sink(self.rewrites)),
-                None if !matches!(opening, Opening::PacketIn { .. } | Opening::Nfqueue { .. }) => {
-                    output.connect(port, Box::new(Closed))
-                }
-                _ => {}
+                _ if matches!(opening, Opening::Nfqueue { .. }) => output.connect(port, nfqueue::sink_for_answers()),
+                _ if matches!(opening, Opening::PacketIn { .. }) && self.config.ports[port].sends => {}
+                _ => output.connect(port, Box::new(Closed)),
             }
             inlets[port].extend(ends.into_iter().flat_map(Ends::inlets).cloned());
             inlets[port].iter_mut().for_each(|inlet: &mut Inlet| inlet.port = port as u8);

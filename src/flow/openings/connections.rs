@@ -125,6 +125,11 @@ impl Connections<'_> {
         self.buckets.get(bucket_of(key, self.all).wrapping_sub(self.first)).is_some_and(|bucket| bucket.ways.has(key))
     }
 
+    pub fn forget(&mut self, key: u64) {
+        let bucket = self.buckets.get_mut(bucket_of(key, self.all).wrapping_sub(self.first));
+        bucket.into_iter().for_each(|bucket| bucket.ways.forget(key));
+    }
+
     #[inline]
     pub fn bucket_for(&mut self, packet: &Tracked) -> Option<PacketsBucket<'_>> {
         let (key, now, number) = (packet.key, packet.timestamp, bucket_of(packet.key, self.all));

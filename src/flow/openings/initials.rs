@@ -5,7 +5,7 @@ use super::reader::{Call, Reader, within_window};
 use crate::flow::placing::LARGEST_WINDOW;
 use crate::flow::tracked::{Kind, Tracked};
 use crate::kernel::records::{Fault, hint};
-use crate::quic::{self, Initial, Initials, Keys};
+use crate::quic::{Initial, Initials, Keys};
 
 /// Takes any packet that is no TCP segment. `frames` is room for an Initial's.
 #[inline]
@@ -38,7 +38,9 @@ fn read_initials(
     reader.pages.set_time(packet.timestamp, reader.limits.tcp_timeout);
     let mut is_new = false;
     for initial in &mut initials {
-        if hear_server(&initial, packet.side, port, bucket, frames) {
+        if reader.hellos.is_some() && !initial.version.has_tls()
+            || hear_server(&initial, packet.side, port, bucket, frames)
+        {
             continue;
         }
         let (way, number) = match open(&initial, packet.side, chosen, bucket, frames) {
@@ -61,7 +63,7 @@ fn read_initials(
         };
         let (_, connection) = bucket.get_mut(way);
         (chosen, connection.next_number) = (Some(way), connection.next_number.max(number + 1));
-        let is_sound = quic::read_frames(frames, |offset, bytes| {
+        let is_sound = initial.read(frames, |offset, bytes| {
             let from = connection.stream.first + offset.min(LARGEST_WINDOW);
             let own = from..from + bytes.len() as u64;
             call.own = if call.own.is_empty() { own } else { call.own.start.min(own.start)..call.own.end.max(own.end) };
@@ -107,7 +109,7 @@ fn hear_server(initial: &Initial, side: u8, port: u8, bucket: &mut PacketsBucket
     let Some(way) = bucket.all().filter(is_waiting).find(opens) else { return false };
     let (_, connection) = bucket.get_mut(way);
     connection.hear_server(port);
-    quic::read_frames(frames, |_, _| connection.set(state::IS_UNANSWERED, false));
+    initial.read(frames, |_, _| connection.set(state::IS_UNANSWERED, false));
     bucket.touch(way);
     true
 }

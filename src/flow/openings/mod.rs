@@ -8,13 +8,16 @@
 //! | `connections` | the table, and what is worth keeping in it |
 //! | `reader` | bytes in order, and the answers |
 //! | `segments`, `initials` | TCP and QUIC |
+//! | `hellos` | whole hellos, for a filter that takes no pieces |
 
 mod connections;
+mod hellos;
 mod initials;
 mod reader;
 mod segments;
 
 pub use connections::{Bucket, Connections};
+pub use hellos::Hellos;
 pub use reader::Reader;
 
 use super::tracked::{Kind, SYN, TCP, Tracked};

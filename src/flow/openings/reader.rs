@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::connections::{Connection, state};
+use super::hellos::{Gathered, Hellos};
 use crate::flow::answers::Answers;
 use crate::flow::pages::Pages;
 use crate::flow::placing::{self, LARGEST_WINDOW};
@@ -50,6 +51,8 @@ pub struct Reader<'a> {
     pub sources: Sources<'a>,
     pub pages: &'a mut Pages,
     pub out: &'a mut Answers,
+    /// For a filter that gets only whole ones.
+    pub hellos: Option<&'a mut Hellos>,
     /// For the packets of connections that have no name left to show.
     pub lasting: Option<&'a mut Vec<u32>>,
 }
@@ -134,6 +137,7 @@ impl Reader<'_> {
         connection.state |= if call.own.is_empty() { 0 } else { state::IS_UNANSWERED };
         connection.latest = place;
         let start = connection.stream.read - u64::from(call.len);
+        self.gather_hello(packet, slot, connection, &mut call);
         let distance = |at: u64| (at.wrapping_sub(start) as i64).clamp(i32::MIN.into(), i32::MAX.into()) as u32;
         let (before, source) =
             if call.own.is_empty() { (0, 0) } else { (distance(call.own.start), distance(call.own.end)) };
@@ -143,6 +147,27 @@ impl Reader<'_> {
             &call,
             Text { offset: (start - connection.stream.first) as i64, before, source, ..Text::zeroed() },
         );
+    }
+
+    /// Puts the hello that they complete, or else nothing, in the place of the call's bytes.
+    fn gather_hello(&mut self, packet: &Tracked, slot: u32, connection: &mut Connection, call: &mut Call) {
+        let Some(hellos) = &mut self.hellos else { return };
+        let (len, is_over) = (std::mem::take(&mut call.len) as usize, connection.is(state::IS_FINISHED));
+        let from = if call.flags & flag::IS_HELD != 0 { &self.out.held } else { self.sources.batch };
+        let bytes = from.get(call.at as usize..).and_then(|rest| rest.get(..len)).filter(|_| len > 0 && !is_over);
+        let (stream, has_records) = (&connection.stream, packet.piece.kind == Kind::Segment);
+        match bytes.map(|bytes| hellos.add(slot, stream.read - stream.first - len as u64, has_records, bytes)) {
+            Some(Gathered::Whole(hello)) => {
+                (call.at, call.len) = (self.out.held.len() as u32, hello.len() as u32);
+                call.flags |= flag::IS_HELD;
+                self.out.held.extend(hello);
+                connection.state |= state::HAS_HELLO;
+            }
+            Some(Gathered::Foreign) => {}
+            None | Some(Gathered::NotYet) if is_over || !packet.is(hint::IS_TRUNCATED) || call.own.is_empty() => return,
+            _ => call.fault = Fault::Unreadable,
+        }
+        (connection.end, connection.state) = (connection.stream.read, connection.state | state::IS_FINISHED);
     }
 
     /// Has it called for a packet that has no connection.

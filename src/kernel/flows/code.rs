@@ -63,8 +63,8 @@ pub fn body(task: FlowTask, only: &Caller, start: &Start, layout: Layout) -> Str
             "PKS_EACH_ANSWER(pks_place) pks_follow_leader(&pks_table, pks_answer_at(&pks_table, pks_place));\n\
              PKS_EACH_IN_TURN(&pks_table, pks_place) {{\npacket pks_packet;\n\
              pks_show_arrival(&pks_table, &pks_packet, pks_place);\n\
-             pks_opening_verdicts(pks_questions, pks_count)[pks_packet.index] = {};\n}}\n",
-            only.call(&only.link.definition.filter, "")
+             {}}}\n",
+            only.judge_arrival()
         ),
         FlowTask::Ask(question) => ask(question, only, start),
         FlowTask::Take(question) => {
@@ -121,6 +121,21 @@ impl Caller<'_> {
              pks_questions[pks_index] = {} ? pks_ask_opening(&pks_table, &pks_packet, {call}) : PKS_NOWHERE;\n}}\n",
             start.parsed(),
             self.sees()
+        )
+    }
+
+    fn judge_arrival(&self) -> String {
+        let (call, verdicts) = (self.call(&self.link.definition.filter, ""), self.implied(Implied::HelloVerdicts));
+        let result = "pks_opening_verdicts(pks_questions, pks_count)[pks_packet.index]";
+        if !self.link.definition.reads_hello {
+            return format!("{result} = {call};\n");
+        }
+        format!(
+            "global verdict *pks_lasting = pks_hello_verdict(&pks_packet, {verdicts}, {});\n\
+             if (pks_lasting && *pks_lasting == NEXT && pks_packet.stream_len) {{\n\
+             pks_show_hello(&pks_packet, pks_bytes, pks_descriptors, pks_port);\n*pks_lasting = pks_as_verdict({call});\n}}\n\
+             {result} = pks_lasting ? *pks_lasting : NEXT;\n",
+            self.implied(Implied::UnreadHellos)
         )
     }
 
@@ -198,7 +213,7 @@ impl Caller<'_> {
         let refuse = self.link.flows.stream.map(|_| {
             format!(
                 "if (pks_is_refused(&pks_table, {TRACKED}->answer.fault, {}, {}) && \
-                 (pks_verdict == NEXT || PKS_KIND(pks_verdict) > PKS_MATCH)) pks_verdict = DROP;\n",
+                 (pks_verdict == NEXT || PKS_KIND(pks_verdict) > PKS_MATCH)) pks_verdict = DROP | PKS_SILENTLY;\n",
                 self.link.drops_matches(),
                 counts.join(", ")
             )

@@ -57,8 +57,54 @@ PKS_INLINE void pks_show_arrival(const pks_flows *flows, packet *pkt, uint place
 PKS_INLINE verdict pks_opening_verdict(global uchar *questions, uint count, uint index)
 {
     global const verdict *verdicts = pks_opening_verdicts(questions, count);
-    if ((verdicts[index] & ~(verdict)UINT_MAX) != PKS_AS_EARLIER)
-        return verdicts[index] & ~PKS_ONCE;
-    verdict earlier = verdicts[(uint)verdicts[index]];
-    return earlier & PKS_ONCE ? NEXT : earlier;
+    bool is_own = (verdicts[index] & ~(verdict)UINT_MAX) != PKS_AS_EARLIER;
+    verdict v = verdicts[is_own ? index : (uint)verdicts[index]];
+    // A steering verdict has a port in that bit.
+    return PKS_KIND(v) == PKS_STEER || !(v & PKS_ONCE) ? v : is_own ? v & ~PKS_ONCE : NEXT;
+}
+
+// The rest is for a filter that declares READS_HELLO. The host gathers its hellos.
+
+PKS_OPENING pks_survey_hello(const packet *pkt)
+{
+    bool is_tcp = pkt->protocol == PROTO_TCP, is_udp = pkt->protocol == PROTO_UDP;
+    global const uchar *data = pkt->payload;
+    uint len = pkt->payload_len;
+    pks_opening found = {.is_followed = is_tcp || is_udp || (pkt->is_fragment && pkt->ip_version == 6)};
+    if ((uint)(data - pkt->data) <= pkt->l4_offset) {
+        found.is_followed &= pkt->is_fragment;
+    } else if (is_udp) {
+        found.hints = pks_is_quic(data, len) ? PKS_OPENS : 0;
+    } else if (is_tcp && len) {
+        // A second hello follows a change of cipher spec.
+        uint at = data[0] == PKS_CHANGE_CIPHER_SPEC ? 6 : 0;
+        bool opens = (len < 2 || data[1] == 3) && (len <= at || data[at] == PKS_HANDSHAKE) && (len <= at + 5 || data[at + 5] == 1);
+        found.hints = opens ? PKS_OPENS : pkt->is_fragment ? 0 : PKS_IS_READ | PKS_IS_LAST;
+    }
+    return found;
+}
+
+// Where the packet's connection has its verdict, or 0 if it has none.
+PKS_INLINE global verdict *pks_hello_verdict(const packet *pkt, global verdict *all, global statistic *unread)
+{
+    const pks_arrival *it = &pkt->pks_arrival;
+    if (it->fault == PKS_UNREADABLE || it->fault == PKS_PAST_CAP)
+        counter_add(unread, 1);
+    if (it->slot == PKS_NO_SLOT)
+        return 0;
+    if (it->is_new)
+        all[it->slot] = NEXT;
+    return all + it->slot;
+}
+
+// Parses the packet that has completed a hello.
+PKS_INLINE void pks_show_hello(packet *pkt, global uchar *bytes, global const pks_descriptor *descriptors, uint port)
+{
+    global const uchar *hello = pkt->stream_bytes;
+    uint len = pkt->stream_len, protocol = pkt->protocol;
+    pks_load(pkt, bytes, descriptors, pkt->index, port);
+    pks_parse(pkt);
+    pkt->stream_bytes = hello;
+    pkt->stream_len = len;
+    pkt->protocol = protocol;
 }

@@ -17,6 +17,7 @@ const LEAST_SHARD_MEMORY: u64 = 16 << 20;
 const LEAST_STAGE_SHARD_MEMORY: u64 = 8 << 20;
 const LEAST_OPENINGS_SHARD_MEMORY: u64 = 2 << 20;
 const LEAST_SHARD_BUCKETS: usize = 8;
+const HELLO_WINDOW: u64 = 32 << 10;
 /// The longest datagram.
 const LONGEST_PIECE: usize = 1 << 17;
 
@@ -74,6 +75,7 @@ pub struct OpeningRules {
     pub id: u64,
     /// How far past a gap a connection's bytes are expected.
     pub window: u32,
+    pub gathers_hellos: bool,
 }
 
 pub struct StagePlan {
@@ -95,7 +97,7 @@ impl FlowPlan {
     pub fn all(chain: &Chain, bindings: &Bindings, capacity: Capacity) -> Result<Vec<Self>> {
         let shared = chain.first_with(|uses| uses.fragments).map(|_| Self::shared(chain, bindings));
         let readers = (0..chain.links.len()).filter(|&filter| chain.links[filter].definition.opening.is_some());
-        let own = readers.map(|filter| Self::for_openings(filter, &chain.links[filter], &bindings.0[filter]));
+        let own = readers.map(|filter| Self::for_openings(filter, chain, &bindings.0[filter]));
         let stages = (0..chain.links.len()).filter_map(|filter| Self::for_stage(filter, chain, bindings, capacity));
         let all = shared.into_iter().chain(own).map(|plan| Ok(plan?.sized(capacity))).chain(stages.map(Ok));
         all.map(|plan: Result<Self>| Ok(Self { offloads: chain.offloads, ..plan? })).collect()
@@ -147,8 +149,22 @@ impl FlowPlan {
         Ok(Self { buckets: if has_flows { chain.flows.size.div_ceil(FLOWS_PER_BUCKET) } else { 0 }, ..plan })
     }
 
-    fn for_openings(filter: usize, link: &Link, binding: &Binding) -> Result<Self> {
+    fn for_openings(filter: usize, chain: &Chain, binding: &Binding) -> Result<Self> {
+        let (link, flows) = (&chain.links[filter], &chain.flows);
+        let verdicts = link.definition.implied(Implied::HelloVerdicts).map(|at| binding.values[at].id);
         let argument = |name: &str| {
+            // A filter that gets whole hellos has no such arguments.
+            if let Some(id) = verdicts {
+                let number = match name {
+                    "flows" => link.flows.hello_slots as u64,
+                    "total_bytes" => flows.memory / 8,
+                    "flow_bytes" => HELLO_WINDOW,
+                    "timeout" => flows.tcp_timeout.as_nanos() as u64,
+                    "seed" => flow_seed(None),
+                    _ => 0,
+                };
+                return Ok((number, id));
+            }
             let mut values = link.definition.parameters.iter().zip(&binding.values);
             let number = values.find(|(ours, _)| ours.name == name).and_then(|(_, value)| match &**value {
                 Bound::Scalar(bytes) => {
@@ -176,7 +192,7 @@ impl FlowPlan {
         Ok(Self {
             settings,
             seed: argument("seed")?.0,
-            openings: Some(OpeningRules { filter, id, window: window as u32 }),
+            openings: Some(OpeningRules { filter, id, window: window as u32, gathers_hellos: verdicts.is_some() }),
             buckets: (settings.size / OPENINGS_PER_BUCKET).max(1),
             volumes: vec![None; filter + 1],
             streams,

@@ -8,7 +8,7 @@ mod flow_name;
 pub mod handover;
 mod intake;
 mod interface;
-mod ip;
+pub(super) mod ip;
 mod lease;
 mod netlink;
 pub mod nfqueue;

@@ -161,6 +161,10 @@ impl Shard {
         }
     }
 
+    pub fn forget(&mut self, key: u64) {
+        self.memory -= self.flows.swap_remove(&key).map_or(0, |flow| flow.memory);
+    }
+
     /// Ends every flow, as no more packets will come.
     pub fn finish(&mut self, set: &RuleSet, is_logged: bool) {
         let examiner = &mut Examiner { set, desk: &mut self.desk, index: 0, is_late: true, is_logged };

@@ -113,7 +113,7 @@ pub fn big_endian(bytes: &[u8], at: usize, len: usize) -> Option<u128> {
 }
 
 /// The source comes first. IPv4 addresses are mapped into IPv6.
-#[derive(Debug, Default, Clone, Copy, Hash, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ends {
     pub addresses: [u128; 2],
     pub ports: [u16; 2],

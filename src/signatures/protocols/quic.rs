@@ -31,7 +31,7 @@ struct Crypto {
 
 /// On QUIC's own ports any version will do, Google's too.
 pub fn opens(datagram: &[u8], is_usual_port: bool) -> bool {
-    Initials::of(datagram).next().is_some()
+    Initials::of(datagram).any(|initial| !initial.version.has_googles_frames())
         || (is_usual_port && matches!(datagram, [0xc0..=0xff, b'Q' | b'T' | 0xff | 0xfa | 0, _, _, _, 0..=20, ..]))
 }
 
@@ -72,7 +72,7 @@ impl Reader for Quic {
         if part.is_empty() {
             part.add(Field::QuicVersion, version);
         }
-        for initial in Initials::of(datagram) {
+        for initial in Initials::of(datagram).filter(|initial| !initial.version.has_googles_frames()) {
             self.sides[side].initials += 1;
             if self.sides[side].initials <= MOST_INITIALS && self.open(side, &initial, &mut frames).is_some() {
                 read_frames(&frames, |offset, bytes| self.sides[side].add(offset, bytes));

@@ -16,6 +16,7 @@ use crate::signatures::rule::{Action, Id};
 pub enum Verdict {
     Alert(u32),
     Drop(Option<u32>),
+    Reject(Option<u32>),
 }
 
 pub struct Alert {
@@ -59,6 +60,9 @@ impl Arbiter {
                 // A copy of bytes that another lane is about to drop must not get ahead of that.
                 Remark::Follows(fate, raised)
                     if !fate.get().map_or(fate.weighed.load(Ordering::Relaxed) < raised, |action| action.drops()) => {}
+                Remark::Follows(fate, _) if fate.get() == Some(&Action::Reject) => {
+                    case.verdict = Some(Verdict::Reject(None))
+                }
                 Remark::Follows(..) | Remark::Refused => case.verdict = Some(Verdict::Drop(None)),
                 Remark::Explained(text) => decision.explanations.push((packet, text)),
                 Remark::Hit(hit) => {
@@ -104,6 +108,9 @@ impl Arbiter {
         let (alerts, drops) = (allowed == Allowed::Alert && !is_silent, action.drops() && !hit.is_late);
         case.is_passed |= action == Action::Pass && !hit.is_late;
         case.verdict = match case.verdict {
+            None | Some(Verdict::Alert(_) | Verdict::Drop(_)) if drops && action == Action::Reject => {
+                Some(Verdict::Reject(Some(hit.rule)))
+            }
             None | Some(Verdict::Alert(_)) if drops => Some(Verdict::Drop(Some(hit.rule))),
             None if alerts && !hit.is_late => Some(Verdict::Alert(hit.rule)),
             earlier => earlier,

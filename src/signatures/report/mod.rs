@@ -8,6 +8,7 @@
 
 mod arbiter;
 mod eve;
+pub mod eve_parts;
 mod trackers;
 
 pub use arbiter::{Arbiter, Decision, Verdict};

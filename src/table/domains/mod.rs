@@ -1,6 +1,6 @@
 //! `domain_set`: domains with their subdomains, and wildcards. `filters/pktsieve/domain_set.h` explains the look-up.
 
-mod syntax;
+pub(super) mod syntax;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -11,6 +11,7 @@ use super::image::{Image, Table};
 use super::list::{Fault, Line, List, Options, too_many};
 use super::prefixes::NO_RULE;
 use super::prefixes::syntax::check_single_lines;
+use super::subject::Subject;
 use crate::error::Result;
 use crate::text::quote;
 
@@ -55,14 +56,25 @@ struct Wildcard {
 
 /// Every entry's text, end to end, and each one's end in it. The rules come first, each with its line, and then the exceptions.
 #[derive(Default)]
-struct Entries {
+pub(super) struct Entries {
     text: Vec<u8>,
     ends: Vec<u32>,
     lines: Vec<u32>,
 }
 
+impl Entries {
+    pub fn add(&mut self, name: &str, line: u32) {
+        self.text.extend_from_slice(name.as_bytes());
+        self.ends.push(self.text.len() as u32);
+        self.lines.push(line);
+    }
+}
+
 pub fn compile(list: &List, _: &Options) -> Result<Table> {
-    let Entries { text, ends, lines } = read(list)?;
+    lay_out(list, read(list)?)
+}
+
+pub(super) fn lay_out(list: &List, Entries { text, ends, lines }: Entries) -> Result<Table> {
     let mut zones = Zones::new(&text, ends.len());
     let mut wildcards = Vec::new();
     let mut start = 0;
@@ -106,6 +118,22 @@ pub fn plain_entries(line: &Line) -> Vec<String> {
     names.filter_map(|name| Some(spell(&syntax::normalize(name).ok()?))).collect()
 }
 
+pub fn covers(line: &Line, subject: &Subject, _: &Options) -> bool {
+    let Subject::Name(name) = subject else { return false };
+    let covers = |entry: &str| {
+        let mut labels = name.rsplit('.');
+        entry.rsplit('.').all(|ours| labels.next().is_some_and(|theirs| label_matches(ours, theirs)))
+    };
+    syntax::names(line.text).into_iter().flatten().any(|entry| syntax::normalize(entry).is_ok_and(|it| covers(&it)))
+}
+
+pub(super) fn label_matches(pattern: &str, label: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == label };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = label.strip_prefix(start).and_then(|label| label.strip_suffix(end));
+    between.and_then(|left| middle.split('*').try_fold(left, |left, part| Some(left.split_once(part)?.1))).is_some()
+}
+
 pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, String> {
     syntax::names(line.text)?.map(|name| syntax::normalize(name).map(|_| 1)).sum()
 }
@@ -130,9 +158,7 @@ fn read(list: &List) -> Result<Entries> {
                     return Err(Fault::PastLimit(too_many(MAX_DOMAINS)));
                 }
                 let ours = if is_excepted || syntax::is_exception(line.text) { &mut exceptions } else { &mut entries };
-                ours.text.extend_from_slice(syntax::normalize(name)?.as_bytes());
-                ours.ends.push(ours.text.len() as u32);
-                ours.lines.push(line.number);
+                ours.add(&syntax::normalize(name)?, line.number);
             }
             Ok(())
         })?;

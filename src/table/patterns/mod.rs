@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::image::Image;
 use super::list::Line;
+use super::subject::Subject;
 use super::{Lengths, List, Options, Table};
 use crate::error::Result;
 use crate::text::quote;
@@ -156,6 +157,14 @@ fn warn_of_wide_patterns(list: &List, options: &Options) {
 
 pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, String> {
     unescape(line, &mut Vec::new()).map(|()| 1)
+}
+
+/// Whether the pattern lies within a name, as a hello or a request would carry it.
+pub fn covers(line: &Line, subject: &Subject, options: &Options) -> bool {
+    let (Subject::Name(name), mut pattern) = (subject, Vec::new()) else { return false };
+    let is_read = unescape(*line, &mut pattern).is_ok();
+    let pattern = if options.nocase { pattern.to_ascii_lowercase() } else { pattern };
+    is_read && memchr::memmem::find(name.as_bytes(), &pattern).is_some()
 }
 
 /// The patterns of a list, for planting them in traffic.

@@ -88,6 +88,14 @@ impl Addresses {
         Ok(Self { family, span: Span { first: low, last: high }, had_host_bits: false })
     }
 
+    pub fn has(self, address: IpAddr) -> bool {
+        let (family, number) = match address {
+            IpAddr::V4(address) => (Family::V4, address.to_bits().into()),
+            IpAddr::V6(address) => (Family::V6, address.to_bits()),
+        };
+        self.within(family).is_some_and(|span| (span.first..=span.last).contains(&number))
+    }
+
     /// What it matches among one family's packets.
     ///
     /// Servers log IPv4 clients as ::ffff:a.b.c.d, so that form counts for both families. But lists of bogus

@@ -14,6 +14,7 @@ use self::intervals::Intervals;
 pub(super) use self::intervals::NO_RULE;
 use super::image::{Image, Table};
 use super::list::{Line, List, Options};
+use super::subject::Subject;
 use crate::error::Result;
 
 /// Their intervals, two for each, must be numbered within a slot's 27 bits.
@@ -28,7 +29,7 @@ struct Header {
     nodes: u32,
     slots: u32,
     ranks: u32,
-    unused: u32,
+    sizes: u32,
 }
 
 #[repr(C)]
@@ -80,6 +81,10 @@ pub fn plain_entries(line: &Line) -> Vec<String> {
     entry(line).ok().flatten().iter().map(ToString::to_string).collect()
 }
 
+pub fn covers(line: &Line, subject: &Subject, _: &Options) -> bool {
+    matches!((entry(line), subject), (Ok(Some(entry)), Subject::Address(address)) if entry.has(*address))
+}
+
 pub fn compile(list: &List, options: &Options) -> Result<Table> {
     let (entries, lines) = read(list)?;
     let (excepted, _) = list.except().map(read).transpose()?.unwrap_or_default();
@@ -98,6 +103,7 @@ pub fn compile(list: &List, options: &Options) -> Result<Table> {
     header.nodes = image.add(&index.nodes)?;
     header.slots = image.add(&index.slots)?;
     header.ranks = image.add(&ranks)?;
+    header.sizes = image.add(&entries.iter().map(|it| (it.span.last - it.span.first) as f32).collect::<Vec<_>>())?;
     Ok(Table { image: image.finish(&header), lines, lengths: None })
 }
 

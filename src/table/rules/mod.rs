@@ -17,6 +17,7 @@ use super::image::{Image, Table};
 use super::list::{Fault, Line, List, Options};
 use super::prefixes::addresses::warn_of_host_bits;
 use super::prefixes::syntax::{check_single_lines, content, without_comment};
+use super::subject::Subject;
 use crate::error::Result;
 
 /// Also the most cells for each family.
@@ -45,6 +46,14 @@ pub fn plain_entries(line: &Line) -> Vec<String> {
 
 pub fn count_entries(line: Line, _: &Options) -> std::result::Result<usize, String> {
     content(&line).map_or(Ok(0), |text| syntax::parse(&text).map(|_| 1))
+}
+
+/// Whether the rule names the address, at either end.
+pub fn covers(line: &Line, subject: &Subject, _: &Options) -> bool {
+    let (Subject::Address(address), Some(Ok(rule))) = (subject, content(line).map(|text| syntax::parse(&text))) else {
+        return false;
+    };
+    rule.addresses().any(|ours| ours.has(*address))
 }
 
 pub fn compile(list: &List, _: &Options) -> Result<Table> {

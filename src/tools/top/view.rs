@@ -163,7 +163,8 @@ impl<'a> View<'a> {
                 // The column is too narrow for a filter's name beside a message.
                 let signature = rule.sid.zip(rule.message.as_ref()).map(|(sid, message)| format!("{sid} {message}"));
                 let list = rule.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or(name);
-                (rate, rule.hits, signature.unwrap_or_else(|| format!("{list}:{}", rule.line)))
+                let entry = rule.entry.as_ref().map(|entry| format!("{entry} ({list})"));
+                (rate, rule.hits, signature.or(entry).unwrap_or_else(|| format!("{list}:{}", rule.line)))
             }));
         }
         Table { headings: &["rule", "hits/s", "total"], rows: busiest_first(counted, false) }

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::best_rule;
 use crate::support::*;
 
-const FIELDS: [&str; 6] = [
+const FIELDS: [&str; 7] = [
     "frame.protocols",
     "tcp.stream",
     "udp.stream",
     "dns.qry.name",
     "tls.handshake.extensions_server_name",
     "http.host",
+    "gquic.tag.sni",
 ];
 
 fn names(row: &[String]) -> Vec<String> {

@@ -24,6 +24,9 @@ pub struct Packet<'a> {
     /// From the IP header on.
     pub bytes: &'a [u8],
     pub wire_len: u32,
+    pub mark: u32,
+    /// The one that it came in by, or else leaves by.
+    pub interface: u32,
     pub is_super_packet: bool,
     pub is_checksum_pending: bool,
 }
@@ -33,12 +36,15 @@ impl<'a> Packet<'a> {
     pub fn parse(message: &'a [u8]) -> Option<Self> {
         let mut rest = body(message, message_type(libc::NFQNL_MSG_PACKET))?.get(HEADERS_LEN - HEADER_LEN..)?;
         let (mut id, mut bytes, mut wire_len, mut info) = (None, &[][..], 0, 0);
+        let (mut mark, mut interface) = (0, 0);
         while rest.len() >= ATTRIBUTE_HEADER_LEN {
             let (kind, value) = next_attribute(&mut rest)?;
             let number = || value.first_chunk().copied().map(u32::from_be_bytes);
             match kind {
                 libc::NFQA_PACKET_HDR => id = number(),
                 libc::NFQA_PAYLOAD => bytes = value,
+                libc::NFQA_MARK => mark = number()?,
+                libc::NFQA_IFINDEX_INDEV | libc::NFQA_IFINDEX_OUTDEV if interface == 0 => interface = number()?,
                 libc::NFQA_CAP_LEN => wire_len = number()?,
                 libc::NFQA_SKB_INFO => info = number()? as c_int,
                 _ => {}
@@ -47,6 +53,8 @@ impl<'a> Packet<'a> {
         Some(Self {
             id: id?,
             bytes,
+            mark,
+            interface,
             wire_len: wire_len.max(bytes.len() as u32),
             is_super_packet: info & libc::NFQA_SKB_GSO != 0,
             is_checksum_pending: info & libc::NFQA_SKB_CSUMNOTREADY != 0,
@@ -135,10 +143,13 @@ impl Requests {
         self.add(libc::NFQNL_MSG_VERDICT_BATCH, &[(libc::NFQA_VERDICT_HDR, &self.verdict_header(id, verdict))])
     }
 
-    /// Accepts a packet with new bytes, which replace all of the old.
-    pub fn replace(&mut self, id: u32, packet: &[u8]) -> &mut Self {
-        let header = self.verdict_header(id, Verdict::Accept);
-        self.add(libc::NFQNL_MSG_VERDICT, &[(libc::NFQA_VERDICT_HDR, &header), (libc::NFQA_PAYLOAD, packet)])
+    /// Accepts a packet, perhaps with new bytes in place of all the old, and with a new mark.
+    pub fn accept_changed(&mut self, id: u32, packet: Option<&[u8]>, mark: Option<u32>) -> &mut Self {
+        let (header, mark) = (self.verdict_header(id, Verdict::Accept), mark.map(u32::to_be_bytes));
+        let mut attributes = vec![(libc::NFQA_VERDICT_HDR, &header[..])];
+        attributes.extend(packet.map(|packet| (libc::NFQA_PAYLOAD, packet)));
+        attributes.extend(mark.as_ref().map(|mark| (libc::NFQA_MARK, &mark[..])));
+        self.add(libc::NFQNL_MSG_VERDICT, &attributes)
     }
 
     fn verdict_header(&self, id: u32, verdict: Verdict) -> [u8; 8] {
@@ -186,8 +197,15 @@ mod tests {
 
     #[test]
     fn a_packet_is_read_without_its_last_padding() {
-        let expected =
-            Packet { id: 258, bytes: b"bytes", wire_len: 65_536, is_super_packet: true, is_checksum_pending: false };
+        let expected = Packet {
+            id: 258,
+            bytes: b"bytes",
+            wire_len: 65_536,
+            mark: 0x0909_0909,
+            interface: 0,
+            is_super_packet: true,
+            is_checksum_pending: false,
+        };
         assert_eq!(Packet::parse(&queued_packet()), Some(expected));
     }
 

@@ -1,5 +1,6 @@
 //! NFQUEUE ports: netfilter holds each packet, sends a copy over netlink, and waits for the verdict.
 
+mod answers;
 mod message;
 mod queue;
 mod receive;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use super::Inlet;
 use crate::error::Result;
+pub use answers::sink_for_answers;
 pub use queue::Policy;
 use queue::Queue;
 pub use receive::Handed;

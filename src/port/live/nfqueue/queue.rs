@@ -13,6 +13,9 @@ use super::socket::Socket;
 use crate::error::{Error, Result};
 use crate::port::live::warnings::Warnings;
 
+/// Our own answers carry it, and pass if they are queued: they belong to flows that are being dropped.
+pub const ANSWER_MARK: u32 = 0x0b50_0000;
+
 /// What the rest of the config asks of a port's queues.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
@@ -50,6 +53,8 @@ pub struct Queue {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Prefix {
     pub id: u32,
+    /// The one that it came in by, or else leaves by.
+    pub interface: u32,
     /// See [`Queue::digest`].
     pub digest: [u8; 8],
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::message::{Packet, Requests, Verdict};
-use super::queue::{Policy, Prefix, Queue};
+use super::queue::{ANSWER_MARK, Policy, Prefix, Queue};
 use super::socket::{Inbox, SEND_BYTES, Socket};
 use super::verdicts::Verdicts;
 use crate::batch::{Descriptor, Filler, LINK_RAW_IP, Origin};
@@ -151,12 +151,17 @@ impl Intake for Receiver {
         self.queue.has_unread.store(true, Ordering::Relaxed);
         while let Some(message) = self.inbox.front() {
             // Any other message refuses a verdict, for a packet that the kernel has dropped with its interface or rule.
-            if let Some(packet) = Packet::parse(message) {
+            let packet = Packet::parse(message);
+            if let Some(Packet { id, mark: ANSWER_MARK, .. }) = packet {
+                self.decide(&[id], Verdict::Accept);
+                self.note_id(id);
+            } else if let Some(packet) = packet {
                 if needs_cutting(&packet) {
                     self.requeue_in_segments();
                     break;
                 }
-                let prefix = Prefix { id: packet.id, digest: self.queue.digest(packet.bytes) };
+                let prefix =
+                    Prefix { id: packet.id, interface: packet.interface, digest: self.queue.digest(packet.bytes) };
                 let descriptor = Descriptor {
                     timestamp: self.timestamp,
                     cap_len: packet.bytes.len() as u32,

@@ -1,4 +1,4 @@
-//! Gives netfilter a batch's verdicts, in order: one message for each run of like verdicts or rewritten packet.
+//! Gives netfilter a batch's verdicts, in order: one message for each run of like verdicts or changed packet.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -29,13 +29,14 @@ impl Verdicts {
         Self { queue, requests, run: None, accepted: 0, losses: Losses::default(), warnings }
     }
 
-    fn forward(&mut self, prefix: Prefix, descriptor: &Descriptor, packet: &[u8]) {
-        if self.queue.digest(packet) == prefix.digest {
+    fn forward(&mut self, prefix: Prefix, descriptor: &Descriptor, packet: &[u8], mark: Option<u32>) {
+        let rewritten = (self.queue.digest(packet) != prefix.digest).then_some(packet);
+        if rewritten.is_none() && mark.is_none() {
             return self.decide(prefix.id, Verdict::Accept);
         }
-        if descriptor.cap_len == descriptor.wire_len {
+        if rewritten.is_none() || descriptor.cap_len == descriptor.wire_len {
             self.end_run();
-            self.requests.replace(prefix.id, packet);
+            self.requests.accept_changed(prefix.id, rewritten, mark);
             self.accepted += 1;
             return;
         }
@@ -80,11 +81,14 @@ impl Verdicts {
 
 impl Lender for Verdicts {
     fn take_back(&mut self, batch: &Batch, is_delivered: bool) -> Losses {
+        let mut events = batch.events.iter().filter(|_| is_delivered).peekable();
         for (index, (descriptor, outcome)) in batch.descriptors().iter().zip(batch.outcomes()).enumerate() {
             let prefix: Prefix = bytemuck::pod_read_unaligned(batch.prefix(descriptor));
+            let own = std::iter::from_fn(|| events.next_if(|event| event.packet as usize == index));
+            let mark = own.filter_map(|event| batch.filters[usize::from(event.filter)].fwmark).last();
             // A steered packet has left by another port.
             if is_delivered && outcome.fate == Outcome::FORWARD {
-                self.forward(prefix, descriptor, batch.packet(descriptor));
+                self.forward(prefix, descriptor, batch.packet(descriptor), mark);
             } else {
                 self.decide(prefix.id, Verdict::Drop);
             }

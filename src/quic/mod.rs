@@ -1,5 +1,8 @@
 //! Finds and opens QUIC's Initial packets, whose keys follow from their headers (RFC 9000, 9001 and 9369).
 
+mod google;
+mod version;
+
 use aes_gcm::aes::Aes128;
 use aes_gcm::aes::cipher::BlockCipherEncrypt;
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
@@ -7,38 +10,13 @@ use bytemuck::{Pod, Zeroable};
 use hkdf::Hkdf;
 use sha2::Sha256;
 
+pub use version::Version;
+
 pub const TAG_LEN: usize = 16;
 pub const CRYPTO_FRAME: u8 = 6;
 /// The sample that protects a header starts this far behind the start of the packet's number.
 const LONGEST_NUMBER: usize = 4;
 const LONGEST_ID: usize = 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Version {
-    One,
-    Two,
-    Draft,
-}
-
-impl Version {
-    /// `pks_is_quic` in `hellos.h` knows the same ones.
-    fn numbered(number: u32) -> Option<Self> {
-        match number {
-            1 | 0xff00_0021 | 0xff00_0022 => Some(Self::One),
-            0x6b33_43cf => Some(Self::Two),
-            0xff00_001d..=0xff00_0020 => Some(Self::Draft),
-            _ => None,
-        }
-    }
-
-    fn salt(self) -> &'static [u8] {
-        match self {
-            Self::One => b"\x38\x76\x2c\xf7\xf5\x59\x34\xb3\x4d\x17\x9a\xe6\xa4\xc8\x0c\xad\xcc\xbb\x7f\x0a",
-            Self::Two => b"\x0d\xed\xe3\xde\xf7\x00\xa6\xdb\x81\x93\x81\xbe\x6e\x26\x9d\xcb\xf9\xbd\x2e\xd9",
-            Self::Draft => b"\xaf\xbf\xec\x28\x99\x93\xd2\x4c\x9e\x97\x86\xf1\x9c\x61\x11\xe0\x43\x90\xa8\x99",
-        }
-    }
-}
 
 /// One end's.
 #[repr(C)]
@@ -116,6 +94,9 @@ impl<'a> Iterator for Initials<'a> {
         const RETRY: u8 = 3;
         loop {
             let packet = std::mem::take(&mut self.rest);
+            if let Some((destination_id, sealed)) = in_the_clear(packet) {
+                return Some(Initial { version: Version::Clear, destination_id, header: &[], sealed });
+            }
             let ([first, number @ ..], mut rest) = packet.split_first_chunk::<5>()?;
             let version = Version::numbered(u32::from_be_bytes(*number)).filter(|_| *first >= 0x80)?;
             let kind = ((first >> 4) - u8::from(version == Version::Two)) % 4;
@@ -135,9 +116,41 @@ impl<'a> Iterator for Initials<'a> {
     }
 }
 
+/// The connection id, and what follows it. From Q044 on, the version comes first.
+fn in_the_clear(packet: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (version, id) = if packet.first()? & 0x8b == 0x09 { (9, 1) } else { (1, 6) };
+    let is_clear =
+        Version::numbered(u32::from_be_bytes(*packet.get(version..)?.first_chunk()?)) == Some(Version::Clear);
+    packet.get(id..)?.split_at_checked(8).filter(|_| is_clear && (version == 9 || packet[0] >= 0x80))
+}
+
 impl Initial<'_> {
+    /// As [`read_frames`], for any version. A hello that is not TLS is given as one, with only its name.
+    pub fn read(&self, mut frames: &[u8], mut take_crypto: impl FnMut(u64, &[u8])) -> Option<()> {
+        const PING: u8 = 7;
+        const CRYPTO: u8 = 8;
+        if !self.version.has_googles_frames() {
+            return read_frames(frames, take_crypto);
+        } else if !self.version.has_tls() {
+            google::as_client_hello(frames).inspect(|hello| take_crypto(0, hello));
+            return Some(());
+        }
+        // Padding fills the rest of a packet, and no hello stands behind an acknowledgement.
+        while let Some(&kind @ (PING | CRYPTO)) = frames.split_off_first() {
+            if kind == CRYPTO {
+                let (offset, len) = (take_varint(&mut frames)?, take_varint(&mut frames)?);
+                take_crypto(offset, take(&mut frames, len)?);
+            }
+        }
+        Some(())
+    }
+
     /// If these are its keys, leaves its frames in `room`, and returns its number: the nearest to `expected` that fits.
     pub fn open(&self, keys: &Keys, expected: u64, room: &mut Vec<u8>) -> Option<u64> {
+        if self.version == Version::Clear {
+            self.sealed.clone_into(room);
+            return (Keys::derive(self.version, self.destination_id, true)? == *keys).then_some(expected);
+        }
         let mask = keys.header_mask(self.sealed)?;
         let first = self.header[0] ^ mask[0];
         let (ending, sealed) = self.sealed.split_at(usize::from(first & 3) + 1);
