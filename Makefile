@@ -3,7 +3,7 @@ DEMO := target/demo
 PYTHON_TOOLS := target/venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo demo-live deb test test-all test-rules test-faults test-drivers bpf lint bench
+.PHONY: build demo demo-live deb test test-all test-rules test-faults test-drivers test-slurm test-chart fuzz bpf lint bench
 
 build:
 	@scripts/install-packages.sh run
@@ -24,7 +24,7 @@ deb: $(if $(BINARY),,build)
 	scripts/build-deb.sh $(or $(BINARY),$(PKTSIEVE)) target/deb
 
 test:
-	@scripts/install-packages.sh run live deb test promtool
+	@scripts/install-packages.sh run live deb test fuzz promtool
 	@scripts/test.sh $(TESTS)
 
 test-all:
@@ -34,7 +34,7 @@ lint:
 	@scripts/install-packages.sh lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run scripts/*.sh packaging/deb/p* packaging/test/*.sh
+	shellcheck .ci/run scripts/*.sh packaging/deb/p* packaging/*/*.sh
 	@test -x $(PYTHON_TOOLS)/mypy || { python3 -m venv target/venv && $(PYTHON_TOOLS)/pip install -q ruff mypy; }
 	$(PYTHON_TOOLS)/ruff check --no-cache --line-length 120 scripts
 	$(PYTHON_TOOLS)/ruff format --no-cache --line-length 120 --check scripts
@@ -68,3 +68,16 @@ test-faults: build
 test-drivers: $(if $(BINARY),,build)
 	@scripts/install-packages.sh run live drivers
 	python3 -B scripts/test-drivers.py $(or $(BINARY),$(PKTSIEVE)) $(CASES)
+
+# `make test-slurm HUNT="/archive --indicators iocs.txt"`; a shard must take long enough to be killed.
+test-slurm: build
+	$(AS_ROOT) scripts/test-slurm.sh $(PKTSIEVE) $(HUNT)
+
+test-chart:
+	$(AS_ROOT) python3 -B scripts/test-chart.py $(if $(BINARY),--binary $(BINARY))
+
+# Ten minutes for each of 13 targets, or `make fuzz SECONDS=60`.
+fuzz:
+	@scripts/install-packages.sh run fuzz
+	scripts/fuzz.sh build target/fuzz
+	scripts/fuzz.sh run target/fuzz $(SECONDS)

@@ -3,6 +3,8 @@
 LENGTH(key, 16)
 LENGTH(unparsed, 1)
 LENGTH(unopened_tunnels, 1)
+CHOICES(on_unparsed, "pass drop")
+DEFAULT(on_unparsed, "pass")
 WRITES_PACKET
 
 // Crypto-PAn: each bit of an address is flipped by a keyed function of the bits before it. The function is
@@ -237,25 +239,65 @@ static inline bool anonymize_is_tunnel(const packet *layer)
 {
     enum { IPV4_IN_IP = 4, IPV6_IN_IP = 41, ETHER_IP = 97, L2TP = 115, MPLS_IN_IP = 137, ETHERNET_IN_IP = 143 };
     enum { L2TP_PORT = 1701, GTP_U = 2152, TEREDO = 3544, GRE_IN_UDP = 4754, VXLAN = 4789, VXLAN_GPE = 4790 };
-    enum { GENEVE = 6081, MPLS_IN_UDP = 6635, LINUX_VXLAN = 8472 };
+    enum { GENEVE = 6081, MPLS_IN_UDP = 6635, LINUX_VXLAN = 8472, TZSP = 37008, CAPWAP = 5247 };
     uint protocol = layer->protocol, from = layer->src_port, to = layer->dst_port;
     if (protocol != PROTO_UDP)
         return protocol == IPV4_IN_IP || protocol == IPV6_IN_IP || protocol == PROTO_GRE || protocol == ETHER_IP ||
                protocol == L2TP || protocol == MPLS_IN_IP || protocol == ETHERNET_IN_IP;
     return from == L2TP_PORT || to == L2TP_PORT || from == TEREDO || to == TEREDO || to == GTP_U || to == GRE_IN_UDP ||
-           to == VXLAN || to == VXLAN_GPE || to == GENEVE || to == MPLS_IN_UDP || to == LINUX_VXLAN;
+           to == VXLAN || to == VXLAN_GPE || to == GENEVE || to == MPLS_IN_UDP || to == LINUX_VXLAN ||
+           to == TZSP || from == CAPWAP || to == CAPWAP;
 }
 
-// Counts a frame whose innermost layer may still hold a header with real addresses.
-static inline void anonymize_count_misses(const packet_edit *innermost, global statistic *unparsed,
-                                          global statistic *unopened_tunnels)
+// The count for a layer that may still hold real addresses, or 0.
+static inline global statistic *anonymize_doubt(const packet_edit *edit, bool is_innermost, global statistic *unparsed,
+                                                global statistic *unopened_tunnels)
 {
-    const packet *layer = &innermost->layer;
-    if (!anonymize_header_type(layer, innermost->start)) {
-        if (innermost->start < innermost->end)
-            counter_add(unparsed, 1);
-    } else if (layer->l4_offset != NO_OFFSET && layer->payload_len && anonymize_is_tunnel(layer)) {
-        counter_add(unopened_tunnels, 1);
+    const packet *layer = &edit->layer;
+    if (layer->pks_beside || !is_innermost)
+        return layer->pks_beside ? unparsed : 0;
+    if (!anonymize_header_type(layer, edit->start))
+        return edit->start < edit->end ? unparsed : 0;
+    return layer->l4_offset != NO_OFFSET && layer->payload_len && anonymize_is_tunnel(layer) ? unopened_tunnels : 0;
+}
+
+// A frame, up to its check sequence. `end` is 0 if it has none.
+typedef struct {
+    uint start, end;
+} anonymize_frame;
+
+static inline uint anonymize_crc_step(uint crc, uchar byte)
+{
+    crc ^= byte;
+    for (uint bit = 0; bit < 8; bit++)
+        crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+    return crc;
+}
+
+// As the four bytes of a check sequence read in big-endian.
+static inline uint anonymize_crc_bytes(uint crc) { return ~(crc << 24 | (crc & 0xff00) << 8 | (crc >> 8 & 0xff00) | crc >> 24); }
+
+static inline uint anonymize_fcs(global const uchar *data, anonymize_frame frame)
+{
+    uint crc = ~0u;
+    for (uint at = frame.start; at < frame.end; at++)
+        crc = anonymize_crc_step(crc, data[at]);
+    return anonymize_crc_bytes(crc);
+}
+
+// A check sequence would confirm a guess at the real addresses. Few captures declare theirs, so it is known by its value.
+static inline void anonymize_find_frames(const packet *pkt, anonymize_frame frames[PKS_DEEPEST_LAYER + 2])
+{
+    packet layer;
+    for (uint depth = 0, limit = pkt->cap_len; depth <= PKS_DEEPEST_LAYER && packet_layer(pkt, depth, &layer) == depth; depth++) {
+        uint start = depth || layer.pks_frame_at != NO_OFFSET ? layer.pks_frame_at : 0;
+        uint packet_end = (uint)(layer.payload - layer.data) + layer.payload_len, crc = ~0u;
+        for (uint at = start; packet_end + 4 <= limit && at <= limit - 4 && !frames[depth].end; at++) {
+            if (at >= packet_end && load_be32(pkt->data + at) == anonymize_crc_bytes(crc))
+                frames[depth] = (anonymize_frame){start, at};
+            crc = anonymize_crc_step(crc, pkt->data[at]);
+        }
+        limit = packet_end;
     }
 }
 
@@ -267,18 +309,30 @@ static inline void anonymize_count_misses(const packet_edit *innermost, global s
 FILTER anonymize(const packet *pkt,
                  /// A secret of at least 16 bytes, of which 256 count: a file, { hex = "..." } or { text = "..." }.
                  global const uchar *key,
-                 /// Frames, or packets inside them, in which the parser finds no IP or ARP. They are unchanged.
+                 /// What a packet gets that either statistic counts.
+                 uint on_unparsed,
+                 /// Frames, or packets inside them, in which the parser finds no IP or ARP, or leaves addresses aside.
                  global statistic *unparsed,
                  /// Packets of a tunnel that the parser did not enter. Their inner addresses are unchanged.
                  global statistic *unopened_tunnels)
 {
     anonymize_prf keyed = anonymize_keyed(key);
+    anonymize_frame frames[PKS_DEEPEST_LAYER + 2] = {{0, 0}};
+    anonymize_find_frames(pkt, frames);
+    global statistic *doubt = 0;
     bool is_innermost = true;
     for (packet_edit edit = {0}; edit_next_layer(pkt, &edit); is_innermost = false) {
-        if (is_innermost)
-            anonymize_count_misses(&edit, unparsed, unopened_tunnels);
+        doubt = doubt ? doubt : anonymize_doubt(&edit, is_innermost, unparsed, unopened_tunnels);
+        const anonymize_frame inner = frames[edit.layer.tunnel_depth + 1];
+        if (inner.end)
+            edit_bytes(&edit, inner.end, 4, anonymize_fcs(pkt->data, inner));
         for (anonymize_walk walk = {0}; walk.step != ANONYMIZE_DONE;)
             anonymize_rewrite(&edit, keyed, anonymize_next_run(&edit, &walk));
     }
-    return NEXT;
+    uint fcs = anonymize_fcs(pkt->data, frames[0]);
+    for (uint byte = 0; frames[0].end && byte < 4; byte++)
+        writable_data(pkt)[frames[0].end + byte] = (uchar)(fcs >> (24 - 8 * byte));
+    if (doubt)
+        counter_add(doubt, 1);
+    return doubt && on_unparsed ? DROP : NEXT;
 }

@@ -1,6 +1,8 @@
 #include "pktsieve.h"
 
 RULES(list)
+DEFAULT(cnames, true)
+DEFAULT(across_labels, false)
 CHOICES(on_unreadable, "pass match drop")
 DEFAULT(on_unreadable, "pass")
 CHOICES(on_overflow, "pass match drop")
@@ -20,6 +22,8 @@ LENGTH(unfinished, 1)
 LENGTH(overflows, 1)
 LENGTH(conflicts, 1)
 LENGTH(evictions, 1)
+LENGTH(cut_dns, 1)
+LENGTH(unknown_quic, 1)
 PER_FLOW
 
 static inline bool domains_is_dns(uint port) { return port == 53 || port == 5353 || port == 5355; }
@@ -31,30 +35,62 @@ static inline bool domains_is_bare_query(global const uchar *data, uint len)
     return len > 12 && (data[2] & 0xf8) == 0 && load_be32(data + 4) == 0x10000 && load_be16(data + 8) == 0;
 }
 
-// The rule of the first listed question in a datagram's message, or in a segment's several.
-static inline uint domains_in_dns(global const domain_set *list, global const uchar *data, uint len, bool has_lengths,
-                                  domain_name *name)
+// Steps over an answer. Returns where its target is if it is an alias, 0 for another kind, or `len` if it is cut.
+static inline uint domains_next_alias(global const uchar *message, uint len, uint *at)
 {
-    enum { QUESTION_COUNT_AT = 4, HEADER = 12, TYPE_AND_CLASS = 4 };
-    for (uint prefix = has_lengths ? 2 : 0; len > prefix + HEADER;) {
+    enum { CNAME = 5, DNAME = 39, FIXED = 10 };
+    while (*at < len && message[*at] - 1u < 63)
+        *at += 1 + message[*at];
+    uint target = *at + (*at < len && message[*at] ? 2 : 1) + FIXED;
+    if (target > len)
+        return len;
+    uint type = load_be16(message + target - FIXED);
+    *at = target + load_be16(message + target - 2);
+    return type == CNAME || type == DNAME ? target : 0;
+}
+
+// The rule of the first listed question or alias in a datagram's message, or in a segment's several.
+static inline uint domains_in_dns(global const domain_set *list, global const uchar *data, uint len, bool has_lengths,
+                                  bool cnames, domain_name *name, bool *is_cut)
+{
+    enum { IS_RESPONSE = 0x80, QUESTION_COUNT_AT = 4, ANSWER_COUNT_AT = 6, HEADER = 12, TYPE_AND_CLASS = 4 };
+    uint prefix = has_lengths ? 2 : 0;
+    while (len > prefix + HEADER) {
         global const uchar *message = data + prefix;
         uint message_len = has_lengths ? min((uint)load_be16(data), len - prefix) : len;
         uint questions = load_be16(message + QUESTION_COUNT_AT);
-        for (uint at = HEADER; questions; questions--, at += TYPE_AND_CLASS) {
-            at = dns_read_name(message, message_len, at, name);
-            if (at == 0)
+        uint items = questions + (cnames && message[2] & IS_RESPONSE ? load_be16(message + ANSWER_COUNT_AT) : 0);
+        for (uint item = 0, at = HEADER; item < items; item++) {
+            uint start = item < questions ? at : domains_next_alias(message, message_len, &at);
+            if (start == 0)
+                continue;
+            uint after = dns_read_name(message, message_len, start, name);
+            *is_cut |= after == 0;
+            if (after == 0)
                 break;
-            uint rule = domain_lookup(list, name);
-            if (rule != NO_RULE)
-                return rule;
+            at = item < questions ? after + TYPE_AND_CLASS : at;
+            ulong match = pks_find_domain(list, name);
+            if (pks_domain_rule(match) != NO_RULE)
+                return pks_domain_rule(match);
+            // A name that is let through would not resolve without its aliases.
+            items = pks_is_excepted(match) ? questions : items;
         }
         data = message + message_len;
         len -= prefix + message_len;
     }
+    *is_cut |= len != 0;
     return NO_RULE;
 }
 
-PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
+// A client's first datagram is padded to this length, whatever the version.
+static inline bool domains_is_unknown_quic(const packet *pkt)
+{
+    global const uchar *data = pkt->payload;
+    return pkt->dst_port == 443 && pkt->payload_len >= 1200 && data[0] >= 0xc0 && load_be32(data + 1) && data[5] <= 20;
+}
+
+PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list, bool cnames, global statistic *cut_dns,
+                           global statistic *unknown_quic)
 {
     bool is_tcp = pkt->protocol == PROTO_TCP, is_udp = pkt->protocol == PROTO_UDP;
     pks_opening found = {0};
@@ -68,7 +104,10 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
     domain_name name;
     if (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port)) {
         bool has_lengths = is_tcp && !domains_is_bare_query(pkt->payload, pkt->payload_len);
-        uint rule = domains_in_dns(list, pkt->payload, pkt->payload_len, has_lengths, &name);
+        bool is_cut = !pkt->payload_len;
+        uint rule = domains_in_dns(list, pkt->payload, pkt->payload_len, has_lengths, cnames, &name, &is_cut);
+        if (rule == NO_RULE && is_cut && pkt->truncated)
+            counter_add(cut_dns, 1);
         found.own = pks_match_name(pkt, &name, rule);
         // A client can send its hello from one of these ports.
         if (rule != NO_RULE || !(is_tcp || pkt->is_fragment || pks_is_quic(pkt->payload, pkt->payload_len)))
@@ -77,6 +116,8 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
     found.is_followed = true;
     if (is_udp) {
         found.hints = pks_is_quic(pkt->payload, pkt->payload_len) ? PKS_OPENS : 0;
+        if (!found.hints && domains_is_unknown_quic(pkt))
+            counter_add(unknown_quic, 1);
     } else if (pkt->payload_len) {
         found = pks_survey_segment(list, pkt->payload, pkt->payload_len, &name);
         if (found.own != NEXT)
@@ -84,18 +125,23 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list)
         // Only the stream's reader knows what these mean.
         if (pkt->tcp_flags & TCP_URG || pkt->is_fragment)
             found.hints &= PKS_OPENS;
+        if (domains_is_dns(pkt->dst_port)) {
+            bool is_query = pks_starts_dns(pkt->payload[0]) && (pkt->payload_len < 5 || pkt->payload[4] < 8);
+            found.hints = is_query ? PKS_OPENS : found.hints & PKS_OPENS;
+            found.amount = PKS_TO_DNS_PORT;
+        }
     } else if (pkt->more_fragments) {
         found.hints = PKS_OPENS;
     }
     return found;
 }
 
-/// Matches packets that name a listed domain in a DNS question, a TLS or QUIC hello or an HTTP request.
+/// Matches packets that name a listed domain in a DNS question or alias, a TLS or QUIC hello or an HTTP request.
 ///
 /// An entry covers its subdomains, in any letter case, and the hit goes to the most specific entry.
 /// A hello or a request may span packets. The one that completes its name matches, and so does the rest of its flow.
 FILTER domains(const packet *pkt,
-               /// A file of names, a hosts file, Adblock ||name^ lines, or a list. A * is any text in one label.
+               /// A file of names, a hosts, Adblock, dnsmasq, unbound or RPZ file, or a list. A * is any text in one label.
                global const domain_set *list,
                /// What a flow gets whose hello is malformed or cut by the capture, and a fragment that cannot be joined.
                uint on_unreadable,
@@ -124,7 +170,15 @@ FILTER domains(const packet *pkt,
                /// Segments and frames that contradicted an earlier copy.
                global statistic *conflicts,
                /// Flows and held bytes that were forgotten early for lack of room.
-               global statistic *evictions)
+               global statistic *evictions,
+               /// Also match a DNS response whose CNAME or DNAME leads to a listed name.
+               bool cnames,
+               /// A * also spans dots, as in *word* and name.*.
+               bool across_labels,
+               /// DNS messages that the capture has cut before their last name.
+               global statistic *cut_dns,
+               /// Datagrams to port 443 that open QUIC in a version that is not known.
+               global statistic *unknown_quic)
 {
     const pks_hellos hellos = {list,       on_unreadable, on_overflow, on_conflict, flow_bytes,
                                unreadable, unfinished,    overflows,   conflicts};
@@ -139,6 +193,7 @@ FILTER domains(const packet *pkt,
                                                        : NEXT;
     // A datagram that came in fragments.
     bool is_dns = pkt->stream_len && (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port));
-    uint rule = is_dns ? domains_in_dns(list, pkt->stream_bytes, pkt->stream_len, false, &name) : NO_RULE;
+    bool is_cut = false;
+    uint rule = is_dns ? domains_in_dns(list, pkt->stream_bytes, pkt->stream_len, false, cnames, &name, &is_cut) : NO_RULE;
     return rule != NO_RULE ? pks_match_name(pkt, &name, rule) : arrival->own != NEXT ? arrival->own : refusal;
 }

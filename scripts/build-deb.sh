@@ -51,6 +51,8 @@ add_service() {
     put $from/pktsieve.sysusers usr/lib/sysusers.d/pktsieve.conf
     put packaging/pktsieve.toml usr/share/pktsieve/pktsieve.toml
     put packaging/prometheus usr/share/pktsieve/prometheus
+    put packaging/helm usr/share/pktsieve/helm
+    install -D -t "$root/usr/share/pktsieve/slurm" packaging/slurm/hunt.sh
 }
 
 add_docs() {

@@ -16,7 +16,7 @@ from pathlib import Path
 
 # Each may use only those before it. Those joined by a comma may not use each other.
 ORDER = """
-error text frame quic process batch table config port expression signatures filter kernel device flow engine
+error text decompress frame quic process batch table config port expression signatures filter kernel device flow engine
 daemon,tools cli,library
 """
 RANKS = {name: rank for rank, names in enumerate(ORDER.split()) for name in names.split(",")}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing for the named purposes: run, live, deb, test, lint,
-# bench, container, drivers, bpf. The purpose promtool unpacks that one program into target/tools, as its package would start
+# bench, container, drivers, bpf, slurm, fuzz. The purpose promtool unpacks that one program into target/tools, as its package would start
 # a server.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -29,6 +29,15 @@ for purpose in "$@"; do
         need_command debootstrap debootstrap
         need_command systemd-nspawn systemd-container
         ;;
+    fuzz)
+        need_command clang clang
+        need_command g++ g++
+        compgen -G '/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a' >/dev/null || missing+=(libclang-rt-dev)
+        ;;
+    slurm)
+        need_command sbatch slurm-wlm
+        need_command munged munge
+        ;;
     bpf)
         need_command clang clang
         need_command llvm-strip llvm
@@ -41,7 +50,7 @@ for purpose in "$@"; do
         need_command python3 python3
         ;;
     test)
-        for tool in curl oclgrind tshark tcpdump ethtool iptables jq tmux; do need_command "$tool" "$tool"; done
+        for tool in curl oclgrind tshark tcpdump ethtool iptables jq tmux python3; do need_command "$tool" "$tool"; done
         need_command dig bind9-dnsutils
         need_command script bsdutils
         command -v clangd-15 >/dev/null || need_command clangd clangd
@@ -59,10 +68,11 @@ for purpose in "$@"; do
         ;;
     lint)
         need_command shellcheck shellcheck
+        need_command g++ g++
         python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
         ;;
     *)
-        echo "usage: $0 (run | live | deb | test | lint | bench | container | drivers | bpf | promtool)..." >&2
+        echo "usage: $0 (run | live | deb | test | lint | bench | container | drivers | bpf | slurm | fuzz | promtool)..." >&2
         exit 2
         ;;
     esac

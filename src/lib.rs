@@ -22,6 +22,7 @@ mod batch;
 mod cli;
 mod config;
 mod daemon;
+mod decompress;
 mod device;
 mod engine;
 mod error;
@@ -29,6 +30,10 @@ mod expression;
 mod filter;
 mod flow;
 mod frame;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+#[path = "../fuzz/mod.rs"]
+pub mod fuzz;
 #[cfg(feature = "hot-loops")]
 #[path = "../benches/hot_loops/loops.rs"]
 pub mod hot_loops;

@@ -1,5 +1,6 @@
 //! Reading users' text files, and putting users' text and numbers into messages.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
@@ -100,6 +101,38 @@ pub fn escape(bytes: &[u8], doubles_backslashes: bool) -> String {
         }
     }
     shown
+}
+
+/// Undoes what reports do to addresses, names and URLs so that nobody clicks on them.
+pub fn refang(text: &str) -> Cow<'_, str> {
+    const MARKS: [(&str, &str); 6] = [(".", "."), ("dot", "."), (":", ":"), ("://", "://"), ("/", "/"), ("at", "@")];
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some(open) = memchr::memchr3(b'[', b'(', b'{', rest.as_bytes()) {
+        let after = |mark: &str| {
+            let (inner, after) = rest[open + 1..].split_at_checked(mark.len())?;
+            after.strip_prefix([']', ')', '}']).filter(|_| inner.eq_ignore_ascii_case(mark))
+        };
+        match MARKS.iter().find_map(|(mark, meaning)| Some((meaning, after(mark)?))) {
+            Some((meaning, after)) => {
+                plain.extend([rest[..open].trim_end_matches(' '), meaning]);
+                rest = after.trim_start_matches(' ');
+            }
+            None => {
+                plain += &rest[..=open];
+                rest = &rest[open + 1..];
+            }
+        }
+    }
+    if plain.is_empty() { text.into() } else { (plain + rest).into() }
+}
+
+/// The cells of a line of CSV, and their separator. Unless that is given, it is the line's first tab, comma or semicolon.
+pub fn fields(line: &[u8], separator: Option<u8>) -> (u8, Vec<String>) {
+    let separator = separator.or_else(|| line.iter().copied().find(|byte| b"\t,;".contains(byte))).unwrap_or(b',');
+    let mut csv = csv::ReaderBuilder::new();
+    let csv = csv.has_headers(false).delimiter(separator).buffer_capacity(line.len() + 1).from_reader(line);
+    let record = csv.into_byte_records().flatten().next().unwrap_or_default();
+    (separator, record.iter().map(|cell| String::from_utf8_lossy(cell.trim_ascii()).into()).collect())
 }
 
 /// The remedy for a name that is not among `known`: the nearest one, or else all of them.

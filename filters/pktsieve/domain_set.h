@@ -20,6 +20,7 @@ typedef struct {
     uint slots, slot_mask; // a slot is 8 bits of hash above a zone's index, or 0
     uint zones, wildcards; // zone 0 is the root
     uint text, most_labels;
+    ulong across_labels; // whether a `*` spans dots
 } domain_set;
 
 // In place of a zone's rule. A wildcard that is an exception has NO_RULE and the highest rank.
@@ -50,7 +51,8 @@ PKS_INLINE uint pks_find_zone(global const domain_set *set, const domain_name *n
 }
 
 // Whether the pattern matches whole labels of the name that end at `end`. It works from right to left.
-PKS_INLINE bool pks_wildcard_matches(global const uchar *pattern, uint left, const domain_name *name, uint end)
+PKS_INLINE bool pks_wildcard_matches(global const uchar *pattern, uint left, const domain_name *name, uint end,
+                                     bool spans)
 {
     uint star = ~0u, star_end = 0; // where to try again with the last `*` one byte longer
     for (;;) {
@@ -61,10 +63,10 @@ PKS_INLINE bool pks_wildcard_matches(global const uchar *pattern, uint left, con
             star = --left;
             star_end = end;
         } else if (left && end && pattern[left - 1] == name->text[end - 1]) {
-            star = label_starts ? ~0u : star;
+            star = label_starts && !spans ? ~0u : star;
             left--;
             end--;
-        } else if (star != ~0u && star_end && name->text[star_end - 1] != '.') {
+        } else if (star != ~0u && star_end && (spans || name->text[star_end - 1] != '.')) {
             left = star;
             end = --star_end;
         } else {
@@ -79,7 +81,7 @@ PKS_INLINE ulong pks_best_wildcard(global const domain_set *set, global const pk
 {
     global const pks_wildcard *wildcard = PKS_DOMAIN_PART(set, pks_wildcard, wildcards) + zone->wildcards;
     for (uint left = zone->wildcard_count; left; left--, wildcard++)
-        if (pks_wildcard_matches(PKS_DOMAIN_PART(set, uchar, text) + wildcard->text, wildcard->len, name, end))
+        if (pks_wildcard_matches(PKS_DOMAIN_PART(set, uchar, text) + wildcard->text, wildcard->len, name, end, set->across_labels))
             return pks_domain_match(wildcard->rank, wildcard->rule);
     return 0;
 }
@@ -105,13 +107,22 @@ PKS_INLINE ulong pks_best_domain(global const domain_set *set, const domain_name
     return best;
 }
 
-/// The most specific entry that is the name or a domain above it, or NO_RULE if none is or an exception is.
-PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *name)
+// The same with the entries that have been added.
+PKS_INLINE ulong pks_find_domain(global const domain_set *set, const domain_name *name)
 {
     ulong best = 0;
     PKS_EACH_PART(domain_set, part, set) {
         ulong found = pks_best_domain(part, name);
         best = max(best, (uint)found ? found - first_rule : found);
     }
-    return NO_RULE - (uint)best;
+    return best;
+}
+
+PKS_INLINE uint pks_domain_rule(ulong match) { return NO_RULE - (uint)match; }
+PKS_INLINE bool pks_is_excepted(ulong match) { return match >> 32 == UINT_MAX; }
+
+/// The most specific entry that is the name or a domain above it, or NO_RULE if none is or an exception is.
+PKS_INLINE uint domain_lookup(global const domain_set *set, const domain_name *name)
+{
+    return pks_domain_rule(pks_find_domain(set, name));
 }

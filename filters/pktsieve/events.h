@@ -8,7 +8,8 @@ typedef struct {
     uint packet, rule;
     ushort filter, src_port, dst_port;
     uchar ip_version, protocol;
-    uchar effect, answer, tcp_flags, icmp_type, icmp_code, tunnel_depth, unused[2];
+    uchar effect, answer, tcp_flags, icmp_type, icmp_code, tunnel_depth;
+    ushort payload_at;
 } pks_event;
 
 enum { PKS_FIELD_BYTES = 32, PKS_LONGEST_KEY = 32, PKS_LONGEST_VALUE = 256, PKS_IS_FIELD = 0x4000 };

@@ -22,6 +22,9 @@ typedef long int64_t;
 #define PKS_INLINE static inline __attribute__((always_inline))
 #endif
 
+// For what few packets need. Inlined, it would be compiled many times over, and take the others' registers.
+#define PKS_APART static __attribute__((noinline, unused))
+
 /// What a filter returns. Opaque: build one with the macros below.
 typedef ulong verdict;
 

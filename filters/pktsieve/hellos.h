@@ -3,6 +3,9 @@
 // The words of the filter's on_ arguments.
 enum { PKS_ON_PASS, PKS_ON_MATCH, PKS_ON_DROP };
 
+// In place of a segment's `amount`.
+#define PKS_TO_DNS_PORT UINT_MAX
+
 // One TCP or QUIC connection. Positions count the client's bytes. src/filter/records.rs has its size.
 typedef struct {
     verdict lasting;
@@ -65,7 +68,7 @@ PKS_INLINE pks_opening pks_survey_segment(global const domain_set *list, global 
     pks_reader reader = {0};
     bool has_message = false, is_plain = true; // plain: so far, a reader of the stream would have done the same
     for (uint at = 0;; has_message = true, reader.skip = 0) {
-        uint outcome = pks_read_stream(&reader, data, len, &at, name);
+        uint outcome = pks_read_common(&reader, data, len, &at, name);
         uint rule = outcome == PKS_READ_NAME ? domain_lookup(list, name) : NO_RULE;
         bool is_foreign = outcome == PKS_READ_FOREIGN, is_tls = reader.step >= PKS_TLS_TYPE;
         found.own = rule == NO_RULE ? NEXT : MATCH(rule);
@@ -80,7 +83,7 @@ PKS_INLINE pks_opening pks_survey_segment(global const domain_set *list, global 
             found.hints |= PKS_IS_READ;
         }
         is_plain &= outcome != PKS_READ_MALFORMED && !reader.skip && !(found.hints & PKS_IS_READ);
-        if (rule != NO_RULE || is_tls || is_foreign || outcome == PKS_READ_MORE)
+        if (rule != NO_RULE || is_tls || is_foreign || outcome == PKS_READ_MORE || pks_is_rare_step(reader.step))
             return found;
     }
 }
@@ -114,7 +117,8 @@ PKS_INLINE bool pks_is_waiting(global const pks_hello *hello)
 PKS_INLINE void pks_start_hello(global pks_hello *hello, const packet *pkt, bool is_from_start)
 {
     bool is_quic = pkt->protocol == PROTO_UDP;
-    const pks_reader reader = {.step = is_quic ? PKS_TLS_TYPE : PKS_AT_START, .flags = is_quic ? PKS_NO_RECORDS : 0};
+    uchar flags = is_quic ? PKS_NO_RECORDS : pkt->pks_arrival.amount == PKS_TO_DNS_PORT ? PKS_MAY_BE_DNS : 0;
+    const pks_reader reader = {.step = is_quic ? PKS_TLS_TYPE : PKS_AT_START, .flags = flags};
     hello->reader = reader;
     hello->read = hello->furthest = pkt->stream_position;
     hello->kept = is_from_start ? 0 : hello->read;

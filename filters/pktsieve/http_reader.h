@@ -1,4 +1,4 @@
-// Reading the hosts of HTTP/1 requests, and finding where each request ends.
+// Reading the hosts of HTTP/1 requests, and finding where each request ends. A PROXY header is stepped over.
 
 enum { PKS_LONGEST_METHOD = 24, PKS_LONGEST_BODY = 1 << 30 };
 enum { PKS_HOST_HEADER = 1, PKS_LENGTH_HEADER = 2, PKS_ENCODING_HEADER = 4 };
@@ -48,18 +48,43 @@ PKS_INLINE uint pks_http_host_byte(pks_reader *reader, uchar byte, domain_name *
     return PKS_READ_MORE;
 }
 
+// The bits of `value` in a method, and the first two also at its target.
+enum { PKS_NOT_CONNECT = 1, PKS_HAS_LOWER_CASE = 2, PKS_NOT_PROXY = 4, PKS_NOT_PRI = 8 };
+
 PKS_INLINE uint pks_http_method_byte(pks_reader *reader, uchar byte)
 {
     uint have = reader->have++;
+    uint is_not = reader->value | (have > 7 || byte != "CONNECT "[have] ? PKS_NOT_CONNECT : 0) |
+                  (have > 5 || byte != "PROXY "[have] ? PKS_NOT_PROXY : 0) | (have > 3 || byte != "PRI "[have] ? PKS_NOT_PRI : 0);
     if (byte == ' ' && have >= 3) {
-        bool is_connect = have == 7 && !reader->value;
-        pks_expect(reader, PKS_HTTP_TARGET);
-        reader->value = is_connect;
-        reader->flags = PKS_OWES_NAME;
+        pks_expect(reader, !(is_not & PKS_NOT_PROXY) ? PKS_PROXY_LINE : is_not & PKS_NOT_PRI ? PKS_HTTP_TARGET : PKS_H2_PREFACE);
+        reader->value = is_not & (PKS_NOT_CONNECT | PKS_HAS_LOWER_CASE);
+        reader->flags = is_not & PKS_HAS_LOWER_CASE || !(is_not & PKS_NOT_PROXY) ? 0 : PKS_OWES_NAME;
+        return is_not & PKS_NOT_PRI ? PKS_READ_MORE : PKS_READ_BODY;
+    }
+    bool is_lower = (uint)(byte - 'a') < 26, is_mark = byte == '-' || (have && (byte == '_' || (uint)(byte - '0') < 10));
+    reader->value = is_not | (is_lower ? PKS_HAS_LOWER_CASE : 0);
+    return have < PKS_LONGEST_METHOD && ((uint)(byte - 'A') < 26 || is_lower || is_mark) ? PKS_READ_MORE : PKS_READ_FOREIGN;
+}
+
+// Version 1 is a line. Version 2 starts with two empty lines, and gives its length.
+PKS_INLINE uint pks_proxy_byte(pks_reader *reader, uchar byte)
+{
+    enum { LONGEST_LINE = 107, SIGNATURE = 8, HEADER = 12 };
+    if (reader->step == PKS_PROXY_LINE && byte != '\n')
+        return reader->have++ < LONGEST_LINE ? PKS_READ_MORE : PKS_READ_FOREIGN;
+    if (reader->step == PKS_PROXY_HEADER) {
+        if (reader->have < SIGNATURE && byte != "\0\r\nQUIT\n"[reader->have])
+            return PKS_READ_FOREIGN;
+        reader->value = (reader->value << 8 | byte) & 0xffff;
+        reader->step = ++reader->have == HEADER ? PKS_PROXY_REST : PKS_PROXY_HEADER;
+        if (reader->step == PKS_PROXY_HEADER || reader->value)
+            return PKS_READ_MORE;
+    } else if (reader->step == PKS_PROXY_REST && --reader->value) {
         return PKS_READ_MORE;
     }
-    reader->value |= have >= 7 || byte != "CONNECT"[have];
-    return have < PKS_LONGEST_METHOD && ((uint)(byte - 'A') < 26 || byte == '-') ? PKS_READ_MORE : PKS_READ_FOREIGN;
+    pks_expect(reader, PKS_AT_START);
+    return PKS_READ_BODY;
 }
 
 // Takes a byte of a request line, after its method and outside its host.
@@ -69,7 +94,11 @@ PKS_INLINE uint pks_http_target_byte(pks_reader *reader, uchar byte, domain_name
     if (reader->step == PKS_HTTP_TARGET) {
         if (byte == ' ')
             return PKS_READ_MORE;
-        pks_expect_host(reader, reader->value ? PKS_HTTP_TARGET_HOST : PKS_HTTP_SCHEME, name);
+        // Or any text would read as a request.
+        if (reader->value & PKS_HAS_LOWER_CASE && byte != '/')
+            return PKS_READ_FOREIGN;
+        reader->flags |= PKS_OWES_NAME;
+        pks_expect_host(reader, reader->value & PKS_NOT_CONNECT ? PKS_HTTP_SCHEME : PKS_HTTP_TARGET_HOST, name);
         return PKS_READ_AGAIN;
     }
     if (reader->step == PKS_HTTP_SCHEME) {
@@ -145,7 +174,14 @@ PKS_INLINE uint pks_http_byte(pks_reader *reader, uchar byte, domain_name *name)
 {
     switch (reader->step) {
     case PKS_AT_START:
-        return byte == '\r' || byte == '\n' ? PKS_READ_MORE : pks_pass_to(reader, PKS_HTTP_METHOD);
+        if (byte != '\r' && byte != '\n')
+            return pks_pass_to(reader, byte == 0 && reader->have == 4 ? PKS_PROXY_HEADER : PKS_HTTP_METHOD);
+        reader->have++;
+        return PKS_READ_MORE;
+    case PKS_PROXY_LINE:
+    case PKS_PROXY_HEADER:
+    case PKS_PROXY_REST:
+        return pks_proxy_byte(reader, byte);
     case PKS_HTTP_METHOD:
         return pks_http_method_byte(reader, byte);
     case PKS_HTTP_HEADER:
@@ -166,7 +202,7 @@ PKS_INLINE uint pks_http_byte(pks_reader *reader, uchar byte, domain_name *name)
     }
 }
 
-// It can go on after any outcome but PKS_READ_FOREIGN.
+// It can go on after any outcome but PKS_READ_FOREIGN, unless the step has become HTTP/2's.
 PKS_INLINE uint pks_read_http(pks_reader *reader, global const uchar *data, uint len, uint *at, domain_name *name)
 {
     while (*at < len) {

@@ -31,7 +31,7 @@ PKS_INLINE uint pks_parse_to_depth(const packet *pkt, uint depth, packet *layer,
                           .port = pkt->port, .checksum_pending = pkt->checksum_pending, .pks_flags = pkt->pks_flags};
     pks_cursor cursor = {0, pkt->cap_len, max(pkt->cap_len, pkt->wire_len)};
     *layer = blank;
-    uint type = pks_parse_link(layer, &cursor);
+    uint type = pks_link_of(layer);
     for (uint reached = 0;; reached++) {
         pks_parse_layers(layer, &cursor, type);
         *wire_end = cursor.wire_end;

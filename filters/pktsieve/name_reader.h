@@ -1,11 +1,11 @@
-// What the TLS and HTTP readers share. Both can stop after any byte and go on later, and neither looks back.
+// What the readers of streams share. Each can stop after any byte and go on later, and none looks back.
 
 // Why a reader stopped.
 enum {
     PKS_READ_MORE,      // it has used all the bytes
     PKS_READ_NAME,      // the name is complete
     PKS_READ_NAMELESS,  // the hello has no name
-    PKS_READ_BODY,      // `skip` bytes of HTTP body come next, which the caller may step over
+    PKS_READ_BODY,      // `skip` bytes of body come next, which the caller may step over; then any reader may go on
     PKS_READ_FOREIGN,   // this is another protocol
     PKS_READ_MALFORMED, // it is a hello or a request, but its name cannot be read
 };
@@ -26,6 +26,23 @@ enum {
     PKS_HTTP_LENGTH,
     PKS_HTTP_CHUNK_SIZE,
     PKS_HTTP_CHUNK_REST,
+    PKS_PROXY_LINE,
+    PKS_PROXY_HEADER,
+    PKS_PROXY_REST,
+    PKS_H2_PREFACE,
+    PKS_H2_FRAME,
+    PKS_H2_PADDING,
+    PKS_H2_FIELD,
+    PKS_H2_INDEX,
+    PKS_H2_LENGTH,
+    PKS_H2_LONG_LENGTH,
+    PKS_H2_STRING,
+    PKS_DNS_LENGTH,
+    PKS_DNS_HEADER,
+    PKS_DNS_LABEL_LENGTH,
+    PKS_DNS_LABEL,
+    PKS_DNS_QUESTION_REST,
+    PKS_DNS_REST,
     PKS_TLS_TYPE,
     PKS_TLS_LENGTH,
     PKS_TLS_VERSION,
@@ -45,6 +62,7 @@ enum {
     PKS_OTHER_RECORD = 4, // this record is no part of the hello
     PKS_IN_PORT = 8,
     PKS_CHUNKED = 16,
+    PKS_MAY_BE_DNS = 32,
 };
 
 // All zeroes is the start of a TCP stream.
@@ -66,7 +84,8 @@ PKS_INLINE void pks_expect(pks_reader *reader, uint step)
 
 PKS_INLINE bool pks_is_within_name(uint step)
 {
-    return step == PKS_HTTP_TARGET_HOST || step == PKS_HTTP_HOST || step == PKS_TLS_NAME;
+    return step == PKS_HTTP_TARGET_HOST || step == PKS_HTTP_HOST || step == PKS_TLS_NAME || step == PKS_H2_STRING ||
+           step == PKS_DNS_LABEL_LENGTH || step == PKS_DNS_LABEL;
 }
 
 // The length goes one past the text for a final dot, and two past it for a name that is too long.

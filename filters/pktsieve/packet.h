@@ -74,7 +74,9 @@ typedef struct {
     bool stream_has_gap;   ///< bytes before them will never come
 
     uchar pks_flags;
+    uchar pks_beside; // see links.h
     bool pks_has_lent_ports;
+    uint pks_frame_at; // of the outermost Ethernet or 802.11 header
     uint pks_fragment_at; // where a fragment's share of its datagram starts; NO_OFFSET if that is unclear
     long pks_stream_offset;
     uint pks_searched;

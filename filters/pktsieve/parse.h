@@ -7,13 +7,7 @@ typedef struct {
 } pks_cursor;
 
 enum {
-    PKS_ETHER_MPLS = 0x8847,
     PKS_ETHER_MPLS_MULTICAST = 0x8848,
-    PKS_ETHER_PPPOE = 0x8864,
-    PKS_ETHER_BRIDGED = 0x6558, // an Ethernet frame follows
-    PKS_ETHER_PPP = 0x880b,
-    PKS_ETHER_VN_TAG = 0x8926,
-    PKS_ETHER_NSH = 0x894f,
     PKS_ETHER_MAX_LENGTH = 1500, // up to here the field is an 802.3 length
 };
 
@@ -45,34 +39,8 @@ PKS_INLINE uint pks_typed_header(packet *pkt, pks_cursor *cursor, uint length, u
     return type;
 }
 
-// Returns the EtherType of what follows the link's own header, or 0.
-PKS_INLINE uint pks_parse_link(packet *pkt, pks_cursor *cursor)
-{
-    switch (pkt->link_type) {
-    case 1: // Ethernet
-        return PKS_ETHER_BRIDGED;
-    case 0:   // BSD loopback
-    case 108: // OpenBSD loopback
-        // Systems differ in the header's byte order and numbering, and IP's own version says as much.
-        pks_typed_header(pkt, cursor, 4, 0);
-        return cursor->at && pks_has(pkt, cursor, 1) ? pks_type_by_version(pkt, cursor) : 0;
-    case 9:  // PPP
-    case 50: // PPP in HDLC framing
-        return PKS_ETHER_PPP;
-    case 51: // PPPoE
-        return PKS_ETHER_PPPOE;
-    case 101: // raw IP
-    case 228: // IPv4
-    case 229: // IPv6
-        return pks_has(pkt, cursor, 1) ? pks_type_by_version(pkt, cursor) : 0;
-    case 113: // Linux cooked
-        return pks_typed_header(pkt, cursor, 16, 14);
-    case 276: // Linux cooked, version 2
-        return pks_typed_header(pkt, cursor, 20, 0);
-    default:
-        return 0;
-    }
-}
+// What stands for the EtherType of a frame's first header.
+PKS_INLINE uint pks_link_of(const packet *pkt) { return pkt->link_type == 1 ? PKS_ETHER_BRIDGED : PKS_LINK + pkt->link_type; }
 
 PKS_INLINE uint pks_parse_ppp(packet *pkt, pks_cursor *cursor)
 {
@@ -115,10 +83,10 @@ PKS_INLINE void pks_limit(packet *pkt, pks_cursor *cursor, uint length)
 PKS_INLINE void pks_parse_shims(packet *pkt, pks_cursor *cursor, uint type)
 {
     if (type == PKS_ETHER_BRIDGED) {
-        pkt->l2_offset = pks_has(pkt, cursor, 14) ? cursor->at : NO_OFFSET;
+        pkt->pks_frame_at = pkt->l2_offset = pks_has(pkt, cursor, 14) ? cursor->at : NO_OFFSET;
         type = pks_typed_header(pkt, cursor, 14, 12);
     }
-    while (type != ETHER_IPV4 && type != ETHER_IPV6 && type != 0) {
+    while (type != ETHER_IPV4 && type != ETHER_IPV6 && type != ETHER_ARP && type != 0) {
         global const uchar *header = pkt->data + cursor->at;
         uint inner = 0;
         if (type == 0x8100 || type == 0x88a8 || type == 0x9100) {
@@ -141,24 +109,28 @@ PKS_INLINE void pks_parse_shims(packet *pkt, pks_cursor *cursor, uint type)
             }
         } else if (type == PKS_ETHER_PPP) {
             inner = pks_parse_ppp(pkt, cursor);
-        } else if (type == PKS_ETHER_VN_TAG) {
-            inner = pks_typed_header(pkt, cursor, 6, 4);
-        } else if (type == PKS_ETHER_NSH) {
-            uint length = pks_has(pkt, cursor, 8) ? 4 * (header[1] & 63) : 0;
-            if (length >= 8 && pks_has(pkt, cursor, length)) {
-                cursor->at += length;
-                inner = header[3] == 3 ? pks_typed_header(pkt, cursor, 14, 12) : header[3] <= 2 ? pks_type_by_version(pkt, cursor) : 0;
-            }
+        } else if (type == PKS_LINK_RAW) {
+            inner = pks_has(pkt, cursor, 1) ? pks_type_by_version(pkt, cursor) : 0;
         } else if (type <= PKS_ETHER_MAX_LENGTH) {
             // LLC and SNAP, with the organisation code that means an EtherType follows.
             if (cursor->end - cursor->at >= 8 && load_be64(header) >> 16 == 0xaaaa03000000ul)
                 inner = pks_typed_header(pkt, cursor, 8, 6);
+        } else {
+            const pks_wrapping found = pks_wrapping_of(type, header, cursor->end - cursor->at);
+            if (pks_has(pkt, cursor, found.length)) {
+                bool is_frame = type == PKS_ETHER_BRIDGED || type == PKS_LINK_WIFI || type == PKS_LINK_SWAPPED_WIFI;
+                pkt->l2_offset = type == PKS_ETHER_BRIDGED ? min(pkt->l2_offset, cursor->at) : pkt->l2_offset;
+                pkt->pks_frame_at = is_frame ? min(pkt->pks_frame_at, cursor->at) : pkt->pks_frame_at;
+                pkt->pks_beside |= found.beside;
+                cursor->at += found.length;
+                inner = found.type;
+            }
         }
         if (inner == 0)
             break;
         type = inner;
     }
-    pkt->ether_type = type > PKS_ETHER_MAX_LENGTH ? type : 0;
+    pkt->ether_type = type > PKS_ETHER_MAX_LENGTH && type < PKS_LINK ? type : 0;
 }
 
 PKS_INLINE void pks_parse_arp(packet *pkt, pks_cursor *cursor)
@@ -298,7 +270,7 @@ PKS_INLINE void pks_parse_transport(packet *pkt, pks_cursor *cursor)
 // Parses from a header of this EtherType to the payload.
 PKS_INLINE void pks_parse_layers(packet *pkt, pks_cursor *cursor, uint type)
 {
-    pkt->l2_offset = pkt->l3_offset = pkt->l4_offset = NO_OFFSET;
+    pkt->pks_frame_at = pkt->l2_offset = pkt->l3_offset = pkt->l4_offset = NO_OFFSET;
     pks_parse_shims(pkt, cursor, type);
     bool transport_follows = false;
     if (pkt->ether_type == ETHER_IPV4)

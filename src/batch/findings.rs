@@ -1,9 +1,20 @@
 //! What filters' stages on the host have found in a batch, beside their verdicts.
 
+use super::records::Event;
+
+#[derive(Clone)]
+pub struct Alert {
+    /// One that a flow's end has brought out has none.
+    pub packet: Option<u32>,
+    pub sid: u32,
+    pub time: u64,
+    /// With only the filter, the rule and the ends.
+    pub event: Event,
+}
+
 #[derive(Default, Clone)]
 pub struct Findings {
-    /// Each alert's packet, filter and sid. One that a flow's end has brought out has no packet.
-    pub alerts: Vec<(Option<u32>, usize, u32)>,
+    pub alerts: Vec<Alert>,
     /// Their lines in the log, if there is one.
     pub eve: Vec<u8>,
     /// What has become of the rule that is being explained, by packet and filter.

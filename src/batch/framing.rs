@@ -1,6 +1,6 @@
 //! What surrounds each packet in a batch's bytes, so that a sink can pass it on unchanged.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 /// The meaning of the `prefix_len` bytes before each packet of a batch.
 #[derive(Debug, Default, Clone)]
@@ -42,6 +42,8 @@ pub struct SectionSpan {
     pub section: Arc<Section>,
     /// How many of the section's interface blocks come before these packets.
     pub interfaces: usize,
+    /// And how many bytes of its secrets.
+    pub secrets: usize,
 }
 
 /// The blocks that describe a pcapng section, as far as it has been read.
@@ -50,6 +52,8 @@ pub struct Section {
     pub order: ByteOrder,
     pub header: Arc<[u8]>,
     pub interfaces: Vec<Arc<[u8]>>,
+    /// Its blocks of decryption secrets, end to end. Clones share them, as some may follow the last packet.
+    pub secrets: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Section {

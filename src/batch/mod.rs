@@ -12,7 +12,7 @@ mod records;
 mod sharing;
 
 pub use fields::{FieldValue, Fields};
-pub use findings::Findings;
+pub use findings::{Alert, Findings};
 pub use framing::*;
 pub use labels::*;
 pub use memory::{Anchor, Memory, prefetch};

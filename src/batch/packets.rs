@@ -211,6 +211,11 @@ impl Batch {
         self.origin = Origin { link_types, ..Origin::default() };
     }
 
+    /// Forgets the packets after the first so many. Its counts of bytes stay.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     pub fn filling(&self) -> Filling {
         Filling { len: self.len, bytes_used: self.bytes_used, port: self.origin.port.into() }
     }

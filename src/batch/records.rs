@@ -40,6 +40,9 @@ impl Descriptor {
     /// It is made up, and counts for as many offloaded packets as its last four bytes say.
     pub const STANDS_IN: u8 = 8;
 
+    /// The source has seen an IP header right behind an Ethernet header, so a device need not look.
+    pub const IS_PLAIN_IP: u8 = 16;
+
     pub fn is_barred(&self) -> bool {
         self.flags & Self::BARRED != 0
     }
@@ -94,6 +97,45 @@ pub struct Tally {
     /// How many records of fields filters have asked for.
     fields: u32,
     pub filters: [FilterTally; MAX_FILTERS],
+    pub unread: UnreadTally,
+}
+
+/// The packets of one batch that filters cannot read, or not to their end.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+pub struct UnreadTally {
+    pub cut: u32,
+    /// Those with no IP header: of the kinds that found no room, and each kind with its count. A kind is an EtherType,
+    /// [`Self::LINK`] and a link type, or [`Self::AGGREGATE`].
+    pub other_kinds: u32,
+    pub kinds: [[u32; 2]; 15],
+}
+
+impl UnreadTally {
+    pub const LINK: u32 = 0x10000;
+    /// Only the first of its packets has been read.
+    pub const AGGREGATE: u32 = 2 * Self::LINK;
+
+    pub fn without_ip(&self) -> u64 {
+        let counts = self.kinds.iter().filter(|[kind, _]| *kind != Self::AGGREGATE).map(|[_, count]| u64::from(*count));
+        u64::from(self.other_kinds) + counts.sum::<u64>()
+    }
+
+    pub(super) fn joined(mut self, other: &Self) -> Self {
+        for [kind, count] in other.kinds.into_iter().filter(|[_, count]| *count > 0) {
+            let slot = self.kinds.iter_mut().find(|[ours, _]| *ours == kind || *ours == 0);
+            let sum = slot.map_or(&mut self.other_kinds, |[ours, sum]| {
+                *ours = kind;
+                sum
+            });
+            *sum = sum.saturating_add(count);
+        }
+        Self {
+            cut: self.cut.saturating_add(other.cut),
+            other_kinds: self.other_kinds.saturating_add(other.other_kinds),
+            ..self
+        }
+    }
 }
 
 impl Tally {
@@ -126,7 +168,8 @@ pub struct Event {
     /// The type and the code.
     pub icmp: [u8; 2],
     pub tunnel_depth: u8,
-    pub unused: [u8; 2],
+    /// Where in the frame the payload starts, or the most that fits.
+    pub payload_at: u16,
 }
 
 impl Event {

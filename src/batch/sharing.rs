@@ -18,9 +18,11 @@ impl Batch {
         self.findings.append(&mut copy.findings.clone());
         self.device_seconds = copy.device_seconds;
         let (tally, outcomes) = self.report_mut();
+        let unread = tally.unread.joined(&copy.tally().unread);
         let sums: &mut [u32] = bytemuck::cast_slice_mut(bytemuck::bytes_of_mut(tally));
         let counts: &[u32] = bytemuck::cast_slice(bytemuck::bytes_of(copy.tally()));
         sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+        tally.unread = unread;
         copy.decided().for_each(|index| outcomes[index] = copy.outcomes()[index]);
         self.outputs.merge(&copy.outputs, copy.len(), copy.decided());
         copy.decided().count()

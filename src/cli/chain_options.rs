@@ -29,7 +29,7 @@ pub struct ChainOptions {
     args: Vec<String>,
     #[command(flatten)]
     build: BuildFlags,
-    /// Apply filters to the packet inside GRE, ERSPAN, VXLAN, Geneve, GTP-U, Teredo and IP-in-IP; tcpdump expressions still see the outer one
+    /// Apply filters to the packet inside GRE, VXLAN, GTP-U, TZSP, CAPWAP and other tunnels; tcpdump expressions still see the outer one
     #[arg(long)]
     tunnels: bool,
     /// The config's port that the packets came in by
@@ -69,6 +69,15 @@ impl ChainOptions {
         }
         config.filters.push(filter);
         Ok(config)
+    }
+
+    /// A chain of `signatures` alone, which sees into tunnels either way.
+    pub fn load_signatures(&self, rules: &str) -> Result<Config> {
+        let place = Place::flag("--rules");
+        let mut filter =
+            Filter { args: arguments(&self.args)?, ..Filter::new("signatures", Path::new(""), place.clone()) };
+        filter.set_argument(Argument { name: "rules".into(), value: rules.into(), place });
+        Ok(Config { filters: vec![filter], tunnels: true, ..Config::default() })
     }
 
     /// The port that the packets count as coming in by.

@@ -15,10 +15,12 @@ mod explain;
 mod extcap;
 mod filters;
 mod generate;
+mod hunt;
 mod judge;
 mod manual;
 mod new;
 
+mod progress;
 mod replay;
 mod report;
 mod run;
@@ -54,6 +56,8 @@ enum Command {
     Run(run::Options),
     /// Filter capture files
     Replay(replay::Options),
+    /// Find the conversations in an archive of captures that hold indicators or match rules
+    Hunt(hunt::Options),
     /// Compile and validate a config, a filter or rules, without opening any port
     Check(check::Options),
     /// Ask a running daemon for its counters, reload it, or change its filters
@@ -114,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Detach(options) => detach::run(&options),
         Command::Top(options) => top::run(&options),
         Command::Replay(options) => run_task(move |interrupt| replay::run(&options, interrupt)),
+        Command::Hunt(options) => run_task(move |interrupt| hunt::run(&options, interrupt)),
         Command::Check(options) => run_task(move |_| check::run(&options)),
         Command::Devices(options) => devices::run(&options),
         Command::Filters(options) => filters::run(&options),

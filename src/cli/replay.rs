@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
 use super::chain_options::ChainOptions;
 use super::device_option::DeviceOption;
 use super::generate::{open_interface, unless_lost};
 
+use super::hunt::scan;
+use super::progress::Progress;
 use super::report::Report;
 use super::traffic_options::parse_rate;
 use crate::batch::Batch;
@@ -18,10 +18,12 @@ use crate::engine::{Engine, Plan, Purpose, Tap};
 use crate::error::{Error, Place, Result};
 use crate::filter::Chain;
 use crate::port::file::{CaptureSource, CaptureWriter, FilePort, Inputs, looped, rotated_files};
-use crate::port::{Pace, Source};
-use crate::process::{Interrupt, with_stdout_diverted};
+use crate::port::{Pace, Source, Stop};
+use crate::process::{Interrupt, lock, with_stdout_diverted};
+use crate::tools::blind_spots::BlindSpots;
 use crate::tools::dump::Dump;
 use crate::tools::event_log;
+use crate::tools::hunt::{Archive, Hunt, Quarry, Shard};
 
 type FileOutput = (usize, PathBuf, Rotation);
 
@@ -44,6 +46,9 @@ pub struct Options {
     /// Write the dropped packets here
     #[arg(long, value_name = "FILE")]
     write_dropped: Option<PathBuf>,
+    /// Write each conversation that has a match here, whole and with comments, as pcapng; it reads the captures again
+    #[arg(long, value_name = "FILE", conflicts_with = "rounds")]
+    conversations: Option<PathBuf>,
     /// Write the resets, ICMP errors and DNS answers that the daemon would send here
     #[arg(long, value_name = "FILE")]
     write_answers: Option<PathBuf>,
@@ -84,6 +89,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     if files.is_empty() && file_ports(&config).next().is_some() {
         log::info!("the config's file ports are counted, but written only with --output-dir DIR");
     }
+    let quarry = options.conversations.as_ref().map(|_| Quarry::of_chain(config.clone(), port)).transpose()?;
     // The config's log is the daemon's.
     config.log = Log { eve: options.eve.clone().map(|path| (path, Place::flag("--eve"))), ..Log::default() };
     let (follows_events, reacts) = (options.events.is_some(), options.write_answers.is_some());
@@ -106,6 +112,12 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     if options.rounds > 1 && inputs.total_bytes().is_none() {
         return Err(Error::invalid("--loop cannot read a pipe twice; save it to a file first"));
     }
+    let is_standard = |path: &PathBuf| path.as_os_str() == "-";
+    if quarry.is_some()
+        && (inputs.total_bytes().is_none() || options.captures.iter().chain(&options.conversations).any(is_standard))
+    {
+        return Err(Error::invalid("--conversations cannot use pipes or -, as it reads and writes twice; name files"));
+    }
     let pace = options.speed.or(options.rate).unwrap_or(Pace::Recorded(1.0));
     let wire =
         options.send.as_deref().map(|name| open_interface(name, &inputs.link_types(), pace, interrupt)).transpose()?;
@@ -125,7 +137,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
         output.send_answers();
     }
     for (tap, plan) in writers {
-        output.tap(tap, Box::new(plan.create()?));
+        output.tap(tap, Box::new(plan.keeping_secrets(!pipeline.plan().chain.writes_packets()).create()?));
     }
     if let Some(wire) = wire {
         output.tap(Tap::Forwarded, wire);
@@ -144,22 +156,36 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     for dump in streamed {
         output.tap(Tap::Batches, Box::new(dump.stream()?));
     }
-    let bar = progress_bar(total_bytes.and_then(|bytes| bytes.checked_mul(options.rounds)));
-    let advancing = bar.clone();
-    output.gather(Tap::Batches, move |(), batch, _| advancing.inc(batch.origin.input_bytes));
-
+    let progress = Progress::new(total_bytes.and_then(|bytes| bytes.checked_mul(options.rounds)));
+    output.gather(Tap::Batches, move |(), batch, _| progress.advance(batch.origin.input_bytes));
+    let blind_spots = output.gather(Tap::Batches, |spots: &mut BlindSpots, batch, _| spots.add(batch));
     let startup = started.elapsed();
     let (elapsed, outcome) = with_stdout_diverted(|| Ok(pipeline.run(vec![source], output, &interrupt.stop)))?;
     let finishing = Instant::now();
     let (last, elapsed) = (pipeline.finish_stages(), elapsed + finishing.elapsed());
-    bar.finish_and_clear();
     let outcome = outcome.and_then(|()| eve.map_or(Ok(()), |eve| eve.finish(&last)));
+    lock(&blind_spots).warn(&pipeline.plan().chain, &options.captures);
     // One that fails does not cost the others.
     let saved = lasting.iter().map(|dump| dump.save(&pipeline)).fold(Ok(()), Result::and);
     let shown = Report(pipeline.summary(usize::MAX, startup, elapsed)).show(options.json);
-    outcome.and(saved).and(shown)?;
+    let lost = pipeline.counters().total().lost;
+    drop(pipeline);
+    let goes_on = !interrupt.is_signalled() && (outcome.is_ok() || options.keep_going);
+    let wanted = quarry.zip(options.conversations.as_deref()).filter(|_| goes_on);
+    // A damaged capture has ended the replay by its stop.
+    let stop = if outcome.is_ok() { interrupt.stop.clone() } else { Stop::default() };
+    let gathered = wanted.map_or(Ok(()), |(quarry, path)| write_conversations(&options.captures, quarry, path, &stop));
+    outcome.and(saved).and(shown).and(gathered)?;
     interrupt.unless_cut_short()?;
-    unless_lost(pipeline.counters().total().lost)
+    unless_lost(lost)
+}
+
+fn write_conversations(captures: &[PathBuf], quarry: Quarry, path: &Path, stop: &Stop) -> Result<()> {
+    let scratch = tempfile::tempdir_in(path.parent().unwrap_or(path)).map_err(|error| {
+        Error::failed(format!("--conversations: cannot make a folder beside {}: {error}", path.display()))
+    })?;
+    let mut hunt = Hunt::new(Archive::in_order(captures)?, quarry, scratch.path(), None, stop);
+    scan(&mut hunt, Shard::ALL).and_then(|()| hunt.merge(path, false)).map(drop)
 }
 
 impl Options {
@@ -181,6 +207,7 @@ impl Options {
             ("-w", &self.write),
             ("--write-dropped", &self.write_dropped),
             ("--write-answers", &self.write_answers),
+            ("--conversations", &self.conversations),
             ("--events", &self.events),
             ("--eve", &self.eve),
         ];
@@ -200,15 +227,6 @@ impl Options {
         }
         Ok(())
     }
-}
-
-/// It shows only on a terminal. `total_bytes` is unknown for a pipe.
-fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total_bytes {
-        Some(total) => (ProgressBar::new(total), "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {decimal_bytes} read in {elapsed}"),
-    };
-    bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 fn parse_speed(text: &str) -> std::result::Result<Pace, String> {

@@ -95,6 +95,16 @@ impl Report {
             text += &format!("would drop {} (dry run)\n", HumanCount(self.0.would_drop));
         }
         text += &format!("lost       {}\n", with_causes(total.lost, &total.lost_by_cause));
+        let unread = &self.0.unread;
+        if unread.no_ip > 0 {
+            text += &format!(
+                "no IP      {}\n",
+                with_causes(unread.no_ip, &unread.no_ip_by_kind.clone().into_iter().collect())
+            );
+        }
+        if unread.cut > 0 {
+            text += &format!("cut short  {} (by the capture)\n", HumanCount(unread.cut));
+        }
         if total.copies + total.copies_lost > 0 {
             let lost = with_causes(total.copies_lost, &total.copies_lost_by_cause);
             text += &format!("copies     {}, and lost {lost}\n", HumanCount(total.copies));

@@ -82,7 +82,10 @@ impl Loader {
     ) -> Result<Edited> {
         let (plan, slot) = (self.status.pipeline.plan(), found.slot);
         let (value, table) = table_at(&plan, slot)?;
-        let edited = match table.amend(change, entries) {
+        let merge = self.upkeep.merge.as_ref().filter(|merge| merge.id == value.id);
+        // The merge would bring them back.
+        let is_slow = change == ListChange::Remove && merge.is_some_and(|merge| merge.holds_any(table, entries));
+        let edited = match table.amend(change, entries).filter(|_| !is_slow) {
             Some((edited, _)) if edited.changed.is_empty() => edited,
             Some((edited, additions)) => {
                 self.status.pipeline.change_buffers(|buffers| buffers.write_additions(slot, table, additions))?;
@@ -95,13 +98,20 @@ impl Loader {
                     ListChange::Remove => edits.remove(table.kind, &table.list, entries),
                 };
                 if !edited.changed.is_empty() {
+                    // This voids a merge, so it does the merge's work.
+                    entries.iter().filter(|_| change == ListChange::Add).for_each(|it| _ = edits.terms.remove(it));
+                    let expired = edits.expire(now());
                     self.replace_table(slot, table.with_edits(edits)?)?;
+                    self.note_expired(found, &expired);
                 }
                 edited
             }
         };
         if let Some(merge) = self.upkeep.merge.as_mut().filter(|merge| merge.id == value.id) {
-            merge.is_stale |= change == ListChange::Remove || edited.others > 0;
+            match change {
+                ListChange::Add => merge.touched.extend(entries.iter().cloned()),
+                ListChange::Remove => edited.changed.iter().for_each(|entry| _ = merge.touched.shift_remove(entry)),
+            }
         }
         let (plan, end) = (self.status.pipeline.plan(), time.map(|time| now().saturating_add(time.as_millis() as u64)));
         let (table, touched) =
@@ -109,6 +119,13 @@ impl Loader {
         touched.iter().for_each(|entry| lock(&table.terms).set(entry, end));
         self.stored.add(&plan, found, change, touched, end);
         Ok(edited)
+    }
+
+    fn note_expired(&mut self, found: &ChainParameter, entries: &[String]) {
+        if !entries.is_empty() {
+            self.stored.add(&self.status.pipeline.plan(), found, ListChange::Remove, entries, None);
+            logged(format!("{}: expired {}", found.full_name(), name_some(entries)));
+        }
     }
 
     fn replace_table(&mut self, slot: Slot, table: BoundTable) -> Result<()> {
@@ -159,16 +176,16 @@ impl Loader {
         for found in plan.chain.parameters() {
             let running = self.status.pipeline.plan();
             let Ok((value, table)) = table_at(&running, found.slot) else { continue };
-            if self.upkeep.merge.as_ref().is_some_and(|merge| merge.id == value.id) {
-                continue;
-            }
             let is_over = |entry: &&String| lock(&table.terms).by_entry.get(*entry).is_some_and(|end| *end <= now);
             let is_any_over = || lock(&table.terms).first_end().is_some_and(|end| end <= now);
-            let over: Vec<String> = if is_any_over() {
+            let mut over: Vec<String> = if is_any_over() {
                 lock(&table.additions).present().filter(is_over).cloned().collect()
             } else {
                 Vec::new()
             };
+            if let Some(merge) = self.upkeep.merge.as_ref().filter(|merge| merge.id == value.id) {
+                over.retain(|entry| !merge.holds_any(table, std::slice::from_ref(entry)));
+            }
             if !over.is_empty() {
                 self.apply(&found, ListChange::Remove, &over, None)?;
                 logged(format!("{}: expired {}", found.full_name(), name_some(&over)));
@@ -198,18 +215,14 @@ impl Loader {
         rest(&mut self.upkeep);
         let (new, plan) = (compiled.map_err(|_| Error::internal())??, self.status.pipeline.plan());
         let is_ours = |found: &ChainParameter| table_at(&plan, found.slot).is_ok_and(|(value, _)| value.id == merge.id);
-        let Some(found) = plan.chain.parameters().find(is_ours).filter(|_| !merge.is_stale) else { return Ok(()) };
-        let old = table_at(&plan, found.slot)?.1;
-        let later: Vec<String> =
-            lock(&old.additions).entries[merge.additions..].iter().map(|(it, _)| it.clone()).collect();
+        let Some(found) = plan.chain.parameters().find(is_ours) else { return Ok(()) };
+        let (old, later) = (table_at(&plan, found.slot)?.1, Vec::from_iter(merge.touched.iter().cloned()));
         let Some((_, additions)) = new.amend(ListChange::Add, &later) else { return Ok(()) };
         *lock(&new.additions) = additions;
         later.iter().for_each(|entry| lock(&new.terms).set(entry, lock(&old.terms).by_entry.get(entry).copied()));
         self.replace_table(found.slot, new)?;
-        if !merge.expired.is_empty() {
-            self.stored.add(&self.status.pipeline.plan(), &found, ListChange::Remove, &merge.expired, None);
-            logged(format!("{}: expired {}", found.full_name(), name_some(&merge.expired)));
-        }
+        let expired = merge.expired.iter().filter(|entry| !merge.touched.contains(*entry));
+        self.note_expired(&found, &Vec::from_iter(expired.cloned()));
         rest(&mut self.upkeep);
         Ok(())
     }

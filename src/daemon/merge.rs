@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, bounded};
+use indexmap::IndexSet;
 
 use crate::error::Result;
 use crate::filter::{BoundTable, BoundValue};
@@ -12,12 +13,12 @@ use crate::process::{lock, start_thread};
 pub struct Merge {
     pub id: u64,
     /// How many additions it has taken.
-    pub additions: usize,
+    additions: usize,
     pub expired: Vec<String>,
     pub started: Instant,
     pub table: Receiver<Result<BoundTable>>,
-    /// Set if the list has changed otherwise than by further additions.
-    pub is_stale: bool,
+    /// What has been added since it began, or been given another time.
+    pub touched: IndexSet<String>,
 }
 
 #[derive(Default)]
@@ -34,6 +35,15 @@ impl Merge {
         start_thread("merge", move || {
             value.table().zip(Some(edits)).into_iter().for_each(|(table, edits)| _ = done.send(table.with_edits(edits)))
         })?;
-        Ok(Self { id, additions, expired, started: Instant::now(), table: compiled, is_stale: false })
+        Ok(Self { id, additions, expired, started: Instant::now(), table: compiled, touched: IndexSet::new() })
+    }
+
+    /// Whether it compiles in any of these entries, which the running `table` has as additions.
+    pub fn holds_any(&self, table: &BoundTable, entries: &[String]) -> bool {
+        lock(&table.additions)
+            .entries
+            .iter()
+            .take(self.additions)
+            .any(|(it, is_there)| *is_there && entries.contains(it))
     }
 }

@@ -63,6 +63,10 @@ pub fn render(summary: &Summary) -> String {
         page.counter(name, help);
         summary.filters.iter().for_each(|(name, filter)| page.sample("", &[("filter", name)], count(filter)));
     }
+    page.counter("no_ip_packets", "Packets in which no IP header was found, by EtherType or link type.");
+    summary.unread.no_ip_by_kind.iter().for_each(|(kind, count)| page.sample("", &[("kind", kind)], count));
+    page.counter("cut_packets", "Packets that the capture has cut short.");
+    page.sample("", &[], summary.unread.cut);
     page.counter("filter_answers", "Dropped packets that were to be answered, by what came of it.");
     for (name, filter) in &summary.filters {
         for (fate, count) in filter.counts.answers.by_fate() {

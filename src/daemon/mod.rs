@@ -10,7 +10,7 @@ mod eve;
 mod eve_outlets;
 mod events;
 mod flows_file;
-mod http;
+pub mod http;
 mod inquiries;
 mod link;
 mod lists;

@@ -127,7 +127,9 @@ pub fn restore(plan: &mut Plan) {
     }
     all.values_mut().for_each(|edits| _ = edits.expire(now()));
     for name in all.iter().filter(|(_, edits)| !edits.is_empty()).map(|(name, _)| quote(&name.list)) {
-        log::warn!("the list {name} is gone or another, and so are its changes; give a filter a `name` to keep them");
+        log::warn!(
+            "the list {name} is gone or another, and so are its changes; they last while a filter keeps its `name`"
+        );
     }
 }
 

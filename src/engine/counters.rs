@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::measures::Measures;
+use super::unread::Unread;
 use crate::batch::Tally;
 use crate::port::{LateLoss, Losses};
 
@@ -76,6 +77,7 @@ pub struct Counters {
     /// Packets that only a dry run of the whole chain spared.
     pub would_drop: u64,
 
+    pub unread: Unread,
     /// Of live packets only.
     pub measures: Measures,
 }
@@ -83,7 +85,7 @@ pub struct Counters {
 impl Counters {
     pub fn new(ports: usize, filters: usize) -> Self {
         let (ports, filters) = (vec![PortCounters::default(); ports + 1], vec![FilterCounters::default(); filters]);
-        Self { ports, filters, would_drop: 0, measures: Measures::default() }
+        Self { ports, filters, would_drop: 0, unread: Unread::default(), measures: Measures::default() }
     }
 
     /// Makes these the counts of a new chain. `forerunners` has, for each filter, its index in the old one.
@@ -122,6 +124,7 @@ impl Counters {
 
     pub fn add_tally(&mut self, tally: &Tally) {
         self.would_drop += u64::from(tally.would_drop);
+        self.unread.add(&tally.unread);
         for (sum, batch) in self.filters.iter_mut().zip(&tally.filters) {
             sum.seen += u64::from(batch.seen);
             sum.matched += u64::from(batch.matched);

@@ -49,7 +49,7 @@ impl FileSummary {
         let standing = file.standing();
         Self {
             file: file.path.display().to_string(),
-            skipped_lines: file.skipped.len(),
+            skipped_lines: file.skipped.len() + file.passed_over,
             age_seconds: standing.modified.elapsed().unwrap_or_default().as_secs(),
             held_back: standing.is_held_back,
         }

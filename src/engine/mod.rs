@@ -6,7 +6,7 @@
 //! | `compile`, `processor`, `submitted`, `buffers` | a chain on its devices |
 //! | `stages`, `feed`, `threads`, `delivery`, `output`, `answerer` | a batch's way from a source to the sinks |
 //! | `watchdog`, `quarantine`, `blame`, `pace` | a device that fails or hangs, and one that is only slow |
-//! | `counters`, `measures`, `summary`, `events` | what is reported |
+//! | `counters`, `measures`, `unread`, `summary`, `events` | what is reported |
 //! | `offload` | what the kernel takes over |
 //! | `homes`, `legacy` | state for a later device or process |
 //! | `pipeline`, `start` | what callers hold |
@@ -39,6 +39,7 @@ pub mod summary;
 #[cfg(test)]
 pub mod tests;
 mod threads;
+mod unread;
 mod watchdog;
 
 pub use blame::suspects;

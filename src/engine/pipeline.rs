@@ -21,7 +21,7 @@ use super::watchdog::{Health, Watchdog};
 use crate::batch::{Batch, Findings, LINK_ETHERNET, Pool};
 use crate::config::Port;
 use crate::error::{Error, Result};
-use crate::filter::Link;
+use crate::filter::{Bound, Link, Role};
 use crate::flow::Tables;
 use crate::port::{Source, Stop};
 use crate::process::lock;
@@ -137,8 +137,21 @@ impl Pipeline {
     /// whether it may wait, and is not asked again once it has none then. `deliver` gets each in order, until it fails.
     pub fn judge<E>(
         &self,
-        mut next: impl FnMut(bool) -> Option<Batch>,
+        next: impl FnMut(bool) -> Option<Batch>,
         mut deliver: impl FnMut(Result<&Batch>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        self.judge_and_hand_over(next, |batch, failure| {
+            let outcome = deliver(failure.map_or(Ok(&batch), Err));
+            self.pool().put(batch);
+            outcome
+        })
+    }
+
+    /// The same, but `deliver` must put each batch back into the pool.
+    pub fn judge_and_hand_over<E>(
+        &self,
+        mut next: impl FnMut(bool) -> Option<Batch>,
+        mut deliver: impl FnMut(Batch, Option<Error>) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let (mut in_flight, mut outcome) = (VecDeque::new(), Ok(()));
         loop {
@@ -149,10 +162,28 @@ impl Pipeline {
                 in_flight.push_back(self.stages.submit(batch));
             }
             let Some(returned) = in_flight.pop_front().map(Submitted::wait) else { return outcome };
-            outcome = outcome.and_then(|()| deliver(returned.failure.map_or(Ok(&returned.batch), Err)));
+            match outcome {
+                Ok(()) => outcome = deliver(returned.batch, returned.failure),
+                Err(_) => self.pool().put(returned.batch),
+            }
             self.stages.mark_delivered();
-            self.pool().put(returned.batch);
         }
+    }
+
+    /// Starts every filter's state and all flows afresh.
+    pub fn renew(&self) -> Result<()> {
+        let plan = self.plan();
+        self.with_buffers(|buffers| {
+            buffers.flows.iter().for_each(Tables::clear);
+            let mut state = plan.chain.parameters().filter(|found| matches!(found.parameter.role, Role::State(_)));
+            state.try_for_each(|found| match plan.bindings.as_ref().map(|all| &**all.at(found.slot)) {
+                Some(Bound::Buffer { initial, elements: 1.., .. }) => {
+                    buffers.clear(found.slot)?;
+                    if initial.is_empty() { Ok(()) } else { buffers.write(found.slot, 0, initial) }
+                }
+                _ => Ok(()),
+            })
+        })
     }
 
     pub fn pool(&self) -> Pool {

@@ -111,6 +111,8 @@ pub struct Ports {
     pub file_bytes: Option<u64>,
     /// For a source that lays its packets out itself.
     pub capacity: Option<Capacity>,
+    /// How much of the input the caller holds on to, in batches that have been judged.
+    pub held_bytes: usize,
 }
 
 impl From<&Inputs> for Ports {

@@ -37,6 +37,8 @@ pub struct Sizing {
     pub batches_in_flight: usize,
     /// In the pool.
     pub batches: usize,
+    /// How many of those the caller may hold on to.
+    pub batches_kept: usize,
     /// Threads that read a large capture.
     pub readers: usize,
     /// Whether each capture thread drives all three stages.
@@ -81,12 +83,14 @@ impl Sizing {
         };
         // One more is being delivered, and one more lets a source carry on meanwhile.
         let held = if lanes.is_some() { 2 } else { batches_in_flight + 2 };
+        let batches_kept = ports.held_bytes.div_ceil(batch_size);
         Self {
             batch_size,
+            batches_kept,
             capacity: ports.capacity.unwrap_or(Capacity { bytes: batch_size + MAX_RECORD, packets }),
             tunings,
             batches_in_flight,
-            batches: ports.capture_threads.max(batches_held(readers)) + held,
+            batches: ports.capture_threads.max(batches_held(readers)) + held + batches_kept,
             readers,
             is_live,
             in_thread: lanes.is_some() || (!devices.is_empty() && devices.iter().all(|device| device.in_thread)),

@@ -43,6 +43,11 @@ impl Engine {
         Self { opener, open: None }
     }
 
+    /// Another that uses the same devices, for a pipeline beside this one's.
+    pub fn twin(&self) -> Self {
+        Self { open: self.open.clone(), ..Self::default() }
+    }
+
     /// Opens the devices, sizes the batches, reads the arguments, and compiles and loads the chain.
     pub fn start(&mut self, mut plan: Plan, purpose: Purpose, ports: Ports) -> Result<Pipeline> {
         plan.chain.expect_link_types(ports.link_types.iter().copied());

@@ -13,6 +13,7 @@ use super::counters::{Counters, FilterCounters, PortCounters};
 use super::lists::ListSummary;
 use super::measures::Measures;
 use super::plan::Plan;
+use super::unread::UnreadSummary;
 use crate::batch::RuleOrigin;
 use crate::filter::records::{self, Record, Talker};
 use crate::filter::{Chain, Role, Slot};
@@ -29,6 +30,8 @@ pub struct Summary {
     pub total: PortSummary,
     pub dry_run: bool,
     pub would_drop: u64,
+    #[serde(default)]
+    pub unread: UnreadSummary,
     pub seconds: f64,
     pub startup_seconds: f64,
     /// Of the whole process, its start included.
@@ -176,6 +179,7 @@ impl Summary {
             total: PortSummary::from(&counters.total()),
             dry_run: chain.dry_run,
             would_drop: counters.would_drop,
+            unread: counters.unread.summary(),
             seconds: elapsed.as_secs_f64(),
             startup_seconds: startup.as_secs_f64(),
             cpu_seconds: cpu_seconds(),

@@ -157,7 +157,8 @@ impl Link {
         let streams = self.flows.stream.is_some();
         let is_trail = |it: &Parameter| it.is_per_flow && it.spelling.contains("regex_trail");
         let follows = self.definition.reads_stream && self.definition.parameters.iter().any(is_trail);
-        let options = table::Options { nocase, pcre, drops: self.drops_matches(), streams, follows };
+        let across_labels = argument("across_labels").and_then(as_bool).unwrap_or(false);
+        let options = table::Options { nocase, across_labels, pcre, drops: self.drops_matches(), streams, follows };
         let running = earlier.and_then(|old| if let Bound::Table(old) = &**old { Some(&old.list) } else { None });
         let running = running.into_iter().flat_map(|list| list.all_files()).map(|file| (&*file.path, file)).collect();
         let (folder, safeguards) = (&self.settings.folder, &self.safeguards);

@@ -38,6 +38,7 @@ impl Link {
         matches!(all[parameter].role, Role::Scalar(Scalar::Expression | Scalar::Ports))
             || self.definition.stage.is_some()
             || all[parameter].name == "nocase"
+            || all[parameter].name == "across_labels"
             || all[parameter].name == "syntax" && all.iter().any(is_regexes)
             || all.iter().flat_map(|other| [other.length, other.fetched]).any(is_ours)
             || self.definition.raw.as_ref().is_some_and(|raw| raw.is_sized_by(parameter))

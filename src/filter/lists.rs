@@ -11,7 +11,7 @@ use super::guards::{Guards, Vetted};
 use super::safeguards::{LastGood, Safeguards};
 use crate::config::one_or_many;
 use crate::error::{Error, Place, Result};
-use crate::table::{Files, Kind, List, ListFile, MAX_LIST_BYTES, Options, Standing};
+use crate::table::{Files, Kind, List, ListFile, MAX_LIST_BYTES, Options, Standing, in_plain_form};
 use crate::text::{quote, suggest};
 
 const MAX_FILES: usize = 1000;
@@ -131,12 +131,14 @@ impl ListReader<'_> {
             || self.safeguards.before_reading(path, self.place).and_then(|()| ListFile::read(path, self.place)),
             Ok,
         );
+        let fresh = fresh.and_then(|file| in_plain_form(file, self.kind.forms));
         let running = self.running.get(path).copied();
         let fresh = fresh.map(|fresh| {
             let Some(old) = running.filter(|old| old.text == fresh.text) else { return fresh };
             old.set_standing(fresh.standing());
             let mut same = old.clone();
             same.skipped.clear();
+            (same.passed_over, same.origins) = (fresh.passed_over, fresh.origins);
             same
         });
         let Some(guards) = guards else { return fresh };

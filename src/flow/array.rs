@@ -53,6 +53,10 @@ impl<T: Pod> Array<T> {
         self.len
     }
 
+    pub fn clear(&mut self) {
+        self.memory.bytes_mut().fill(0);
+    }
+
     pub fn leaf(&mut self) -> Leaf<'_> {
         Leaf::Memory(&mut self.memory)
     }
@@ -88,6 +92,10 @@ impl<T: Pod> Sharded<T> {
         let pieces =
             (0..len).step_by(piece_len).map(|start| Array::new(piece_len.min(len - start), key).map(Mutex::new));
         Ok(Self { pieces: Mutex::new((piece_len, pieces.collect::<Result<_>>()?)), len, key })
+    }
+
+    pub fn clear(&self) {
+        lock(&self.pieces).1.iter().for_each(|piece| lock(piece).clear());
     }
 
     pub fn visit_leaves(&self, visit: &mut dyn FnMut(Leaf)) {

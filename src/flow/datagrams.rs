@@ -84,6 +84,12 @@ impl Datagrams {
         Ok(Self { buckets: Array::new(buckets, key)?, pages, made: 0 })
     }
 
+    pub fn clear(&mut self) {
+        self.buckets.clear();
+        self.pages.iter_mut().for_each(Pages::clear);
+        self.made = 0;
+    }
+
     pub fn visit_leaves(&mut self, visit: &mut dyn FnMut(Leaf)) {
         let Self { buckets, pages, made } = self;
         [buckets.leaf(), Leaf::Number(made)].into_iter().for_each(&mut *visit);

@@ -1,10 +1,11 @@
-//! Ends one flow in every table, for `ctl flows forget`.
+//! Ends one flow in every table, or all of them.
 
 use super::parts::Parts;
 use super::table::flow_key;
 use super::tables::Tables;
 use super::ways::{bucket_of, mix};
 use crate::error::Result;
+use crate::process::lock;
 use crate::signatures::Ends;
 
 /// As `pks_sight` in `ask.h`.
@@ -15,6 +16,23 @@ fn key_of(ends: &Ends, seed: u64) -> u64 {
 }
 
 impl Tables {
+    /// Between batches.
+    pub fn clear(&self) {
+        for stores in self.0.values() {
+            stores.datagrams.iter().for_each(|(_, ours)| lock(ours).clear());
+            for (table, generation) in stores.flows.iter().map(|(_, flows)| &**flows) {
+                table.clear();
+                *lock(generation) = 0;
+            }
+            stores.connections.iter().for_each(|(_, ours)| ours.clear());
+            stores.pages.iter().flat_map(|(_, all)| all.iter()).for_each(|ours| lock(ours).clear());
+            stores.hellos.iter().flat_map(|(_, all)| all.iter()).for_each(|ours| *lock(ours) = Default::default());
+            stores.streams.values().for_each(|ours| ours.clear());
+            stores.counts.values().for_each(|ours| ours.clear());
+            stores.stage.iter().for_each(|stage| stage.memory.clear());
+        }
+    }
+
     /// Between batches.
     pub fn forget(&self, ends: &Ends) -> Result<()> {
         for stores in self.0.values().filter(|stores| stores.plan.buckets > 0) {

@@ -46,3 +46,4 @@ pub use saved::SavedTables;
 pub use stage::finish;
 pub use tables::{Staged, Tables};
 pub use trackers::Trackers;
+pub use ways::mix;

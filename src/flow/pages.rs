@@ -91,6 +91,13 @@ impl Pages {
         Ok(Self { labels, pages, counts: [count, 0, 0, 0], hand, clock: 1, timestamp, stale_after, newest_lost })
     }
 
+    /// No page is read without its label.
+    pub fn clear(&mut self) {
+        self.labels.clear();
+        (self.counts, self.clock) = ([self.labels.len(), 0, 0, 0], 1);
+        (self.hand, self.timestamp, self.stale_after, self.newest_lost) = Default::default();
+    }
+
     pub fn visit_leaves(&mut self, visit: &mut dyn FnMut(Leaf)) {
         let Self { labels, pages, counts, hand, clock, timestamp, stale_after, newest_lost } = self;
         [labels.leaf(), pages.leaf()].into_iter().for_each(&mut *visit);

@@ -10,7 +10,7 @@ use super::tables::{Staged, Stores};
 use super::tracker::Asked;
 use super::turns::{FRAGMENTS, SECOND};
 use super::ways::bucket_of;
-use crate::batch::{Batch, Event, Findings, Framing, prefetch};
+use crate::batch::{Alert, Batch, Event, Findings, Framing, prefetch};
 use crate::config::Fallback;
 use crate::device::{Answered, Questions};
 use crate::error::{Error, Result};
@@ -232,7 +232,11 @@ fn report(
     findings.lasting.append(&mut lasting);
     findings.explanations.extend(explanations.into_iter().map(|(packet, text)| (packet, stage.filter, text)));
     for alert in alerts {
-        findings.alerts.push((alert.packet, stage.filter, rules[alert.hit.rule as usize].id.sid));
+        let (rule, time, ends) = (alert.hit.rule, alert.hit.time, &alert.hit.ends);
+        let ([src, dst], [src_port, dst_port]) = (ends.addresses.map(|it| [(it >> 64) as u64, it as u64]), ends.ports);
+        let (filter, protocol, ip_version) = (stage.filter as u16, ends.protocol, if ends.is_v6 { 6 } else { 4 });
+        let event = Event { src, dst, src_port, dst_port, rule, filter, protocol, ip_version, ..Event::default() };
+        findings.alerts.push(Alert { packet: alert.packet, sid: rules[rule as usize].id.sid, time, event });
         if stage.is_logged {
             log.write(alert, rules, &mut findings.eve);
         }

@@ -176,15 +176,22 @@ fn judge(calls: &[Caller], task: Task, each: &str, start: &str, layout: Layout, 
     let report =
         |number| format!("pks_report_tags(pks_tags_{number}, {number}, pks_warned, pks_report, pks_events);\n");
     let report_tags: String = watched().map(report).collect();
-    let settle = if is_last { "pks_settle(&pks_packet, &pks_fate, &pks_sums);\n" } else { "" };
+    let (settle, publish_unread) = match is_last {
+        true => (
+            "pks_settle(&pks_packet, &pks_fate, &pks_sums);\n\
+             pks_count_unread(pks_bytes, pks_descriptors, pks_index, &pks_fate, pks_report, &pks_missed);\n",
+            "pks_publish_unread(pks_report, &pks_missed);\n",
+        ),
+        false => ("", ""),
+    };
     let mut work = format!("{filters}{settle}PKS_OUTCOMES[pks_index] = pks_fate;\n");
     if (task, layout) == (Task::JudgeInOrder, Layout::Wide) {
         work = format!("PKS_IN_TURN {{\n{work}}}\n");
     }
     format!(
-        "pks_totals pks_sums = {{0}};\n{tallies}{tags}\
+        "pks_totals pks_sums = {{0}};\npks_unread pks_missed = {{0}};\n{tallies}{tags}\
          {each} {{\n{start}{work}}}\n\
-         {publish}{report_tags}pks_publish_totals(&pks_report->totals, pks_sums);\n"
+         {publish}{publish_unread}{report_tags}pks_publish_totals(&pks_report->totals, pks_sums);\n"
     )
 }
 

@@ -16,10 +16,13 @@ typedef struct {
     uint dropped, would_drop, rerouted, events;
 } pks_totals;
 
+enum { PKS_UNREAD_KINDS = 15, PKS_AGGREGATE = 2 * PKS_LINK };
+
 typedef struct {
     pks_totals totals;
     uint pulse, fields;
     pks_filter_tally filters[PKS_MAX_FILTERS];
+    uint cut, other_kinds, kinds[PKS_UNREAD_KINDS][2];
 } pks_tally;
 
 // See Event::effect and Event::answer. A DROP may have one of the latter in its lowest bits.
@@ -50,6 +53,7 @@ typedef struct {
                                 PKS_FIELDS_PER_PACKET * pks_count + PKS_SPARE_FIELDS, number})
 #define PKS_BARRED 4
 #define PKS_STANDS_IN 8
+#define PKS_IS_PLAIN_IP 16
 // See Outcome::LASTS.
 #define PKS_LASTS 0x80
 
@@ -125,7 +129,8 @@ PKS_INLINE void pks_report_event(const packet *pkt, uint filter, uint rule, ucha
 {
     pks_event event = {pkt->src,       pkt->dst,       pkt->index,      rule,          filter, pkt->src_port,
                        pkt->dst_port,  pkt->ip_version, pkt->protocol,  effect,        answer, pkt->tcp_flags,
-                       pkt->icmp_type, pkt->icmp_code, pkt->tunnel_depth, {0, 0}};
+                       pkt->icmp_type, pkt->icmp_code, pkt->tunnel_depth,
+                       min((uint)(pkt->payload - pkt->data), 0xffffu)};
     events[atomic_inc(&report->totals.events)] = event;
 }
 
@@ -219,4 +224,59 @@ PKS_INLINE void pks_publish_totals(global pks_totals *sum, pks_totals totals)
     pks_add(&sum->dropped, totals.dropped);
     pks_add(&sum->would_drop, totals.would_drop);
     pks_add(&sum->rerouted, totals.rerouted);
+}
+
+// What a work-item has found unread, and has not published: a run of packets of one kind.
+typedef struct {
+    uint cut, kind, count;
+} pks_unread;
+
+// 0 for a packet whose IP header is found.
+PKS_APART uint pks_unread_kind(global uchar *bytes, global const pks_descriptor *descriptors, uint index)
+{
+    packet pkt;
+    pks_load(&pkt, bytes, descriptors, index, 0);
+    pks_parse_outermost(&pkt);
+    if (pkt.ip_version)
+        return pkt.pks_beside & PKS_MORE_PACKETS ? PKS_AGGREGATE : 0;
+    return pkt.ether_type ? pkt.ether_type : PKS_LINK + pkt.link_type;
+}
+
+PKS_APART void pks_publish_kind(global pks_tally *report, uint kind, uint count)
+{
+    uint slot = 0;
+    for (uint theirs; slot < PKS_UNREAD_KINDS; slot++) {
+        theirs = atomic_cmpxchg(report->kinds[slot], 0, kind);
+        if (theirs == 0 || theirs == kind)
+            break;
+    }
+    atomic_add(slot < PKS_UNREAD_KINDS ? report->kinds[slot] + 1 : &report->other_kinds, count);
+}
+
+PKS_INLINE void pks_publish_unread(global pks_tally *report, pks_unread *unread)
+{
+    pks_add(&report->cut, unread->cut);
+    if (unread->count)
+        pks_publish_kind(report, unread->kind, unread->count);
+    unread->cut = unread->count = 0;
+}
+
+PKS_INLINE void pks_count_unread(global uchar *bytes, global const pks_descriptor *descriptors, uint index,
+                                 const pks_outcome *outcome, global pks_tally *report, pks_unread *unread)
+{
+    global const pks_descriptor *descriptor = descriptors + index;
+    if (outcome->fate == PKS_FATE_ELSEWHERE || descriptor->flags & (PKS_BARRED | PKS_STANDS_IN))
+        return;
+    unread->cut += descriptor->cap_len < descriptor->wire_len;
+    if (descriptor->flags & PKS_IS_PLAIN_IP)
+        return;
+    global const uchar *frame = bytes + descriptor->offset;
+    if (descriptor->link_type == 1 && descriptor->cap_len >= 34 && load_be32(frame + 12) >> 12 == 0x08004)
+        return;
+    uint kind = pks_unread_kind(bytes, descriptors, index);
+    if (kind && kind != unread->kind) {
+        pks_publish_unread(report, unread);
+        unread->kind = kind;
+    }
+    unread->count += kind != 0;
 }

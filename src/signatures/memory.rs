@@ -71,6 +71,12 @@ impl Memory {
         lock(&self.shards[shard]).forget(key);
     }
 
+    /// Counts stay.
+    pub fn clear(&self) {
+        self.shards.iter().for_each(|shard| *lock(shard) = Shard::default());
+        *lock(&self.arbiter) = Arbiter::default();
+    }
+
     pub fn shards(&self) -> usize {
         self.shards.len()
     }

@@ -38,7 +38,7 @@ pub fn compile(list: &List, _: &Options) -> Result<Table> {
         entry(&line)?.inspect(|hash| entries.add(hash, line.number));
         Ok(())
     })?;
-    domains::lay_out(list, entries)
+    domains::lay_out(list, entries, false)
 }
 
 pub fn plain_entries(line: &Line) -> Vec<String> {

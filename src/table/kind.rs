@@ -1,5 +1,6 @@
 //! The kinds of table, by their names in `pktsieve.h`.
 
+use super::forms::{self, Form};
 use super::image::Table;
 use super::list::{Line, List, Options};
 use super::pasted::point_out_rules;
@@ -25,6 +26,8 @@ pub struct Kind {
     pub covers: Option<fn(&Line, &Subject, &Options) -> bool>,
     /// Whether look-ups also search a small table of added entries: see `additions.h`.
     pub takes_additions: bool,
+    /// Other programs' formats, which are translated to its own lines.
+    pub forms: &'static [Form],
     /// The most that a table takes.
     pub limit: usize,
 }
@@ -38,6 +41,7 @@ const KINDS: &[Kind] = &[
         coverage: None,
         covers: Some(patterns::covers),
         takes_additions: true,
+        forms: &[],
         limit: patterns::MAX_PATTERNS,
         plain_entries: verbatim,
     },
@@ -49,6 +53,7 @@ const KINDS: &[Kind] = &[
         coverage: Some(prefixes::coverage),
         covers: Some(prefixes::covers),
         takes_additions: true,
+        forms: &forms::ADDRESSES,
         limit: prefixes::MAX_ENTRIES,
         plain_entries: prefixes::plain_entries,
     },
@@ -60,6 +65,7 @@ const KINDS: &[Kind] = &[
         coverage: None,
         covers: Some(rules::covers),
         takes_additions: true,
+        forms: &[],
         limit: rules::MAX_RULES,
         plain_entries: rules::plain_entries,
     },
@@ -71,6 +77,7 @@ const KINDS: &[Kind] = &[
         coverage: None,
         covers: None,
         takes_additions: false,
+        forms: &[],
         limit: regexes::MAX_RULES,
         plain_entries: verbatim,
     },
@@ -82,6 +89,7 @@ const KINDS: &[Kind] = &[
         coverage: Some(domains::coverage),
         covers: Some(domains::covers),
         takes_additions: true,
+        forms: &forms::NAMES,
         limit: domains::MAX_DOMAINS,
         plain_entries: domains::plain_entries,
     },
@@ -93,6 +101,7 @@ const KINDS: &[Kind] = &[
         coverage: None,
         covers: Some(hashes::covers),
         takes_additions: true,
+        forms: &[],
         limit: domains::MAX_DOMAINS,
         plain_entries: hashes::plain_entries,
     },

@@ -34,6 +34,8 @@ pub struct Files {
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Options {
     pub nocase: bool,
+    /// Whether a domain's `*` spans dots.
+    pub across_labels: bool,
     /// Whether regexes are read as PCRE reads them.
     pub pcre: bool,
     /// Whether a match drops the packet.
@@ -163,7 +165,8 @@ impl List {
 
     /// A line's file, and its number in that.
     pub fn locate(&self, number: u32) -> Option<(&Path, u32)> {
-        self.file_of(number).map(|(file, own)| (&*file.path, own))
+        self.file_of(number)
+            .map(|(file, own)| (&*file.path, file.origins.get(own as usize - 1).copied().unwrap_or(own)))
     }
 
     fn file_of(&self, number: u32) -> Option<(&ListFile, u32)> {

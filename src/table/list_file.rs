@@ -1,10 +1,11 @@
 //! One file of a list.
 
-use std::io;
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
+use crate::decompress::{decoder, recognise};
 use crate::error::{Place, Result};
 use crate::process::lock;
 use crate::text;
@@ -18,6 +19,10 @@ pub struct ListFile {
     pub text: Arc<Vec<u8>>,
     /// The bad lines that are left out, in order.
     pub skipped: Vec<u32>,
+    /// How many of the stored file's lines mean nothing to a packet filter.
+    pub passed_over: usize,
+    /// Where the text is a translation: by line, the stored file's.
+    pub origins: Arc<Vec<u32>>,
     pub(super) line_count: u32,
     /// Where each line starts, once one has been asked for.
     starts: Arc<OnceLock<Vec<u32>>>,
@@ -39,6 +44,8 @@ impl ListFile {
             path,
             text: text.into(),
             skipped: Vec::new(),
+            passed_over: 0,
+            origins: Arc::default(),
             line_count,
             starts: Arc::default(),
             standing: Arc::new(standing.into()),
@@ -54,9 +61,10 @@ impl ListFile {
             ))
         };
         let text = text::read_bytes(path, MAX_LIST_BYTES).map_err(refuse)?;
-        if is_packed(&text) {
-            return Err(Place::line(path, 1).invalid("this is a compressed file, not a list; unpack it first"));
-        }
+        let text = unpack(text).map_err(|why| {
+            Place::line(path, 1)
+                .invalid(format!("cannot unpack this compressed file: {why}; download it again, or unpack it first"))
+        })?;
         Ok(Self::new(path.to_owned(), text, path.metadata().and_then(|file| file.modified()).map_err(refuse)?))
     }
 
@@ -81,11 +89,20 @@ impl ListFile {
     }
 }
 
-/// A compressed download would otherwise read as binary patterns.
-fn is_packed(text: &[u8]) -> bool {
-    let magics = [&b"\x1f\x8b\x08"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", b"\x04\x22\x4d\x18"];
-    magics.iter().any(|magic| text.starts_with(magic))
-        || (text.starts_with(b"BZh") && text[3..].get(1..7) == Some(b"1AY&SY"))
+fn unpack(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    let decode = |reader: &mut dyn Read| text::decode_within(reader, MAX_LIST_BYTES);
+    match (recognise(bytes.get(..4).unwrap_or_default()), &bytes[..]) {
+        (Some(compression), _) => decode(&mut decoder(Some(compression), Cursor::new(bytes))?),
+        (_, [0xfd, b'7', b'z', b'X', b'Z', 0, ..]) => decode(&mut lzma_rust2::XzReader::new(&bytes[..], true)),
+        (_, [b'B', b'Z', b'h', _, rest @ ..]) if rest.starts_with(b"1AY&SY") => {
+            decode(&mut bzip2::read::MultiBzDecoder::new(&bytes[..]))
+        }
+        (_, [b'P', b'K', 3, 4, ..]) => match zip::ZipArchive::new(Cursor::new(bytes))? {
+            mut archive if archive.len() == 1 => decode(&mut archive.by_index(0)?),
+            archive => Err(io::Error::other(format!("it holds {} files, and not one", archive.len()))),
+        },
+        _ => Ok(bytes),
+    }
 }
 
 /// Splits at LF, CRLF or CR.

@@ -43,13 +43,14 @@ impl Judged {
     fn of(batch: &Batch) -> Self {
         let step = |(filter, (label, &tally)): (usize, (&FilterLabel, _))| {
             let event = batch.events.iter().find(|event| usize::from(event.filter) == filter);
-            let alerts = batch.findings.alerts.iter().filter(|(packet, ours, _)| packet.is_some() && *ours == filter);
+            let alerts =
+                batch.findings.alerts.iter().filter(|it| it.packet.is_some() && usize::from(it.event.filter) == filter);
             let explanations = batch.findings.explanations.iter().filter(|(_, ours, _)| *ours == filter);
             Step {
                 tally,
                 rule: event.and_then(|event| event.rule()),
                 line: event.and_then(|event| Some(label.origin(event)?.line)),
-                alerts: alerts.map(|(.., sid)| *sid).collect(),
+                alerts: alerts.map(|alert| alert.sid).collect(),
                 explanations: explanations.map(|(.., text)| text.clone()).collect(),
             }
         };

@@ -11,6 +11,7 @@ mod expr;
 mod feeds;
 mod fingerprints;
 mod ip_list;
+mod list_forms;
 mod literals;
 mod rate_limit;
 mod regex;

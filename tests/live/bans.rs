@@ -144,6 +144,21 @@ fn changes_outlast_a_crash_and_bans_expire() {
 }
 
 #[test]
+fn entries_expire_while_another_is_renewed_without_a_pause() {
+    let Some(net) = Net::new() else { return };
+    let filter = "[[filters]]\nuse = 'ip_list'\nname = 'bans'\nargs.list = []\n";
+    let (daemon, wires) = (Daemon::start(&net, &(ports() + filter)), net.wires());
+    daemon.write("many", (0..1100).map(|n| format!("11.0.{}.{}\n", n / 256, n % 256)).collect::<String>());
+    daemon.ctl(&["list", "add", "bans", "--file", "many", "--ttl", "1s"]);
+    assert!(eventually(|| {
+        daemon.ctl(&["list", "add", "bans", "10.0.0.1", "--ttl", "1h"]);
+        daemon.ctl(&["list", "changes", "bans"]) == "+10.0.0.1\n"
+    }));
+    assert_eq!(crossing(&wires, &["11.0.0.1", "10.0.0.1"].map(|source| from(source, 9, b""))), [true, false]);
+    assert!(daemon.ctl(&["why", "10.0.0.1"]).contains("ctl list add, for "));
+}
+
+#[test]
 fn version_1_of_the_stored_changes_loads() {
     let Some(net) = Net::new() else { return };
     let state = tempfile::tempdir().unwrap();

@@ -93,7 +93,11 @@ fn ads_and_malware_on_a_router() {
         &[("feeds/hosts", "# a feed\n0.0.0.0 ads.example\nnot a name\n0.0.0.0 example.org\n")],
     );
     let daemon = recipe.start(&net);
-    recipe.run(&net, &daemon, "iptables");
+    for table in ["mangle -A PREROUTING", "mangle -A FORWARD", "raw"] {
+        recipe.run(&net, &daemon, &format!("iptables -t {table}"));
+    }
+    net.middle.run("iptables -t nat -A POSTROUTING -o b -j SNAT --to-source 192.0.2.9");
+    net.right.run(&format!("ip neighbour add 192.0.2.9 lladdr {LEFT_MAC} dev end"));
     for (name, status) in [
         ("x.ads.example", "NXDOMAIN"),
         ("+tcp x.ads.example", "NXDOMAIN"),
@@ -135,6 +139,9 @@ fn a_threat_feed_with_bans_on_a_bridge() {
     assert!(from("198.51.100.7", "0.3").is_err() && from("203.0.113.9", "0.3").is_err());
     recipe.await_line(&net, &daemon, "jq", &["198.51.100.7", "198.51.100.0/24", "feeds/drop:1"]);
 
+    recipe.await_line(&net, &daemon, "jq", &["bans", "203.0.113.9"]);
+    // Nor does a forged scan shut out the server.
+    daemon.ctl(&["list", "add", "bans", &RIGHT_V4.to_string()]);
     let (left, _right) = net.wires();
     let scan = (1..400).map(|port| tcp(socket("203.0.113.10:1000"), (RIGHT_V4, port).into(), 0, SYN, b""));
     left.send_all(&scan.collect::<Vec<_>>());

@@ -9,6 +9,8 @@ mod chain;
 mod commands;
 mod devices;
 mod files;
+mod hunt;
+mod links;
 mod log;
 mod many_ports;
 mod model;

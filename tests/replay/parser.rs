@@ -192,7 +192,7 @@ fn reads_each_link_type() {
             &[([header, packet].concat(), json!({"l3_offset": header.len(), "payload_len": 5}))],
         );
     }
-    assert_fields("", 127, &[(four.clone(), json!({"ip_version": 0, "payload_len": four.len(), "malformed": 0}))]);
+    assert_fields("", 147, &[(four.clone(), json!({"ip_version": 0, "payload_len": four.len(), "malformed": 0}))]);
 }
 
 #[test]
@@ -282,19 +282,28 @@ fn assert_agrees_with_tshark(capture: &Path, tunnels: bool) -> usize {
     let options = ["-o", "ip.defragment:false", "-o", "ipv6.defragment:false", "-o", "tcp.desegment_tcp_streams:false"];
     let rows = tshark(capture, &options, &TSHARK_FIELDS);
     assert_eq!(events.len(), rows.len(), "{capture:?}");
-    // Cisco's metadata header in GRE is not among the tunnels that the parser enters.
-    for (event, row) in events.iter().zip(&rows).filter(|(_, row)| !(tunnels && row[0].contains(":gre:cmd:"))) {
+    let differences = events.iter().zip(&rows).filter_map(|(event, row)| {
         let ours = json!([event["src"], event["dst"], event["protocol"], event["src_port"], event["dst_port"]]);
-        assert_eq!(ours, as_tshark_reads(row, tunnels), "{capture:?}, packet {}: {}", event["packet"], row[0]);
-    }
+        let theirs = as_tshark_reads(row, tunnels);
+        (ours != theirs).then(|| format!("packet {}, {}: {ours}, not {theirs}", event["packet"], row[0]))
+    });
+    let differences: Vec<String> = differences.collect();
+    assert!(differences.is_empty(), "{capture:?}: {}\n{}", differences.len(), differences.join("\n"));
     events.iter().filter(|event| event["rule"] != 0).count()
 }
 
 #[test]
 fn agrees_with_tshark_on_the_corpus() {
-    for capture in corpus_captures().unwrap_or_default() {
-        assert_agrees_with_tshark(&capture, false);
-    }
+    let Some((mut captures, cases)) = corpus_captures().zip(corpus("signatures")) else { return };
+    let cases = cases.read_dir().unwrap().flat_map(|case| case.unwrap().path().read_dir()).flatten();
+    captures.extend(cases.map(|file| file.unwrap().path()).filter(|path| path.to_string_lossy().contains(".pcap")));
+    captures.extend(corpus("traffic/mix.pcap.zst"));
+    captures.sort();
+    // In one file, as tshark is slow to start.
+    let (sandbox, paths) = (Sandbox::new(), captures.iter().map(|path| path.to_str().unwrap()));
+    sandbox.pktsieve(&["replay", "-w", "all.pcapng"].into_iter().chain(paths).collect::<Vec<_>>()).succeeded();
+    assert!(captures.len() > 150);
+    assert_agrees_with_tshark(&sandbox.path("all.pcapng"), false);
 }
 
 #[test]

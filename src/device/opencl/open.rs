@@ -164,7 +164,8 @@ impl Device for OpenCl {
     fn load(&self, load: Load) -> Result<Arc<dyn LoadedChain>> {
         let (queue, mut launches) = (self.context.queue()?, Vec::new());
         for program in load.programs {
-            let built = self.compiled(program)?;
+            // Another pipeline's load may have let go of it.
+            let built = self.build(program)?.map_err(|_| Error::internal())?;
             for launch in &program.launches {
                 launches.push((launch.clone(), built.kernel(&launch.kernel)?));
             }

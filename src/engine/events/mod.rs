@@ -14,4 +14,4 @@ mod records;
 
 pub use finding::Match;
 pub use flow_log::{FlowLog, ListedFlow};
-pub use notices::Notices;
+pub use notices::{Notices, ends_of};

@@ -17,10 +17,13 @@ pub struct Notice {
 
 impl Notice {
     pub fn ends(&self) -> Ends {
-        let Event { src, dst, src_port, dst_port, protocol, ip_version, .. } = self.event;
-        let addresses = [src, dst].map(|[high, low]| u128::from(high) << 64 | u128::from(low));
-        Ends { addresses, ports: [src_port, dst_port], protocol, is_v6: ip_version == 6 }
+        ends_of(&self.event)
     }
+}
+
+pub fn ends_of(&Event { src, dst, src_port, dst_port, protocol, ip_version, .. }: &Event) -> Ends {
+    let addresses = [src, dst].map(|[high, low]| u128::from(high) << 64 | u128::from(low));
+    Ends { addresses, ports: [src_port, dst_port], protocol, is_v6: ip_version == 6 }
 }
 
 pub struct Notices {

@@ -9,6 +9,8 @@ mod tests;
 mod write;
 
 pub use format::MAX_RECORD;
-use names::{Compression, is_standard, shown};
-pub use read::{CaptureSource, Inputs, batches_held, decoder, looped, recognise};
-pub use write::{CaptureWriter, FilePort, SpooledFilePort, check_writable, refuse_if_in_use, rotated_files};
+use names::{is_standard, shown};
+pub use read::{CaptureSource, Inputs, Survey, Surveyor, batches_held, looped, read_file};
+pub use write::{
+    CaptureWriter, CommentedWriter, FilePort, SpooledFilePort, check_writable, refuse_if_in_use, rotated_files,
+};

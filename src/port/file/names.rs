@@ -2,14 +2,6 @@
 
 use std::path::Path;
 
-/// What may be wrapped around a capture.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Compression {
-    Gzip,
-    Zstd,
-    Lz4,
-}
-
 /// Whether the path stands for standard input or output.
 pub fn is_standard(path: &Path) -> bool {
     path.as_os_str() == "-"

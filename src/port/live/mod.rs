@@ -10,7 +10,7 @@ mod intake;
 mod interface;
 pub(super) mod ip;
 mod lease;
-mod netlink;
+pub mod netlink;
 pub mod nfqueue;
 mod offload;
 pub mod packet;

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::port::file::{decoder, recognise};
+use crate::decompress::{decoder, recognise};
 use crate::text::{decode_within, printable};
 
 /// Of all files together, unpacked.

@@ -33,6 +33,7 @@ struct Header {
     wildcards: u32,
     text: u32,
     most_labels: u32,
+    across_labels: u64,
 }
 
 #[repr(C)]
@@ -70,11 +71,11 @@ impl Entries {
     }
 }
 
-pub fn compile(list: &List, _: &Options) -> Result<Table> {
-    lay_out(list, read(list)?)
+pub fn compile(list: &List, options: &Options) -> Result<Table> {
+    lay_out(list, read(list)?, options.across_labels)
 }
 
-pub(super) fn lay_out(list: &List, Entries { text, ends, lines }: Entries) -> Result<Table> {
+pub(super) fn lay_out(list: &List, Entries { text, ends, lines }: Entries, across_labels: bool) -> Result<Table> {
     let mut zones = Zones::new(&text, ends.len());
     let mut wildcards = Vec::new();
     let mut start = 0;
@@ -108,6 +109,7 @@ pub(super) fn lay_out(list: &List, Entries { text, ends, lines }: Entries) -> Re
         wildcards: image.add(&wildcards)?,
         text: image.add(&text)?,
         most_labels: zones.most_labels as u32,
+        across_labels: across_labels.into(),
     };
     Ok(Table { image: image.finish(&header), lines, lengths: None })
 }
@@ -118,9 +120,13 @@ pub fn plain_entries(line: &Line) -> Vec<String> {
     names.filter_map(|name| Some(spell(&syntax::normalize(name).ok()?))).collect()
 }
 
-pub fn covers(line: &Line, subject: &Subject, _: &Options) -> bool {
+pub fn covers(line: &Line, subject: &Subject, options: &Options) -> bool {
     let Subject::Name(name) = subject else { return false };
     let covers = |entry: &str| {
+        if options.across_labels {
+            let mut zones = std::iter::successors(Some(&**name), |name| Some(name.split_once('.')?.1));
+            return zones.any(|zone| label_matches(entry, zone));
+        }
         let mut labels = name.rsplit('.');
         entry.rsplit('.').all(|ours| labels.next().is_some_and(|theirs| label_matches(ours, theirs)))
     };

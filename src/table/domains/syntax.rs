@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use crate::text::quote;
+use crate::text::{quote, refang};
 
 const LONGEST_NAME: usize = 253;
 const LONGEST_LABEL: usize = 63;
@@ -84,6 +84,12 @@ fn without_adblock_marks(word: &str) -> Result<&str, String> {
 
 /// The name as packets carry it: in lower-case ASCII, without a dot at either end.
 pub fn normalize(word: &str) -> Result<Cow<'_, str>, String> {
+    if let Cow::Owned(plain) = refang(word)
+        && plain.len() < word.len()
+        && !plain.contains(['[', '(', '{'])
+    {
+        return normalize(&plain).map(|name| name.into_owned().into());
+    }
     let refuse = |complaint: &str| format!("{} {complaint}", quote(word));
     let name = word.strip_prefix('.').unwrap_or(word);
     let name = name.strip_suffix('.').unwrap_or(name);

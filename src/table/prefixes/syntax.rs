@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::addresses::{Addresses, parse_decimal};
 use crate::table::list::{Line, List};
-use crate::text::quote;
+use crate::text::{quote, refang};
 
 const COMMENT_MARKS: [&str; 3] = ["#", ";", "//"];
 
@@ -49,11 +50,19 @@ pub fn parse(text: &str) -> Result<Option<Addresses>, String> {
     if text.starts_with('{') {
         return parse_json(text);
     }
+    let text = &*refang(text);
     let entry = parse_plain(text).or_else(|complaint| {
         let (label, range) = split_label(text).ok_or(complaint)?;
         parse_labelled(label, range)
     });
     entry.map(Some)
+}
+
+/// An entry by itself. It may be defanged, and an address may have a port, which counts for nothing.
+pub fn parse_word(word: &str) -> Result<Addresses, String> {
+    let word = refang(word);
+    Addresses::parse(&word)
+        .or_else(|why| Addresses::parse(&word.parse::<SocketAddr>().map_err(|_| why)?.ip().to_string()))
 }
 
 fn says_nothing(text: &str) -> bool {
@@ -71,7 +80,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_address(word: &str) -> bool {
-    Addresses::parse(word).is_ok()
+    parse_word(word).is_ok()
 }
 
 fn second_address(word: &str) -> String {
@@ -84,7 +93,7 @@ fn parse_plain(text: &str) -> Result<Addresses, String> {
     let text = without_comment(text);
     let (text, remarks) = text.split_once(';').unwrap_or((text, ""));
     let (entry, rest) = split_entry(text.trim_start_matches(is_separator));
-    let entry = Addresses::parse(entry)?;
+    let entry = parse_word(entry)?;
 
     // A semicolon starts a comment, but people also separate addresses with it.
     let field_starts = remarks.split(';').filter_map(|field| words(field).next());

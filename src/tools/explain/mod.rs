@@ -103,7 +103,7 @@ pub fn explain(
     })?;
     // Only then has the capture surely ended.
     if read < last {
-        for (.., sid) in inspector.0.finish_stages().alerts {
+        for sid in inspector.0.finish_stages().alerts.iter().map(|alert| alert.sid) {
             log::info!("sid {sid} alerts at the capture's end, on bytes that were waiting for more of their flow");
         }
     }

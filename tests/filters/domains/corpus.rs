@@ -63,7 +63,7 @@ fn agrees_with_tshark_on_real_traffic() {
     let over_quic = theirs.values().filter(|&&number| rows[number - 1][0].contains("quic")).count();
     println!("{} names in flows, {over_quic} of them in QUIC; {} distinct", theirs.len(), entries.len() - 1);
     assert!(theirs.len() > 1000 && over_quic > 0);
-    let config = "tunnels = true\n[[filters]]\nuse = 'domains'\nargs = { list = 'list' }";
+    let config = "tunnels = true\n[[filters]]\nuse = 'domains'\nargs = { list = 'list', cnames = false }";
     let judged = sandbox.judge(Backend::Native, config, &capture, &[]);
     let ours = by_flow(judged.matches());
     let missed: Vec<_> = theirs.iter().filter(|(name, at)| ours.get(name).is_none_or(|ours| ours > at)).collect();

@@ -1,3 +1,4 @@
+mod carriers;
 mod corpus;
 mod fragments;
 pub mod hellos;
@@ -66,7 +67,7 @@ fn question(name: &str) -> Vec<u8> {
     dns(1, &[&labels[..], &[0, 0, 1, 0, 1]].concat())
 }
 
-fn query(name: &str) -> Vec<u8> {
+pub fn query(name: &str) -> Vec<u8> {
     to_port(53, false, &question(name))
 }
 

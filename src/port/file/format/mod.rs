@@ -54,6 +54,14 @@ impl Parser {
         }
     }
 
+    /// Those that have been described so far.
+    pub fn link_types(&self) -> Vec<u16> {
+        match self {
+            Self::Pcap(header) => vec![header.link_type],
+            Self::Pcapng(reader) => reader.link_types().iter().copied().collect(),
+        }
+    }
+
     /// Where the first record seems to start in bytes from the middle of a capture.
     pub fn guess(&self, bytes: &[u8]) -> Option<usize> {
         match self {

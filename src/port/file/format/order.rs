@@ -3,7 +3,7 @@
 use crate::batch::{ByteOrder, Descriptor};
 
 impl ByteOrder {
-    pub(super) const fn big_if(big: bool) -> Self {
+    pub const fn big_if(big: bool) -> Self {
         if big { Self::Big } else { Self::Little }
     }
 

@@ -1,17 +1,19 @@
 //! Reading pcapng: sections of blocks, each with its type and length in front and its length behind.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use super::clock::{Clock, MICROSECONDS};
 use super::walk::{Halt, MAX_RECORD, Record, TOO_LONG, portable_link_type};
 use crate::batch::{Batch, ByteOrder, Descriptor, Framing, Section, SectionSpan};
+use crate::process::lock;
 
 pub(super) const SECTION_BLOCK: u32 = 0x0a0d_0d0a;
 pub(super) const INTERFACE_BLOCK: u32 = 1;
 const OBSOLETE_PACKET_BLOCK: u32 = 2;
 const SIMPLE_PACKET_BLOCK: u32 = 3;
 pub(super) const ENHANCED_PACKET_BLOCK: u32 = 6;
+const SECRETS_BLOCK: u32 = 10;
 pub(super) const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
 
 pub(super) const END_OF_OPTIONS: u16 = 0;
@@ -40,6 +42,9 @@ const SIMPLE_PACKET_DATA: usize = 12;
 const MAX_INTERFACES: usize = 1 << 16;
 const MAX_INTERFACE_BYTES: usize = 16 << 20;
 
+/// Of one section. A block that follows a packet must also fit a batch.
+const MAX_SECRETS: usize = 256 << 20;
+
 const TOO_SHORT: &str = "a block is too short for what it holds";
 const NO_INTERFACE: &str = "a packet names an interface that the file has not described";
 
@@ -63,9 +68,9 @@ struct Interfaces {
 pub struct SectionReader {
     section: Arc<Section>,
     interfaces: Arc<Interfaces>,
-    /// The `end` and `interfaces` of spans that do not share the section yet. If they did, each
+    /// The `end`, `interfaces` and `secrets` of spans that do not share the section yet. If they did, each
     /// new interface would copy it.
-    unclaimed: Vec<(usize, usize)>,
+    unclaimed: Vec<(usize, usize, usize)>,
 }
 
 /// Whether a section block starts here. Its type reads the same in both byte orders.
@@ -95,7 +100,7 @@ impl SectionReader {
         if order.u16_at(block, SECTION_VERSION) != 1 {
             return Err("a section has an unknown version of pcapng");
         }
-        let section = Section { order, header: block.into(), interfaces: Vec::new() };
+        let section = Section { order, header: block.into(), interfaces: Vec::new(), secrets: Arc::default() };
         Ok(Self { section: Arc::new(section), interfaces: Arc::default(), unclaimed: Vec::new() })
     }
 
@@ -114,6 +119,15 @@ impl SectionReader {
             *self = Self::new(block)?;
             return Ok(());
         }
+        if self.order().u32_at(block, 0) == SECRETS_BLOCK {
+            let mut secrets = lock(&self.section.secrets);
+            if secrets.len() + block.len() <= MAX_SECRETS {
+                secrets.extend(block)
+            } else {
+                warn_of_lost_secrets()
+            }
+            return Ok(());
+        }
         let interface = Interface::parse(self.order(), block)?;
         let interfaces = Arc::make_mut(&mut self.interfaces);
         if interfaces.by_id.len() == MAX_INTERFACES || interfaces.block_bytes + block.len() > MAX_INTERFACE_BYTES {
@@ -124,6 +138,12 @@ impl SectionReader {
         interfaces.block_bytes += block.len();
         Arc::make_mut(&mut self.section).interfaces.push(block.into());
         Ok(())
+    }
+
+    /// The length of a block of secrets at the start of `bytes` that can be kept, but is too long for a batch.
+    pub fn secrets_len(&self, bytes: &[u8]) -> Option<usize> {
+        let start = bytes.get(..SHORTEST_BLOCK).filter(|start| self.order().u32_at(start, 0) == SECRETS_BLOCK)?;
+        Some(block_len(self.order(), start)).filter(|len| (MAX_RECORD..=MAX_SECRETS).contains(len))
     }
 
     /// Parses the block at the start of `bytes`.
@@ -152,7 +172,7 @@ impl SectionReader {
 
     /// Notes which interfaces come before the batch's packets so far.
     pub(super) fn end_span(&mut self, batch: &Batch) {
-        self.unclaimed.push((batch.len(), self.section.interfaces.len()));
+        self.unclaimed.push((batch.len(), self.section.interfaces.len(), lock(&self.section.secrets).len()));
     }
 
     /// Marks the batch's packets that have no section yet as this section's.
@@ -163,9 +183,9 @@ impl SectionReader {
         };
         let earlier = spans.len();
         self.end_span(batch);
-        for (end, interfaces) in self.unclaimed.drain(..) {
+        for (end, interfaces, secrets) in self.unclaimed.drain(..) {
             if end > spans.last().map_or(0, |span| span.end) {
-                spans.push(SectionSpan { end, section: Arc::clone(&self.section), interfaces });
+                spans.push(SectionSpan { end, section: Arc::clone(&self.section), interfaces, secrets });
             }
         }
         if spans.len() > earlier {
@@ -198,6 +218,14 @@ impl Interface {
             clock: Clock::new(resolution, offset),
         })
     }
+}
+
+#[cold]
+fn warn_of_lost_secrets() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        log::warn!("some decryption secrets are too long to be kept; add them to the output with editcap")
+    });
 }
 
 fn section_order(block: &[u8]) -> Result<ByteOrder, &'static str> {
@@ -235,7 +263,11 @@ fn record(order: ByteOrder, interfaces: &[Interface], bytes: &[u8]) -> Result<Re
         (OBSOLETE_PACKET_BLOCK, _) => {
             timed_packet(order, interfaces, whole_block(order, bytes)?, order.u16_at(bytes, BODY).into())
         }
-        (_, len) if len > MAX_RECORD => Ok(Record { len, packet: None }),
+        (_, len) if len > MAX_RECORD => {
+            (kind == SECRETS_BLOCK).then(warn_of_lost_secrets);
+            Ok(Record { len, packet: None })
+        }
+        (SECRETS_BLOCK, _) => Err(Halt::Description(whole_block(order, bytes)?.len())),
         _ => Ok(Record { len: whole_block(order, bytes)?.len(), packet: None }),
     }
 }

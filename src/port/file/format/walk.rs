@@ -1,6 +1,6 @@
 //! Following the chain of records through a batch's bytes, in either format.
 
-use crate::batch::{Batch, Descriptor, LINK_RAW_IP};
+use crate::batch::{Batch, Descriptor, LINK_ETHERNET, LINK_RAW_IP};
 
 /// The longest record that may hold a packet, with its header.
 pub const MAX_RECORD: usize = 1 << 20;
@@ -31,7 +31,7 @@ pub enum Halt {
     Full,
     /// The next record needs at least this many bytes, counted from its start.
     Short(usize),
-    /// Next is a whole section or interface block of this length.
+    /// Next is a whole section, interface or secrets block of this length.
     Description(usize),
     Damaged(&'static str),
 }
@@ -70,7 +70,11 @@ pub fn walk(
             Err(halt) => break halt,
         };
         if let Some(packet) = record.packet
-            && !filler.describe(Descriptor { offset: at as u32 + u32::from(packet.prefix_len), ..packet })
+            && !filler.describe(Descriptor {
+                offset: at as u32 + u32::from(packet.prefix_len),
+                flags: flags(&packet, ahead),
+                ..packet
+            })
         {
             break Halt::Full;
         }
@@ -79,6 +83,16 @@ pub fn walk(
     };
     window.at = at;
     halt
+}
+
+/// The frame's start is in the cache now, and would not be for a kernel that reads no packets.
+#[inline(always)]
+fn flags(packet: &Descriptor, record: &[u8]) -> u8 {
+    let start = record.get(usize::from(packet.prefix_len) + 12..).and_then(<[u8]>::first_chunk);
+    let kind = start.map_or(0, |start| u32::from_be_bytes(*start) >> 12);
+    let is_plain =
+        (packet.link_type == LINK_ETHERNET) & (packet.cap_len >= 54) & ((kind == 0x08004) | (kind == 0x86dd6));
+    packet.flags | (u8::from(is_plain) * Descriptor::IS_PLAIN_IP)
 }
 
 /// The first offset where a chain of likely records starts. `likely` gives such a record's length

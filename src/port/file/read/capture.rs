@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::decompress;
 use super::stream::Stream;
+use crate::decompress;
 use crate::port::Stop;
 use crate::port::file::format::pcapng::{self, SectionReader};
 use crate::port::file::format::{Halt, Parser, Record, pcap};
@@ -117,6 +117,11 @@ impl Start {
     /// Takes in the blocks before the first packet. Damage is left for the walk to meet again.
     fn leading_blocks(&mut self, reader: &mut SectionReader) -> Result<(), Fault> {
         while self.consumed < LEADING_BYTES {
+            if let Some(len) = reader.secrets_len(self.ahead()).filter(|len| self.require(*len).is_ok()) {
+                reader.take_in(&self.ahead()[..len])?;
+                self.consume(len)?;
+                continue;
+            }
             match reader.record(self.ahead()) {
                 Ok(Record { len, packet: None }) => self.consume(len)?,
                 Err(Halt::Description(len)) if reader.take_in(&self.ahead()[..len]).is_ok() => self.consume(len)?,

@@ -30,10 +30,6 @@ impl<'a> Delivery<'a> {
         Self { feed, stop, port, capture, size, packets: 0, bytes_reported: 0, pipeline_failed: false }
     }
 
-    pub fn stop(&self) -> &Stop {
-        self.stop
-    }
-
     /// Whether no more packets are wanted.
     pub fn is_over(&self) -> bool {
         self.pipeline_failed || self.stop.is_requested()

@@ -1,7 +1,6 @@
 //! Filling batches from captures, file after file.
 
 mod capture;
-mod decompress;
 mod delivery;
 mod inputs;
 mod looped;
@@ -12,10 +11,11 @@ mod range;
 mod serial;
 mod source;
 mod stream;
+mod survey;
 
-pub use decompress::{decoder, recognise};
 pub use inputs::Inputs;
 pub(super) use inputs::Summary;
 pub use looped::looped;
 pub use parallel::batches_held;
-pub use source::CaptureSource;
+pub use source::{CaptureSource, read_file};
+pub use survey::{Survey, Surveyor};

@@ -3,9 +3,9 @@
 use std::io::Read;
 
 use super::capture::{Capture, Fault};
-use super::decompress;
 use super::delivery::{Delivery, PIECE, read_size};
 use crate::batch::Batch;
+use crate::decompress;
 use crate::port::file::format::{Halt, Window};
 
 /// How long a dry pipe may keep packets from a device that is busy anyway.

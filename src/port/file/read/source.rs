@@ -1,8 +1,10 @@
 //! The source that reads captures.
 
-use super::capture::Fault;
+use std::path::Path;
+
+use super::capture::{Capture, Fault};
 use super::delivery::Delivery;
-use super::inputs::{Input, Inputs};
+use super::inputs::Inputs;
 use super::{parallel, serial};
 
 use crate::batch::{Batch, Pool};
@@ -26,17 +28,23 @@ impl CaptureSource {
     pub fn visit(mut self, pool: Pool, stop: &Stop, look: impl FnMut(&Batch) -> bool) -> Result<()> {
         self.run(&mut Visit { pool, look, wants_more: true }, stop)
     }
+}
 
-    fn read(&self, input: &mut Input, delivery: &mut Delivery) -> std::result::Result<(), Fault> {
-        let mut capture = input.open(delivery.stop())?;
-        let Some(batch) = delivery.take() else { return Ok(()) };
-        match capture.stream.plain_size() {
-            Some(size) if self.readers > 1 && parallel::is_worthwhile(size, &batch) => {
-                parallel::read(&capture, size, self.readers, batch, delivery)
-            }
-            _ => serial::read(&mut capture, batch, delivery),
+fn read(mut capture: Capture, readers: usize, delivery: &mut Delivery) -> std::result::Result<(), Fault> {
+    let Some(batch) = delivery.take() else { return Ok(()) };
+    match capture.stream.plain_size() {
+        Some(size) if readers > 1 && parallel::is_worthwhile(size, &batch) => {
+            parallel::read(&capture, size, readers, batch, delivery)
         }
+        _ => serial::read(&mut capture, batch, delivery),
     }
+}
+
+/// Reads one file for as long as the feed has batches. Returns what is wrong with it, if anything is.
+pub fn read_file(path: &Path, port: u8, readers: usize, feed: &mut dyn Feed, stop: &Stop) -> Option<String> {
+    let mut delivery = Delivery::new(feed, stop, port, 0, None);
+    let outcome = Capture::open(path, Some(stop)).and_then(|capture| read(capture, readers, &mut delivery));
+    outcome.err().map(|fault| fault.after(delivery.packets()))
 }
 
 impl Source for CaptureSource {
@@ -45,7 +53,7 @@ impl Source for CaptureSource {
         let total = damaged + self.inputs.list.len();
         for mut input in std::mem::take(&mut self.inputs.list) {
             let mut delivery = Delivery::new(feed, stop, self.port, input.index, input.size);
-            let outcome = self.read(&mut input, &mut delivery);
+            let outcome = input.open(stop).and_then(|capture| read(capture, self.readers, &mut delivery));
             // Stopping breaks off reads, which is no fault of the file.
             if delivery.is_over() {
                 break;

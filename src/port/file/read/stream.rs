@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::decompress;
+use crate::decompress;
 use crate::port::Stop;
 use crate::port::file::is_standard;
 

@@ -2,7 +2,7 @@ use fastrand::Rng;
 
 use super::samples::{COMPRESSIONS, MICRO, NANO, Sample, compress};
 use super::*;
-use crate::port::file::Compression;
+use crate::decompress::Compression;
 use crate::port::file::format::{Parser, pcap, pcapng};
 
 #[test]

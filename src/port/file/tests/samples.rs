@@ -5,7 +5,7 @@ use std::io::Write;
 use fastrand::Rng;
 
 use super::Packet;
-use crate::port::file::Compression;
+use crate::decompress::Compression;
 
 pub const MICRO: u32 = 0xa1b2_c3d4;
 pub const NANO: u32 = 0xa1b2_3c4d;

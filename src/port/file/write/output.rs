@@ -7,7 +7,7 @@ use std::ops::Range;
 use flate2::write::GzEncoder;
 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
-use crate::port::file::Compression;
+use crate::decompress::Compression;
 
 /// Longer runs of records bypass the buffer.
 const BUFFER: usize = 256 << 10;

@@ -6,10 +6,12 @@ use super::output::copy_records;
 use crate::batch::{Batch, ByteOrder, Framing, SectionSpan};
 use crate::port::file::format::pcapng::block_len;
 use crate::port::file::format::pcapng_blocks as blocks;
+use crate::process::lock;
 
 pub struct PcapngWriter {
     /// For the one interface of a file with no packets, which tcpdump insists on.
     fallback_link_type: u16,
+    pub keeps_secrets: bool,
     current: Current,
     scratch: Vec<u8>,
 }
@@ -28,7 +30,7 @@ enum Current {
 
 impl PcapngWriter {
     pub fn new(fallback_link_type: u16) -> Self {
-        Self { fallback_link_type, current: Current::None, scratch: Vec::new() }
+        Self { fallback_link_type, keeps_secrets: false, current: Current::None, scratch: Vec::new() }
     }
 
     pub fn write(&mut self, out: &mut impl Write, batch: &Batch, mut picks: &[u32]) -> io::Result<()> {
@@ -46,7 +48,18 @@ impl PcapngWriter {
         Ok(())
     }
 
+    /// Writes the secrets that follow the last packet of the section that is ending.
+    fn end_section(&self, out: &mut impl Write) -> io::Result<()> {
+        match &self.current {
+            Current::Mirrored(span) if self.keeps_secrets => {
+                out.write_all(&lock(&span.section.secrets)[span.secrets..])
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.end_section(out)?;
         self.scratch.clear();
         if matches!(self.current, Current::None) {
             blocks::section(&mut self.scratch, ByteOrder::Little);
@@ -58,17 +71,19 @@ impl PcapngWriter {
     /// Writes those of the section and interface blocks before a span that the output lacks.
     fn mirror(&mut self, out: &mut impl Write, span: &SectionSpan) -> io::Result<()> {
         let section = &span.section;
-        let written = match &self.current {
-            Current::Mirrored(current) if current.section.is(section) => current.interfaces,
+        let (written, secrets) = match &self.current {
+            Current::Mirrored(current) if current.section.is(section) => (current.interfaces, current.secrets),
             _ => {
+                self.end_section(out)?;
                 self.scratch.clear();
                 blocks::copied_section(&mut self.scratch, &section.header);
                 out.write_all(&self.scratch)?;
-                0
+                (0, 0)
             }
         };
         self.current = Current::Mirrored(span.clone());
-        section.interfaces[..span.interfaces].iter().skip(written).try_for_each(|block| out.write_all(block))
+        section.interfaces[..span.interfaces].iter().skip(written).try_for_each(|block| out.write_all(block))?;
+        if self.keeps_secrets { out.write_all(&lock(&section.secrets)[secrets..span.secrets]) } else { Ok(()) }
     }
 
     fn convert(&mut self, out: &mut impl Write, batch: &Batch, picks: &[u32]) -> io::Result<()> {
@@ -76,6 +91,7 @@ impl PcapngWriter {
         for packet in picks.iter().map(|&pick| &descriptors[pick as usize]) {
             self.scratch.clear();
             if !matches!(self.current, Current::Own { .. }) {
+                self.end_section(out)?;
                 // tcpdump cannot follow a change of byte order, so later inputs keep this one's.
                 let order = ByteOrder::of(packet);
                 blocks::section(&mut self.scratch, order);

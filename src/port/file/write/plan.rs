@@ -13,10 +13,11 @@ use super::pcap::{PcapWriter, USUAL_LAYOUT};
 use super::pcapng::PcapngWriter;
 use super::writer::{CaptureWriter, Format, cannot_write};
 use crate::batch::{LINK_ETHERNET, PcapLayout};
+use crate::decompress::Compression;
 use crate::error::{Error, Result};
 use crate::port::file::format::{MAX_RECORD, pcap};
 use crate::port::file::read::Summary;
-use crate::port::file::{Compression, Inputs, is_standard, shown};
+use crate::port::file::{Inputs, is_standard, shown};
 use crate::process::create_output;
 
 /// An output that has been checked and not yet touched.
@@ -52,6 +53,14 @@ impl CaptureWriter {
 }
 
 impl WriterPlan {
+    /// Whether a pcapng's decryption secrets are copied, which they otherwise are not.
+    pub fn keeping_secrets(mut self, keeps: bool) -> Self {
+        if let Format::Pcapng(writer) = &mut self.format {
+            writer.keeps_secrets = keeps;
+        }
+        self
+    }
+
     /// Creates the file, or empties it.
     pub fn create(self) -> Result<CaptureWriter> {
         let name = name(&self.path);

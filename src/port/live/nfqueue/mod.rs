@@ -1,7 +1,7 @@
 //! NFQUEUE ports: netfilter holds each packet, sends a copy over netlink, and waits for the verdict.
 
 mod answers;
-mod message;
+pub mod message;
 mod queue;
 mod receive;
 mod socket;

@@ -10,7 +10,13 @@ use flate2::{Crc, Decompress, FlushDecompress, Status};
 use lz4_flex::frame::{Error as Lz4Error, FrameDecoder};
 use zstd::stream::raw::{Decoder as ZstdDecoder, Operation};
 
-use crate::port::file::Compression;
+/// What may be wrapped around a capture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+    Lz4,
+}
 
 const INPUT_BUFFER: usize = 64 << 10;
 /// Inflating runs ahead of a small read, and what lies ahead is lost on an error.
