@@ -135,7 +135,7 @@ fn counts_the_frames_that_may_keep_real_addresses() {
     let pseudowire = ethernet(0x8847, &[&[0, 1, 1, 64, 0, 0, 0, 0][..], &inner].concat());
     let unreadable = [pseudowire, ethernet(0x86dd, &inner[14..]), ethernet(0x88b5, &inner)];
     let known_tunnels = [carried(4, &[]), to_port(4789, &[8, 0, 0, 0, 0, 0, 1, 0])];
-    let (l2tp, unreadable_in_gre) = (to_port(1701, &[0, 2, 0, 1, 0, 1]), carried(47, &[0, 0, 0x88, 0xb5]));
+    let (l2tp, unreadable_in_gre) = (to_port(1701, &[0, 3, 0, 0, 0, 0, 0, 1]), carried(47, &[0, 0, 0x88, 0xb5]));
     let sandbox = Sandbox::new();
     let frames = [&rewritten[..], &unreadable, &known_tunnels, &[l2tp, unreadable_in_gre]].concat();
     let ethernet = sandbox.capture("in.pcap", &frames);

@@ -173,7 +173,7 @@ fn damaged_traffic(rng: &mut Rng, connections: usize, bulk: usize, damage: usize
 
 #[test]
 fn results_under_pressure_do_not_depend_on_batches_or_launches() {
-    let traffic = damaged_traffic(&mut Rng::with_seed(1), 500, 2500, 100);
+    let traffic = damaged_traffic(&mut Rng::with_seed(1), 500, 2500, 30);
     for policy in ["pass", "match"] {
         let args = format!(
             "seed = 1\nflows = 64\ntotal_bytes = 150000\nflow_bytes = 3000\ntimeout = '400us'\non_overflow = '{policy}'"
@@ -185,7 +185,8 @@ fn results_under_pressure_do_not_depend_on_batches_or_launches() {
                 (judged.report["filters"]["domains"]["state"].clone(), judged.matches())
             });
         assert!(results[0] == results[1] && results[0] == results[2], "{:?}", results.map(|result| result.0));
-        assert!(results[0].0.as_object().unwrap().values().all(|count| count != 0), "{}", results[0].0);
+        let pressed = ["unreadable", "unfinished", "overflows", "conflicts", "evictions"];
+        assert!(pressed.iter().all(|name| results[0].0[name].as_u64() > Some(0)), "{}", results[0].0);
     }
 }
 

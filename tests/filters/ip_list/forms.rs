@@ -94,7 +94,7 @@ fn refuses_what_it_cannot_read_at_its_line() {
         ("192.0.2.0/", "0 to 32"),
         ("192.0.2.0/0.0.0.255", "not a netmask"),
         ("192.0.2.1/0.0.0.0", "not a netmask"),
-        ("192.0.2.1:80", "not an IP address"),
+        ("192.0.2.1:80000", "not an IP address"),
         ("<html>\x1b[2J", "\"<html>\\u{1b}[2J\" is not"),
     ] {
         assert_refused("ip_list", "list", &format!("192.0.2.1\n\n{line}\n"), 3, part);
