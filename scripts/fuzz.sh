@@ -9,6 +9,7 @@ repository=$(realpath "$(dirname "$0")/..")
 
 if [[ ${1:-} == */rustc || ${1:-} == */clippy-driver ]]; then
     # As Cargo's wrapper, which it uses for our own crate only.
+    [[ $* != *build_script_build* ]] || exec "$@"
     exec "$@" -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares}
 elif (($# < 2)); then
     sed -n 2,6p "$0" >&2
