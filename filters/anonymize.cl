@@ -234,21 +234,6 @@ static inline anonymize_run anonymize_next_run(const packet_edit *edit, anonymiz
     }
 }
 
-// Wider than what the parser enters, since these are the packets to warn of.
-static inline bool anonymize_is_tunnel(const packet *layer)
-{
-    enum { IPV4_IN_IP = 4, IPV6_IN_IP = 41, ETHER_IP = 97, L2TP = 115, MPLS_IN_IP = 137, ETHERNET_IN_IP = 143 };
-    enum { L2TP_PORT = 1701, GTP_U = 2152, TEREDO = 3544, GRE_IN_UDP = 4754, VXLAN = 4789, VXLAN_GPE = 4790 };
-    enum { GENEVE = 6081, MPLS_IN_UDP = 6635, LINUX_VXLAN = 8472, TZSP = 37008, CAPWAP = 5247 };
-    uint protocol = layer->protocol, from = layer->src_port, to = layer->dst_port;
-    if (protocol != PROTO_UDP)
-        return protocol == IPV4_IN_IP || protocol == IPV6_IN_IP || protocol == PROTO_GRE || protocol == ETHER_IP ||
-               protocol == L2TP || protocol == MPLS_IN_IP || protocol == ETHERNET_IN_IP;
-    return from == L2TP_PORT || to == L2TP_PORT || from == TEREDO || to == TEREDO || to == GTP_U || to == GRE_IN_UDP ||
-           to == VXLAN || to == VXLAN_GPE || to == GENEVE || to == MPLS_IN_UDP || to == LINUX_VXLAN ||
-           to == TZSP || from == CAPWAP || to == CAPWAP;
-}
-
 // The count for a layer that may still hold real addresses, or 0.
 static inline global statistic *anonymize_doubt(const packet_edit *edit, bool is_innermost, global statistic *unparsed,
                                                 global statistic *unopened_tunnels)
@@ -258,13 +243,18 @@ static inline global statistic *anonymize_doubt(const packet_edit *edit, bool is
         return layer->pks_beside ? unparsed : 0;
     if (!anonymize_header_type(layer, edit->start))
         return edit->start < edit->end ? unparsed : 0;
-    return layer->l4_offset != NO_OFFSET && layer->payload_len && anonymize_is_tunnel(layer) ? unopened_tunnels : 0;
+    // A pseudowire's first MAC address can pass for the start of an IP header.
+    if (layer->mpls_count && layer->malformed)
+        return unparsed;
+    return pks_is_tunnel(layer) ? unopened_tunnels : 0;
 }
 
-// A frame, up to its check sequence. `end` is 0 if it has none.
+// A frame, up to its check sequence. `end` is 0 if it has none. The sequence leaves out two bytes at a `padding` above 0.
 typedef struct {
-    uint start, end;
+    uint start, end, padding;
 } anonymize_frame;
+
+static inline bool anonymize_is_padding(uint padding, uint at) { return padding && at - padding < 2; }
 
 static inline uint anonymize_crc_step(uint crc, uchar byte)
 {
@@ -281,7 +271,7 @@ static inline uint anonymize_fcs(global const uchar *data, anonymize_frame frame
 {
     uint crc = ~0u;
     for (uint at = frame.start; at < frame.end; at++)
-        crc = anonymize_crc_step(crc, data[at]);
+        crc = anonymize_is_padding(frame.padding, at) ? crc : anonymize_crc_step(crc, data[at]);
     return anonymize_crc_bytes(crc);
 }
 
@@ -291,11 +281,16 @@ static inline void anonymize_find_frames(const packet *pkt, anonymize_frame fram
     packet layer;
     for (uint depth = 0, limit = pkt->cap_len; depth <= PKS_DEEPEST_LAYER && packet_layer(pkt, depth, &layer) == depth; depth++) {
         uint start = depth || layer.pks_frame_at != NO_OFFSET ? layer.pks_frame_at : 0;
-        uint packet_end = (uint)(layer.payload - layer.data) + layer.payload_len, crc = ~0u;
-        for (uint at = start; packet_end + 4 <= limit && at <= limit - 4 && !frames[depth].end; at++) {
-            if (at >= packet_end && load_be32(pkt->data + at) == anonymize_crc_bytes(crc))
-                frames[depth] = (anonymize_frame){start, at};
-            crc = anonymize_crc_step(crc, pkt->data[at]);
+        uint packet_end = (uint)(layer.payload - layer.data) + layer.payload_len;
+        // Some drivers pad an 802.11 header of 26 or 30 bytes.
+        uint tries = layer.pks_frame_at != layer.l2_offset ? 3 : 1;
+        for (uint turn = 0; turn < tries; turn++) {
+            uint crc = ~0u, padding = turn ? start + 22 + 4 * turn : 0;
+            for (uint at = start; packet_end + 4 <= limit && at <= limit - 4 && !frames[depth].end; at++) {
+                if (at >= packet_end && load_be32(pkt->data + at) == anonymize_crc_bytes(crc))
+                    frames[depth] = (anonymize_frame){start, at, padding};
+                crc = anonymize_is_padding(padding, at) ? crc : anonymize_crc_step(crc, pkt->data[at]);
+            }
         }
         limit = packet_end;
     }
@@ -317,7 +312,7 @@ FILTER anonymize(const packet *pkt,
                  global statistic *unopened_tunnels)
 {
     anonymize_prf keyed = anonymize_keyed(key);
-    anonymize_frame frames[PKS_DEEPEST_LAYER + 2] = {{0, 0}};
+    anonymize_frame frames[PKS_DEEPEST_LAYER + 2] = {{0, 0, 0}};
     anonymize_find_frames(pkt, frames);
     global statistic *doubt = 0;
     bool is_innermost = true;

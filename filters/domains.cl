@@ -28,11 +28,20 @@ PER_FLOW
 
 static inline bool domains_is_dns(uint port) { return port == 53 || port == 5353 || port == 5355; }
 
-// Some clients write a query's length by itself, so that the next segment starts with the header.
-static inline bool domains_is_bare_query(global const uchar *data, uint len)
+// Some hosts write a message's length by itself, so that the next segment starts with the header.
+static inline bool domains_is_bare_message(global const uchar *data, uint len)
 {
-    // A standard query with one question and no answers. After a length, the same bytes would say "no questions".
-    return len > 12 && (data[2] & 0xf8) == 0 && load_be32(data + 4) == 0x10000 && load_be16(data + 8) == 0;
+    // One question, and answers only in a response. After a length, the same bytes would be flags that no message has.
+    return len > 12 && (data[2] & 0x78) == 0 && load_be16(data + 4) == 1 && (data[2] & 0x80 || load_be32(data + 6) == 0);
+}
+
+// The length of a whole PROXY header at the start, or 0.
+static inline uint domains_proxy_length(global const uchar *data, uint len)
+{
+    const ulong VERSION_1 = 0x50524f585920ul, VERSION_2 = 0x0d0a0d0a000d0a51ul;
+    ulong start = len >= 16 ? load_be64(data) : 0;
+    uint length = start == VERSION_2 ? 16 + load_be16(data + 14) : start >> 16 == VERSION_1 ? pks_line_end(data, len, 0) + 1 : 0;
+    return length <= len ? length : 0;
 }
 
 // Steps over an answer. Returns where its target is if it is an alias, 0 for another kind, or `len` if it is cut.
@@ -103,10 +112,11 @@ PKS_OPENING domains_survey(const packet *pkt, global const domain_set *list, boo
     }
     domain_name name;
     if (domains_is_dns(pkt->src_port) || domains_is_dns(pkt->dst_port)) {
-        bool has_lengths = is_tcp && !domains_is_bare_query(pkt->payload, pkt->payload_len);
-        bool is_cut = !pkt->payload_len;
-        uint rule = domains_in_dns(list, pkt->payload, pkt->payload_len, has_lengths, cnames, &name, &is_cut);
-        if (rule == NO_RULE && is_cut && pkt->truncated)
+        uint start = domains_proxy_length(pkt->payload, pkt->payload_len), len = pkt->payload_len - start;
+        bool has_lengths = is_tcp && !domains_is_bare_message(pkt->payload + start, len), is_cut = !len;
+        uint rule = domains_in_dns(list, pkt->payload + start, len, has_lengths, cnames, &name, &is_cut);
+        // Only a client's stream is put together.
+        if (rule == NO_RULE && is_cut && (pkt->truncated || (is_tcp && len > 2 && domains_is_dns(pkt->src_port))))
             counter_add(cut_dns, 1);
         found.own = pks_match_name(pkt, &name, rule);
         // A client can send its hello from one of these ports.
@@ -175,7 +185,7 @@ FILTER domains(const packet *pkt,
                bool cnames,
                /// A * also spans dots, as in *word* and name.*.
                bool across_labels,
-               /// DNS messages that the capture has cut before their last name.
+               /// DNS messages that the capture has cut before their last name, and the segments of responses that span several.
                global statistic *cut_dns,
                /// Datagrams to port 443 that open QUIC in a version that is not known.
                global statistic *unknown_quic)

@@ -71,8 +71,10 @@ class Indicators:
         rules = run("zstd", "-dc", corpus / "rules/et-open.rules.zst")
         return Indicators(
             some(597, r"^[\d.]+", read("lists/ipsum-level3.txt"))
-            + some(50, r"^[\d.]+/2\d", read("lists/x4b-datacenter-v4.txt")) + rare("ip.dst", r"^[\d.]+$"),
-            some(191, r"^0\.0\.0\.0 ([a-z0-9.-]+)", read("lists/wsb-hosts.txt")) + [it for field in NAME_FIELDS[:3] for it in rare(field, name)],
+            + some(50, r"^[\d.]+/2\d", read("lists/x4b-datacenter-v4.txt"))
+            + rare("ip.dst", r"^[\d.]+$"),
+            some(191, r"^0\.0\.0\.0 ([a-z0-9.-]+)", read("lists/wsb-hosts.txt"))
+            + [it for field in NAME_FIELDS[:3] for it in rare(field, name)],
             some(47, r'ja3[._]hash; content:"([0-9a-f]{32})"', rules) + rare("tls.handshake.ja3", r"^\w{32}$"),
             some(100, r"^[\w /.=-]{16,40}$", read("rules/et-literals-8.txt")),
         )
@@ -104,7 +106,17 @@ class Bench:
             f"ports.all = {{ interface = 'none', to = 'cut' }}\nports.cut = {{ file = 'a.pcapng', rotate_size = {size} }}"
         )
         subprocess.run(
-            [self.args.pktsieve, "replay", *captures, "-c", config, "--as-port", "all", "--output-dir", self.work / name],
+            [
+                self.args.pktsieve,
+                "replay",
+                *captures,
+                "-c",
+                config,
+                "--as-port",
+                "all",
+                "--output-dir",
+                self.work / name,
+            ],
             check=True,
             stderr=subprocess.DEVNULL,
         )
@@ -115,8 +127,8 @@ class Bench:
         flags = ["--indicators", self.work / "indicators.txt", "--out", self.work / "out", "--device", self.args.device]
         run(self.args.pktsieve, "hunt", self.work / name, *flags, *self.args.flags.split())
 
-    def found(self) -> set[Conversation]:
-        with (self.work / "expected/report.csv").open() as report:
+    def found(self, folder: str = "expected") -> set[Conversation]:
+        with (self.work / folder / "report.csv").open() as report:
             rows = list(csv.DictReader(report))
         return {(it["protocol"], frozenset((it[end], it[f"{end}_port"]) for end in ("src", "dst"))) for it in rows}
 
@@ -140,7 +152,17 @@ class Bench:
     def tshark(self) -> None:
         theirs: set[Conversation] = set()
         seconds: list[float] = []
-        fields = "ip.src ipv6.src tcp.srcport udp.srcport ip.dst ipv6.dst tcp.dstport udp.dstport icmp.type".split()
+        fields = [
+            "ip.src",
+            "ipv6.src",
+            "tcp.srcport",
+            "udp.srcport",
+            "ip.dst",
+            "ipv6.dst",
+            "tcp.dstport",
+            "udp.dstport",
+            "icmp.type",
+        ]
 
         def search(file: Path) -> None:
             options = ["-nr", file, "-Y", self.indicators.display_filter(), "-Tfields", "-Eoccurrence=l"]
@@ -153,7 +175,9 @@ class Bench:
                 theirs.add((protocol, frozenset(ends)))
 
         wall, own = timed(lambda: on_all_cores(search, self.files)), timed(lambda: self.hunt("archive"))
-        print(f"tshark: hunt is {sum(seconds) / own:.0f} times one process, and {wall / own:.0f} times one on each core")
+        print(
+            f"tshark: hunt is {sum(seconds) / own:.0f} times one process, and {wall / own:.0f} times one on each core"
+        )
         ours = self.found()
         print(f"conversations: {len(ours & theirs)} of tshark's {len(theirs)} found, and {len(ours - theirs)} more")
         for name, only in ("tshark", theirs - ours), ("hunt", ours - theirs):
@@ -185,7 +209,9 @@ class Bench:
         (self.work / tool).mkdir()
         on_all_cores(pack, self.files)
         self.compare(tool, lambda: self.hunt(tool), f"{tool} -d", lambda: on_all_cores(unpack, self.files), self.bytes)
-        self.check_same_hits()
+        # The parts are cut elsewhere, which can add a comment to a packet.
+        if self.found("out") != self.found():
+            raise SystemExit("the conversations differ from the first hunt's")
         shutil.rmtree(self.work / tool)
 
     def small(self) -> None:
@@ -198,7 +224,7 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pktsieve", type=Path)
+    parser.add_argument("pktsieve", type=os.path.abspath)
     parser.add_argument("capture", type=Path, help="- is stdin")
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)

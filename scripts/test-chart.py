@@ -22,7 +22,16 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 
 
 def install(cluster: Cluster, name: str, values: dict[str, object], *flags: str) -> str:
-    command = ["helm", cluster.config, "upgrade", "--install", "-n", name, name, f"{REPOSITORY}/packaging/helm/pktsieve"]
+    command = [
+        "helm",
+        cluster.config,
+        "upgrade",
+        "--install",
+        "-n",
+        name,
+        name,
+        f"{REPOSITORY}/packaging/helm/pktsieve",
+    ]
     return subprocess.check_output([*command, "-f-", *flags], input=json.dumps({"image": "test"} | values), text=True)
 
 
@@ -64,11 +73,15 @@ def hunt(cluster: Cluster) -> None:
     wait_for("the Job", run_pods)
     check(sorted(ran) == ["0", "0", "1", "2"], f"the Job retries a failed index, under the restricted policy: {ran}")
     names = ["hits.pcapng", "report.csv", "report.html"]
-    check(filecmp.cmpfiles(work / "alone", work / "out/hunt", names, False)[0] == names, "it gives what one machine does")
+    check(
+        filecmp.cmpfiles(work / "alone", work / "out/hunt", names, False)[0] == names, "it gives what one machine does"
+    )
     check("198.18.0.7" in (work / "out/hunt/report.csv").read_text(), "it has hits")
     install(cluster, "hunt", {"hunt": values, "gpu": {"count": 1}})
     container = cluster.get("hunt", "job", "hunt-hunt-2")["spec"]["template"]["spec"]["containers"][0]
-    check(container["resources"]["limits"] == {"nvidia.com/gpu": "1"} and "gpu" in container["args"], "it asks for a GPU")
+    check(
+        container["resources"]["limits"] == {"nvidia.com/gpu": "1"} and "gpu" in container["args"], "it asks for a GPU"
+    )
 
 
 def daemon(cluster: Cluster) -> None:
@@ -94,7 +107,10 @@ def daemon(cluster: Cluster) -> None:
     install(cluster, "daemon", values("203.0.113.1\n203.0.113.2\n"))
     cluster.volume(pod, "config")
     wait_for("a reload", lambda: has_entries(2))
-    check(cluster.get("daemon", "daemonset", "daemon-daemon")["metadata"]["generation"] == 1, "a new list needs no new pod")
+    check(
+        cluster.get("daemon", "daemonset", "daemon-daemon")["metadata"]["generation"] == 1,
+        "a new list needs no new pod",
+    )
 
 
 def main() -> None:

@@ -49,12 +49,15 @@ slurmctld
 for node in one two; do slurmd -N $node; done
 
 await() {
-    for _ in $(seq 9000); do "$@" && return || sleep 0.2; done
+    for _ in $(seq 9000); do
+        "$@" && return
+        sleep 0.2
+    done
     tail -n 20 "$work"/*.log >&2
     echo "gave up waiting for: $*" >&2
     exit 1
 }
-has_a_part() { compgen -G "$work/slurm/parts-1/*/result" >/dev/null; }
+has_a_part() { compgen -G "$work/slurm/parts-1/*/*/result" >/dev/null; }
 has_victim() { victim=$(pgrep --newest --full -- "^$PKTSIEVE hunt .*--shard"); }
 is_idle() { [[ -z $(squeue --noheader) ]]; }
 

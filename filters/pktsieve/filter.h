@@ -24,6 +24,8 @@ typedef long int64_t;
 
 // For what few packets need. Inlined, it would be compiled many times over, and take the others' registers.
 #define PKS_APART static __attribute__((noinline, unused))
+// Around the way to such a call, it keeps the saving of registers off the usual path.
+#define PKS_SELDOM(condition) __builtin_expect(condition, 0)
 
 /// What a filter returns. Opaque: build one with the macros below.
 typedef ulong verdict;

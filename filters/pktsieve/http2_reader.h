@@ -1,6 +1,6 @@
 // Reading the authorities of cleartext HTTP/2 requests.
 //
-// A client spells each authority out before it can refer to it, so HPACK's dynamic table is not needed.
+// A client spells each authority out before it can refer to it, so HPACK's dynamic table is not kept.
 // `left` counts a frame's bytes, `record_have` its padding, and `record_left` a string's.
 
 // A reader's flags, beside PKS_OWES_NAME and PKS_IN_PORT.

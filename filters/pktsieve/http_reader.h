@@ -1,6 +1,6 @@
 // Reading the hosts of HTTP/1 requests, and finding where each request ends. A PROXY header is stepped over.
 
-enum { PKS_LONGEST_METHOD = 24, PKS_LONGEST_BODY = 1 << 30 };
+enum { PKS_LONGEST_METHOD = 32, PKS_LONGEST_BODY = 1 << 30 };
 enum { PKS_HOST_HEADER = 1, PKS_LENGTH_HEADER = 2, PKS_ENCODING_HEADER = 4 };
 // Beside a reader's outcomes: the next step must see the same byte.
 enum { PKS_READ_AGAIN = 8 };
@@ -49,22 +49,26 @@ PKS_INLINE uint pks_http_host_byte(pks_reader *reader, uchar byte, domain_name *
 }
 
 // The bits of `value` in a method, and the first two also at its target.
-enum { PKS_NOT_CONNECT = 1, PKS_HAS_LOWER_CASE = 2, PKS_NOT_PROXY = 4, PKS_NOT_PRI = 8 };
+enum { PKS_NOT_CONNECT = 1, PKS_IS_ODD = 2, PKS_NOT_PROXY = 4, PKS_NOT_PRI = 8 };
 
 PKS_INLINE uint pks_http_method_byte(pks_reader *reader, uchar byte)
 {
     uint have = reader->have++;
     uint is_not = reader->value | (have > 7 || byte != "CONNECT "[have] ? PKS_NOT_CONNECT : 0) |
                   (have > 5 || byte != "PROXY "[have] ? PKS_NOT_PROXY : 0) | (have > 3 || byte != "PRI "[have] ? PKS_NOT_PRI : 0);
-    if (byte == ' ' && have >= 3) {
+    if (byte == ' ' && have) {
+        is_not |= have < 3 ? PKS_IS_ODD : 0;
         pks_expect(reader, !(is_not & PKS_NOT_PROXY) ? PKS_PROXY_LINE : is_not & PKS_NOT_PRI ? PKS_HTTP_TARGET : PKS_H2_PREFACE);
-        reader->value = is_not & (PKS_NOT_CONNECT | PKS_HAS_LOWER_CASE);
-        reader->flags = is_not & PKS_HAS_LOWER_CASE || !(is_not & PKS_NOT_PROXY) ? 0 : PKS_OWES_NAME;
+        reader->value = is_not & (PKS_NOT_CONNECT | PKS_IS_ODD);
+        reader->flags = is_not & PKS_IS_ODD || !(is_not & PKS_NOT_PROXY) ? 0 : PKS_OWES_NAME;
         return is_not & PKS_NOT_PRI ? PKS_READ_MORE : PKS_READ_BODY;
     }
-    bool is_lower = (uint)(byte - 'a') < 26, is_mark = byte == '-' || (have && (byte == '_' || (uint)(byte - '0') < 10));
-    reader->value = is_not | (is_lower ? PKS_HAS_LOWER_CASE : 0);
-    return have < PKS_LONGEST_METHOD && ((uint)(byte - 'A') < 26 || is_lower || is_mark) ? PKS_READ_MORE : PKS_READ_FOREIGN;
+    // A bit for each character that a token may have.
+    const ulong TOKEN_LOW = 0x03ff6cfa00000000ul, TOKEN_HIGH = 0x57ffffffc7fffffeul;
+    bool is_token = byte < 128 && (byte < 64 ? TOKEN_LOW : TOKEN_HIGH) >> (byte & 63) & 1;
+    bool is_usual = (uint)(byte - 'A') < 26 || byte == '-' || (have && (byte == '_' || (uint)(byte - '0') < 10));
+    reader->value = is_not | (is_usual ? 0 : PKS_IS_ODD);
+    return have < PKS_LONGEST_METHOD && is_token ? PKS_READ_MORE : PKS_READ_FOREIGN;
 }
 
 // Version 1 is a line. Version 2 starts with two empty lines, and gives its length.
@@ -95,7 +99,7 @@ PKS_INLINE uint pks_http_target_byte(pks_reader *reader, uchar byte, domain_name
         if (byte == ' ')
             return PKS_READ_MORE;
         // Or any text would read as a request.
-        if (reader->value & PKS_HAS_LOWER_CASE && byte != '/')
+        if (reader->value & PKS_IS_ODD && byte != '/')
             return PKS_READ_FOREIGN;
         reader->flags |= PKS_OWES_NAME;
         pks_expect_host(reader, reader->value & PKS_NOT_CONNECT ? PKS_HTTP_SCHEME : PKS_HTTP_TARGET_HOST, name);

@@ -86,7 +86,7 @@ PKS_INLINE void pks_parse_shims(packet *pkt, pks_cursor *cursor, uint type)
         pkt->pks_frame_at = pkt->l2_offset = pks_has(pkt, cursor, 14) ? cursor->at : NO_OFFSET;
         type = pks_typed_header(pkt, cursor, 14, 12);
     }
-    while (type != ETHER_IPV4 && type != ETHER_IPV6 && type != ETHER_ARP && type != 0) {
+    while (PKS_SELDOM(type != ETHER_IPV4 && type != ETHER_IPV6 && type != ETHER_ARP && type != 0)) {
         global const uchar *header = pkt->data + cursor->at;
         uint inner = 0;
         if (type == 0x8100 || type == 0x88a8 || type == 0x9100) {

@@ -106,6 +106,7 @@ PKS_APART pks_wrapping pks_rare_tunnel(uint protocol, uint from, uint to, global
            : to == VXLAN_GPE                ? pks_vxlan_gpe(left)
            : to == CAPWAP || from == CAPWAP ? pks_capwap(left)
            : to == L2TP || from == L2TP     ? pks_l2tp(left)
+           : from == TZSP                   ? pks_tzsp(left)
                                             : pks_wrapping_before(0, 0);
 }
 
@@ -142,6 +143,23 @@ PKS_INLINE uint pks_enter_tunnel(const packet *pkt, pks_cursor *cursor)
         return pks_type_by_version(pkt, cursor) == ETHER_IPV6 ? ETHER_IPV6 : 0;
     }
     return PKS_TUNNELS && pkt->dst_port == PKS_PORT_GTP_U ? pks_enter_gtp(pkt, cursor) : pks_enter_rare_tunnel(pkt, cursor);
+}
+
+// Whether its payload may be a packet. Wider than what the parser enters, since these are the packets to warn of.
+PKS_INLINE bool pks_is_tunnel(const packet *layer)
+{
+    enum { IPV4_IN_IP = 4, IPV6_IN_IP = 41, ETHER_IP = 97, L2TP = 115, MPLS_IN_IP = 137, ETHERNET_IN_IP = 143 };
+    enum { L2TP_PORT = 1701, GTP_U = 2152, TEREDO = 3544, GRE_IN_UDP = 4754, VXLAN = 4789, VXLAN_GPE = 4790 };
+    enum { GENEVE = 6081, MPLS_IN_UDP = 6635, LINUX_VXLAN = 8472, TZSP = 37008, CAPWAP_CONTROL = 5246, CAPWAP = 5247 };
+    uint protocol = layer->protocol, from = layer->src_port, to = layer->dst_port;
+    if (layer->l4_offset == NO_OFFSET || !layer->payload_len)
+        return false;
+    if (protocol != PROTO_UDP)
+        return protocol == IPV4_IN_IP || protocol == IPV6_IN_IP || protocol == PROTO_GRE || protocol == ETHER_IP ||
+               protocol == L2TP || protocol == MPLS_IN_IP || protocol == ETHERNET_IN_IP;
+    return from == L2TP_PORT || to == L2TP_PORT || from == TEREDO || to == TEREDO || to == GTP_U || to == GRE_IN_UDP ||
+           to == VXLAN || to == VXLAN_GPE || to == GENEVE || to == MPLS_IN_UDP || to == LINUX_VXLAN ||
+           from == TZSP || to == TZSP || from == CAPWAP || to == CAPWAP || from == CAPWAP_CONTROL || to == CAPWAP_CONTROL;
 }
 
 // Fills in a packet that has only what its source knows.

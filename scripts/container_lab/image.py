@@ -19,12 +19,19 @@ class Image:
 
     def command(self, words: Sequence[str], mounts: Mapping[str, tuple[Path, str]], is_writable: bool) -> list[str]:
         """Each mount has its source, and ro or rw."""
-        everything = {"/dev": (Path("/dev"), "rw"), "/proc": (Path("/proc"), "rw"), "/sys": (Path("/sys"), "ro"), **mounts}
+        everything = {
+            "/dev": (Path("/dev"), "rw"),
+            "/proc": (Path("/proc"), "rw"),
+            "/sys": (Path("/sys"), "ro"),
+            **mounts,
+        }
         steps = [["mount", "--bind", "-o", "rw" if is_writable else "ro", str(self.tree), str(self.tree)]]
         for target, (source, access) in everything.items():
             (self.tree / target[1:]).mkdir(parents=True, exist_ok=True)
             steps.append(["mount", "--rbind", "-o", access, str(source), str(self.tree / target[1:])])
-        steps.append(["exec", "chroot", str(self.tree), "env", *(f"{name}={it}" for name, it in self.env.items()), *words])
+        steps.append(
+            ["exec", "chroot", str(self.tree), "env", *(f"{name}={it}" for name, it in self.env.items()), *words]
+        )
         return ["unshare", "--mount", "sh", "-c", " && ".join(map(shlex.join, steps))]
 
 

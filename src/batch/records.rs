@@ -106,18 +106,18 @@ pub struct Tally {
 pub struct UnreadTally {
     pub cut: u32,
     /// Those with no IP header: of the kinds that found no room, and each kind with its count. A kind is an EtherType,
-    /// [`Self::LINK`] and a link type, or [`Self::AGGREGATE`].
+    /// [`Self::LINK`] and a link type, or [`Self::INNER`].
     pub other_kinds: u32,
     pub kinds: [[u32; 2]; 15],
 }
 
 impl UnreadTally {
     pub const LINK: u32 = 0x10000;
-    /// Only the first of its packets has been read.
-    pub const AGGREGATE: u32 = 2 * Self::LINK;
+    /// It has an IP header, and holds packets that have not been read.
+    pub const INNER: u32 = 2 * Self::LINK;
 
     pub fn without_ip(&self) -> u64 {
-        let counts = self.kinds.iter().filter(|[kind, _]| *kind != Self::AGGREGATE).map(|[_, count]| u64::from(*count));
+        let counts = self.kinds.iter().filter(|[kind, _]| *kind != Self::INNER).map(|[_, count]| u64::from(*count));
         u64::from(self.other_kinds) + counts.sum::<u64>()
     }
 

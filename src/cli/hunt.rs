@@ -20,7 +20,7 @@ use crate::process::{Interrupt, with_stdout_diverted};
 use crate::text::{printable, quote};
 use crate::tools::hunt::{Archive, FileResult, Found, Hunt, Indicators, OUTPUTS, Quarry, Shard};
 
-/// So many files that could not be read are named on the terminal.
+/// So many files that could not be read, and lines that are not searched for, are named on the terminal.
 const FAULTS_NAMED: usize = 10;
 
 #[derive(clap::Args)]
@@ -76,6 +76,12 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     let mut claims = Claims::of_inputs(options.paths.iter().filter(is_named_like_ours).cloned().chain(lists));
     OUTPUTS.iter().try_for_each(|name| claims.add("--out", &options.out.join(name)))?;
 
+    if options.indicators.is_none() && archive.parts.len() > 1 {
+        log::info!(
+            "the archive is judged in {} parts, each from a fresh state; for rules that need one state, raise --part-size",
+            archive.parts.len()
+        );
+    }
     let mut hunt = Hunt::new(archive, quarry, &options.out, options.jobs.map(usize::from), &interrupt.stop);
     interrupt.begin_work();
     if options.merge {
@@ -85,7 +91,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<()> {
     }
     if let Some(shard @ Shard { index, count }) = options.shard {
         return hunt
-            .finish_shard(shard)
+            .note_shard(shard, true)
             .map(|()| log::info!("shard {index}/{count} is done; --merge joins all {count}"));
     }
     let found = hunt.merge(&options.out.join(OUTPUTS[0]), true)?;
@@ -98,6 +104,9 @@ pub fn scan(hunt: &mut Hunt, shard: Shard) -> Result<()> {
     let (pending, ours) = (hunt.pending(shard), shard.parts(hunt.archive.parts.len()).count());
     if pending.len() < ours {
         log::info!("{} of {ours} parts are done already", ours - pending.len());
+    }
+    if !pending.is_empty() {
+        hunt.note_shard(shard, false)?;
     }
     let progress = Progress::new(Some(hunt.archive.bytes_of(&pending))).also_in_the_log();
     with_stdout_diverted(|| hunt.scan(&pending, &|bytes| progress.advance(bytes)))
@@ -154,9 +163,11 @@ fn show_reading(indicators: &Indicators) -> Result<()> {
     for label in indicators.all.iter().map(|indicator| &indicator.label) {
         kinds.entry(label.kind.clone()).or_insert((0, &label.text)).0 += 1;
     }
-    if let Some(first) = indicators.unsearched.first() {
-        let (others, what) = (indicators.unsearched.len() - 1, &first.kind);
-        log::warn!("{}: packets show no {what}, so it is not searched for (and {others} more lines)", first.source);
+    for label in indicators.unsearched.iter().take(FAULTS_NAMED) {
+        log::warn!("{}: packets show no {}, so it is not searched for", label.source, label.kind);
+    }
+    if let Some(more @ 1..) = indicators.unsearched.len().checked_sub(FAULTS_NAMED) {
+        log::warn!("more lines that are not searched for: {more}; the report names them");
     }
     let rows =
         kinds.into_iter().map(|(kind, (count, first))| vec![kind, first.chars().take(60).collect(), count.to_string()]);

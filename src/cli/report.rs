@@ -96,6 +96,9 @@ impl Report {
         }
         text += &format!("lost       {}\n", with_causes(total.lost, &total.lost_by_cause));
         let unread = &self.0.unread;
+        if unread.inner > 0 {
+            text += &format!("unopened   {} (tunnels and aggregates)\n", HumanCount(unread.inner));
+        }
         if unread.no_ip > 0 {
             text += &format!(
                 "no IP      {}\n",

@@ -67,6 +67,11 @@ pub fn render(summary: &Summary) -> String {
     summary.unread.no_ip_by_kind.iter().for_each(|(kind, count)| page.sample("", &[("kind", kind)], count));
     page.counter("cut_packets", "Packets that the capture has cut short.");
     page.sample("", &[], summary.unread.cut);
+    page.counter(
+        "unread_inner_packets",
+        "Tunnels' packets and 802.11 aggregates that may hold a packet which was not read.",
+    );
+    page.sample("", &[], summary.unread.inner);
     page.counter("filter_answers", "Dropped packets that were to be answered, by what came of it.");
     for (name, filter) in &summary.filters {
         for (fate, count) in filter.counts.answers.by_fate() {

@@ -19,6 +19,7 @@ pub struct Unread {
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct UnreadSummary {
     pub cut: u64,
+    pub inner: u64,
     pub no_ip: u64,
     pub no_ip_by_kind: BTreeMap<String, u64>,
 }
@@ -28,7 +29,8 @@ impl Unread {
         self.cut += u64::from(tally.cut);
         for [kind, count] in tally.kinds.into_iter().chain([[OTHER, tally.other_kinds]]).filter(|[_, count]| *count > 0)
         {
-            let has_room = self.kinds.len() < MOST_KINDS || self.kinds.contains_key(&kind);
+            let has_room =
+                self.kinds.len() < MOST_KINDS || kind == UnreadTally::INNER || self.kinds.contains_key(&kind);
             *self.kinds.entry(if has_room { kind } else { OTHER }).or_default() += u64::from(count);
         }
     }
@@ -36,11 +38,12 @@ impl Unread {
     pub fn summary(&self) -> UnreadSummary {
         let name = |kind: u32| match kind {
             ..UnreadTally::LINK => format!("ether_type_0x{kind:04x}"),
-            UnreadTally::LINK..UnreadTally::AGGREGATE => format!("link_type_{}", kind - UnreadTally::LINK),
-            UnreadTally::AGGREGATE => "wifi_aggregate".into(),
+            UnreadTally::LINK..UnreadTally::INNER => format!("link_type_{}", kind - UnreadTally::LINK),
             _ => "other".into(),
         };
-        let no_ip_by_kind = self.kinds.iter().map(|(kind, count)| (name(*kind), *count)).collect();
-        UnreadSummary { cut: self.cut, no_ip: self.kinds.values().sum(), no_ip_by_kind }
+        let mut kinds = self.kinds.clone();
+        let inner = kinds.remove(&UnreadTally::INNER).unwrap_or(0);
+        let no_ip_by_kind = kinds.iter().map(|(kind, count)| (name(*kind), *count)).collect();
+        UnreadSummary { cut: self.cut, inner, no_ip: kinds.values().sum(), no_ip_by_kind }
     }
 }

@@ -179,7 +179,7 @@ fn judge(calls: &[Caller], task: Task, each: &str, start: &str, layout: Layout, 
     let (settle, publish_unread) = match is_last {
         true => (
             "pks_settle(&pks_packet, &pks_fate, &pks_sums);\n\
-             pks_count_unread(pks_bytes, pks_descriptors, pks_index, &pks_fate, pks_report, &pks_missed);\n",
+             pks_count_unread(pks_bytes, pks_descriptors, pks_index, &pks_packet, &pks_fate, pks_report, &pks_missed);\n",
             "pks_publish_unread(pks_report, &pks_missed);\n",
         ),
         false => ("", ""),

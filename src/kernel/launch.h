@@ -16,7 +16,7 @@ typedef struct {
     uint dropped, would_drop, rerouted, events;
 } pks_totals;
 
-enum { PKS_UNREAD_KINDS = 15, PKS_AGGREGATE = 2 * PKS_LINK };
+enum { PKS_UNREAD_KINDS = 15, PKS_INNER = 2 * PKS_LINK };
 
 typedef struct {
     pks_totals totals;
@@ -238,7 +238,7 @@ PKS_APART uint pks_unread_kind(global uchar *bytes, global const pks_descriptor 
     pks_load(&pkt, bytes, descriptors, index, 0);
     pks_parse_outermost(&pkt);
     if (pkt.ip_version)
-        return pkt.pks_beside & PKS_MORE_PACKETS ? PKS_AGGREGATE : 0;
+        return pkt.pks_beside & PKS_MORE_PACKETS ? PKS_INNER : 0;
     return pkt.ether_type ? pkt.ether_type : PKS_LINK + pkt.link_type;
 }
 
@@ -261,19 +261,21 @@ PKS_INLINE void pks_publish_unread(global pks_tally *report, pks_unread *unread)
     unread->cut = unread->count = 0;
 }
 
-PKS_INLINE void pks_count_unread(global uchar *bytes, global const pks_descriptor *descriptors, uint index,
+// The packet has been parsed if tunnels are entered, and perhaps not otherwise.
+PKS_INLINE void pks_count_unread(global uchar *bytes, global const pks_descriptor *descriptors, uint index, const packet *pkt,
                                  const pks_outcome *outcome, global pks_tally *report, pks_unread *unread)
 {
     global const pks_descriptor *descriptor = descriptors + index;
+    bool holds_more = PKS_TUNNELS && pkt->ip_version && (pkt->pks_beside & PKS_MORE_PACKETS || pks_is_tunnel(pkt));
+    bool is_plain = descriptor->flags & PKS_IS_PLAIN_IP, is_cut = descriptor->cap_len < descriptor->wire_len;
+    if (!PKS_SELDOM(holds_more || is_cut || !is_plain))
+        return;
     if (outcome->fate == PKS_FATE_ELSEWHERE || descriptor->flags & (PKS_BARRED | PKS_STANDS_IN))
         return;
-    unread->cut += descriptor->cap_len < descriptor->wire_len;
-    if (descriptor->flags & PKS_IS_PLAIN_IP)
-        return;
+    unread->cut += is_cut;
     global const uchar *frame = bytes + descriptor->offset;
-    if (descriptor->link_type == 1 && descriptor->cap_len >= 34 && load_be32(frame + 12) >> 12 == 0x08004)
-        return;
-    uint kind = pks_unread_kind(bytes, descriptors, index);
+    is_plain = is_plain || (descriptor->link_type == 1 && descriptor->cap_len >= 34 && load_be32(frame + 12) >> 12 == 0x08004);
+    uint kind = holds_more ? PKS_INNER : is_plain ? 0 : pks_unread_kind(bytes, descriptors, index);
     if (kind && kind != unread->kind) {
         pks_publish_unread(report, unread);
         unread->kind = kind;

@@ -97,10 +97,16 @@ fn unpack(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
         (_, [b'B', b'Z', b'h', _, rest @ ..]) if rest.starts_with(b"1AY&SY") => {
             decode(&mut bzip2::read::MultiBzDecoder::new(&bytes[..]))
         }
-        (_, [b'P', b'K', 3, 4, ..]) => match zip::ZipArchive::new(Cursor::new(bytes))? {
-            mut archive if archive.len() == 1 => decode(&mut archive.by_index(0)?),
-            archive => Err(io::Error::other(format!("it holds {} files, and not one", archive.len()))),
-        },
+        (_, [b'P', b'K', 3, 4, ..]) => {
+            let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
+            let is_file = |index: &usize| {
+                archive.name_for_index(*index).is_some_and(|name| name.is_ok_and(|name| !name.ends_with('/')))
+            };
+            match (0..archive.len()).filter(is_file).collect::<Vec<_>>()[..] {
+                [only] => decode(&mut archive.by_index(only)?),
+                ref files => Err(io::Error::other(format!("it holds {} files, and not one", files.len()))),
+            }
+        }
         _ => Ok(bytes),
     }
 }

@@ -68,7 +68,19 @@ fn name_lists() {
                 [7, 8, 0, 0],
                 "2 (line 10, 11)",
             ),
-            ("rank,domain\n1,ads.example\n2,\"track[.]example\"\n", [2, 3, 2, 0], "1 (line 1)"),
+            ("rank,domain\n1,ads.example\n2,\"track[.]example\"\n", [2, 3, 2, 0], ""),
+            ("news.example##.banner\nads.example\n", [2, 0, 2, 0], "1 (line 1)"),
+            (
+                "||ads.example^$important\n@@||ok.ads.example^\n||track.example^\n||track.example^$badfilter\n",
+                [1, 0, 1, 0],
+                "3 (line 2, 3, 4)",
+            ),
+            (
+                "$ORIGIN .\nrpz.test IN SOA a. b. 1 2 3 4 5\n$ORIGIN example.rpz.test.\nads CNAME .\nnews CNAME news.example.\n\
+                 $ORIGIN ads.example.rpz.test.\nok CNAME rpz-passthru.\n",
+                [4, 0, 0, 0],
+                "",
+            ),
             ("ads[.]example\ntrack(dot)example\n", [1, 2, 1, 0], ""),
         ],
     );
@@ -104,10 +116,20 @@ fn address_lists() {
             (
                 "Our feed\nseen;ip;why\n2026;192.0.2.255;\"two\nlines\"\n# note\n2026;203.0.113[.]7:80;scan\n",
                 [4, 6, 0, 0],
-                "2 (line 1, 2)",
+                "1 (line 1)",
             ),
             ("# \"seen\",\"ip\"\n\"2026-01-01\",\"192.0.2.255\"\n", [2, 0, 0, 0], ""),
-            ("IP address\n192.0.2.255\n", [2, 0, 0, 0], "1 (line 1)"),
+            ("IP address\n192.0.2.255\n", [2, 0, 0, 0], ""),
+            ("2026 list\nip,why\n127.0.0.1,a\n192.0.2.255,b\n", [4, 0, 0, 0], "1 (line 1)"),
+            ("\"2026\", \"192.0.2.255:443\", \"c2\"\n", [1, 0, 0, 0], ""),
+            ("203.0.113.7 ; 198.51.100.1:80\n", [0, 1, 0, 0], ""),
+            ("define bad = { \"192.0.2.255\" }\n", [1, 0, 0, 0], ""),
+            (
+                "[{\"prefix\": {\"addr\": \"192.0.2.0\", \"len\": 24}},\n{\"range\": [\"203.0.113.1\", \"203.0.113.9\"]},\n\
+                 {\"2001:db8::1\": {\"reporter\": \"198.51.100.1\"}}]",
+                [1, 2, 3, 0],
+                "",
+            ),
             ("192[.]0[.]2[.]255\n203.0.113.7:8080\n[2001:db8::1]:443\n", [1, 2, 3, 0], ""),
         ],
     );
@@ -122,6 +144,15 @@ fn an_ambiguity_is_named() {
             "create bad hash:ip\nadd bad 192.0.2.1\ncreate good hash:ip\nadd good 192.0.2.2\n",
             "list:4: the sets \"bad\" and \"good\"",
         ),
+        ("a,b\n192.0.2.1,\n,2001:db8::1\n", "list:3: the columns \"a\" and \"b\""),
+        ("network,prefix_length\n192.0.2.0,24\n", "write ADDRESS/LENGTH"),
+        ("ip,note\n192.0.2.1,\"5 inch\n203.0.113.7,x\n", "is not closed"),
+        ("{\"block\": [\"192.0.2.1\"], \"allow\": [\"192.0.2.2\"]}", "\"block\" and \"allow\""),
+        ("[\"192.0.2.1\", \"2001:db8::1/129\"]", "0 to 128"),
+        (
+            "table ip a {\nset s {\nelements = { 192.0.2.1 }\n}\n}\ntable ip b {\nset s {\nelements = { 192.0.2.2 }\n}\n}\n",
+            "the sets \"a s\" and \"b s\"",
+        ),
         ("create a hash:net\nadd a 192.0.2.1 nomatch\n", "list:2: nomatch"),
         ("[{\"ip\": \"192.0.2.1\", \"reporter\": \"192.0.2.2\"}]", "the keys \"ip\" and \"reporter\""),
         ("{\n\"prefixes\": [\"192.0.2.1\",\n", "this is not JSON"),
@@ -130,6 +161,8 @@ fn an_ambiguity_is_named() {
         sandbox.write("list", text);
         replay(&sandbox, "ip_list", "list").failed(2, &[part]);
     }
+    sandbox.write("list", "ads.example.rpz.local. 300 IN CNAME .\n");
+    replay(&sandbox, "domains", "list").failed(2, &["start with $ORIGIN"]);
 }
 
 #[test]

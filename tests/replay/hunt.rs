@@ -71,7 +71,7 @@ fn scene() -> Vec<Packet> {
     let mut packets = timed(
         [
             request(1000, "cdn.evil.example", "/split"),
-            request(1001, "files.example", "/other"),
+            request(1001, "files.example", "/other HTTP/1.1\r\nReferer: /drop.bin"),
             request(1002, "files.example", "/drop.bin"),
             vec![udp(socket("10.0.0.4:2"), socket("10.0.0.3:1"), b"first"), udp(inside, listed, b""), tunnelled],
             vec![fragment(&long, 7, 0..24), fragment(&long, 7, 24..56), udp(listed, inside, b"")],
@@ -142,7 +142,7 @@ fn whole_conversations_come_out_alike_from_any_parts_and_shards() {
     sharded("--merge").failed(1, &["no shard"]);
     sharded("--shard 0/3").succeeded();
     sharded("--shard 2/3 --jobs 2").succeeded();
-    sharded("--merge").failed(1, &["changed: 1/3;"]);
+    sharded("--merge").failed(1, &["missing: 1/3;"]);
     sharded("--shard 2/3").failed(0, &["3 of 3 parts are done"]);
     sharded("--shard 1/3").succeeded();
     sharded("--merge").succeeded();
@@ -155,8 +155,9 @@ fn whole_conversations_come_out_alike_from_any_parts_and_shards() {
     sharded("--merge").failed(1, &["no shard"]);
     sandbox.write("list", INDICATORS);
     sandbox.write("archive/cut.pcap", &cut[..cut.len() - 6]);
-    sharded("--merge").failed(1, &["shards are missing"]);
+    sharded("--merge").failed(1, &["have changed for the shards"]);
     sandbox.write("archive/cut.pcap", &cut[..cut.len() - 5]);
+    hunt(&sandbox, "archive --indicators list --out many --to 2026-12-01").succeeded();
     sharded("").failed(0, &["parts are done already"]);
     assert!(are_alike());
 }
@@ -181,6 +182,22 @@ fn a_period_skips_files_and_packets() {
     assert_eq!(rows(&sandbox, "out", &["packets"]), ["40"]);
     hunt(&sandbox, "plain --indicators list --out out --from 2026-12-02").succeeded();
     assert!(hits(&sandbox, "out/hits.pcapng").is_empty() && page(&sandbox, "out").contains("0 of 1 indicators"));
+}
+
+#[test]
+fn files_side_by_side_are_no_series_and_share_their_conversations() {
+    let sandbox = Sandbox::new();
+    for sensor in 0..5 {
+        let first = if sensor == 0 { "needle" } else { "reply" };
+        let packets = [(sensor, first), (1000, "later"), (5000, "needle")];
+        let packets = packets.map(|(second, text)| Packet::at(START + second * SECOND, &datagram(text)));
+        sandbox.write(&format!("all/sensor{sensor}.zst"), zstd::encode_all(&encode_pcap(1, &packets)[..], 1).unwrap());
+    }
+    sandbox.write("list", "'needle'");
+    hunt(&sandbox, "all --indicators list --out all/first").succeeded();
+    assert_eq!(rows(&sandbox, "all/first", &["packets", "matches"]), ["5 1", "5 5"]);
+    hunt(&sandbox, "all --indicators list --out all/second --from 2026-12-01T01:00").succeeded();
+    assert_eq!(rows(&sandbox, "all/second", &["packets"]), ["5"]);
 }
 
 #[test]
@@ -233,6 +250,8 @@ fn lists_are_read_as_people_paste_them_or_refused_by_line() {
         ),
         ("b.csv", "\"evil.example\"\n"),
         ("c.txt", "ip\tdomain\n\tEVIL(dot)example.\n"),
+        ("f.txt", "Evil.example - C2 server\n"),
+        ("g.txt", "Its host is evil.example.\nMD5: 00000000000000000000000000000000\n"),
         ("d.txt", "0.0.0.0 evil.example # hosts\n"),
         ("e.txt", "hXXps[://]user@evil [.] example:8443/secret?a=b\n"),
     ];
@@ -242,6 +261,9 @@ fn lists_are_read_as_people_paste_them_or_refused_by_line() {
         assert_eq!(rows(&sandbox, "out", &["src_port", "packets"]), ["1000 5"], "{name}");
         assert!(page(&sandbox, "out").contains("1 of 1 indicators"), "{name}");
     }
+    sandbox.write("quoted", "\"198.51.100[.]7\",\n");
+    hunt(&sandbox, "archive --indicators quoted --out out").succeeded();
+    assert_eq!(rows(&sandbox, "out", &["packets"]), ["2", "1"]);
     sandbox.write(
         "bad",
         "ok.example\nmimikatz\ninvoice.exe\n192.0.2.1 seen by vendor.example\n192.0.2.010\n\"a\" \"b\"\n",

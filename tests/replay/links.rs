@@ -159,12 +159,17 @@ fn what_is_not_read_is_counted_for_any_chain() {
         (1, tagged(0x8100, 1, &ethernet(0x88cc, b"lldp"))),
     ]);
     let capture = sandbox.write("in.pcapng", pcapng(&all));
-    let by_kind = json!({"ether_type_0x88cc": 2, "link_type_105": 1, "link_type_147": 1, "wifi_aggregate": 1});
+    let by_kind = json!({"ether_type_0x88cc": 2, "link_type_105": 1, "link_type_147": 1});
     for (backend, config) in [(Backend::Native, ""), (Backend::Native, LIST), (Backend::Wide, LIST)] {
         let judged = sandbox.judge(backend, config, &capture, &[]);
-        assert_eq!(judged.report["unread"], json!({"cut": 0, "no_ip": 5, "no_ip_by_kind": by_kind}));
+        assert_eq!(judged.report["unread"], json!({"cut": 0, "inner": 1, "no_ip": 4, "no_ip_by_kind": by_kind}));
         assert!(!judged.stderr.contains("warning"), "{}", judged.stderr);
     }
+    let tzsp =
+        |link: u8| udp(socket("10.0.0.1:37008"), socket("10.0.0.2:9"), &[&[1, 0, 0, link, 1], &frame[..]].concat());
+    let tunnelled = sandbox.capture("tunnelled.pcap", &[tzsp(1), tzsp(99)]);
+    let judged = sandbox.judge(Backend::Native, LIST, &tunnelled, &[]);
+    assert_eq!((judged.matched_packets(), &judged.report["unread"]["inner"]), (vec![0], &json!(1)));
     let many: Vec<_> = (0..100).map(|kind| ethernet(0xa000 + kind, b"")).collect();
     let judged = sandbox.judge(Backend::Native, LIST, &sandbox.capture("many.pcap", &many), &[]);
     assert!(judged.report["unread"]["no_ip"] == 100 && judged.stderr.contains("many.pcap: none of its 100 packets"));
@@ -208,4 +213,19 @@ fn secrets_are_kept_but_not_by_a_chain_that_rewrites() {
     // The long one is kept only at the file's start.
     assert!(judged.stderr.contains("secrets are too long"));
     assert!(sandbox.read("out.pcapng") == [&keyed[..], &keyed[..48], &keyed[48 + 20 + (2 << 20)..]].concat());
+}
+
+#[test]
+fn anonymize_mends_a_check_sequence_that_leaves_out_padding() {
+    let (sandbox, mut crc) = (Sandbox::new(), flate2::Crc::new());
+    let frame = wifi([0x88, 1], &[0, 0], &datagram("hello"));
+    crc.update(&frame);
+    let padded = [b"\0\0\x09\0\x02\0\0\0\x30", &frame[..26], &[0, 0], &frame[26..], &crc.sum().to_le_bytes()].concat();
+    sandbox.write("in.pcapng", pcapng(&[(127, padded)]));
+    sandbox.write("key", "0123456789abcdef");
+    sandbox
+        .pktsieve(&["replay", "in.pcapng", "--filter", "anonymize", "--arg", "key=key", "-w", "out.pcapng"])
+        .succeeded();
+    let rows = tshark(&sandbox.path("out.pcapng"), &["-o", "wlan.check_checksum:true"], &["wlan.fcs.status", "ip.src"]);
+    assert!(rows[0][0] == "1" && rows[0][1] != "192.0.2.1", "{rows:?}");
 }

@@ -37,7 +37,11 @@ hunt:
   files: {}
   # Such as ["--from", "2026-12-01"] or ["--rules", "local.rules"].
   args: []
+  # This user must be able to read the archive and to write the results. A fresh volume may need an `fsGroup`.
+  securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+  # The limit of cores sets the number of jobs, and so the memory.
   resources:
     requests: {cpu: "8", memory: 4Gi}
+    limits: {cpu: "8"}
   nodeSelector: {}
   tolerations: []

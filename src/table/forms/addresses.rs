@@ -2,17 +2,14 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
-
-use super::columns;
-use super::translation::{Form, Translated, Translation, by_line, lines, starts_with_any};
-use crate::table::list_file::split_lines;
+use super::translation::{Form, Translated, Translation, by_line, starts_with_any};
+use super::{columns, json};
 use crate::table::prefixes::addresses::{Addresses, parse_decimal};
 use crate::table::prefixes::syntax::{parse, parse_word};
 use crate::text::quote;
 
 pub const ADDRESSES: [Form; 6] = [
-    Form { name: "JSON", read: json },
+    Form { name: "JSON", read: json::read },
     Form { name: "ipset's output", read: ipset },
     Form { name: "nftables sets", read: nftables },
     Form { name: "a DShield list", read: dshield },
@@ -20,8 +17,6 @@ pub const ADDRESSES: [Form; 6] = [
     Form { name: "CSV", read: |text| columns::read(text, |cell| parse_word(cell).is_ok(), is_plain) },
 ];
 
-/// Its tree takes many times as much.
-const MOST_JSON_BYTES: usize = 64 << 20;
 /// eMule lets through the ranges above it.
 const HIGHEST_BLOCKING_LEVEL: u32 = 127;
 
@@ -87,9 +82,13 @@ fn nftables(text: &[u8]) -> Translated {
     if !starts_with_any(text, is_nft) {
         return Ok(None);
     }
-    let (mut sets, mut set, mut is_inside) = (Sets::default(), String::new(), false);
+    let (mut sets, mut table, mut set, mut is_inside) = (Sets::default(), String::new(), String::new(), false);
     by_line(text, |out, number, line| {
-        let unquoted: String = line.split('"').step_by(2).collect();
+        let unquoted: String = (0..)
+            .zip(line.split('"'))
+            .filter(|(at, it)| at % 2 == 0 || (!line.contains("comment") && Addresses::parse(it).is_ok()))
+            .map(|(_, it)| it)
+            .collect();
         for part in unquoted.split('#').next().unwrap_or_default().split_inclusive(['{', '}', ',', ';']) {
             let words: Vec<&str> = part.trim_end_matches(['{', '}', ',', ';']).split_whitespace().collect();
             match words[..] {
@@ -98,7 +97,9 @@ fn nftables(text: &[u8]) -> Translated {
                 [_, "." | ":", ..] if is_inside => out.pass_over(number),
                 [first, "-", last, ..] if is_inside => sets.add(out, number, &set, &format!("{first}-{last}"))?,
                 [member, ..] if is_inside => sets.add(out, number, &set, member)?,
-                ["set" | "map" | "define", name, ..] | ["add", "element", .., name] => set = name.into(),
+                ["table", .., name] => table = format!("{name} "),
+                ["set" | "map" | "define", name, ..] => set = format!("{table}{name}"),
+                ["add", "element", .., table, name] => set = format!("{table} {name}"),
                 _ if words.iter().any(|word| Addresses::parse(word).is_ok()) => out.pass_over(number),
                 _ => {}
             }
@@ -152,61 +153,4 @@ fn emule(text: &[u8]) -> Translated {
         }
         Ok(())
     })
-}
-
-/// Every string that is an address or a prefix, in one document or in one a line.
-fn json(text: &[u8]) -> Translated {
-    let Some((first, line)) = lines(text).next().filter(|(_, line)| line.starts_with(['{', '[']) && !is_plain(line))
-    else {
-        return Ok(None);
-    };
-    if !text.trim_ascii_start().starts_with(&line.as_bytes()[..1]) {
-        return Ok(None);
-    } else if text.len() > MOST_JSON_BYTES {
-        return Err((
-            first,
-            format!("JSON may have up to {} MiB; make a plain list of it with jq", MOST_JSON_BYTES >> 20),
-        ));
-    }
-    let documents: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(text).into_iter().collect();
-    let documents =
-        documents.map_err(|why| (why.line().max(1) as u32, format!("this is not JSON: {why}; download it again")))?;
-    let mut found = Vec::new();
-    documents.iter().try_for_each(|document| gather(document, &mut found)).map_err(|why| (first, why))?;
-    if found.is_empty() {
-        return Err((first, "this JSON has no address or prefix; check where it is downloaded from".into()));
-    }
-    // The strings come in the file's order, so each lies after the one before.
-    let starts: Vec<usize> = split_lines(text).map(|line| line.as_ptr().addr() - text.as_ptr().addr()).collect();
-    let (mut out, mut at) = (Translation::default(), 0);
-    for entry in found {
-        let start = entry.split('/').next().unwrap_or(entry).as_bytes();
-        at = memchr::memmem::find(&text[at..], start).map_or(text.len(), |ahead| at + ahead + start.len());
-        out.add(starts.partition_point(|start| *start < at) as u32, entry);
-    }
-    Ok(Some(out))
-}
-
-fn gather<'a>(value: &'a Value, found: &mut Vec<&'a str>) -> Result<(), String> {
-    let entry = |value: &'a Value| value.as_str().map(str::trim).filter(|text| parse_word(text).is_ok());
-    match value {
-        Value::Array(all) => all.iter().try_for_each(|value| gather(value, found)),
-        Value::Object(all) => {
-            let mut keys = HashMap::new();
-            for (key, text) in all.iter().filter_map(|(key, value)| Some((key, entry(value)?))) {
-                if let Some(other) = keys.insert(text.contains('.'), key) {
-                    return Err(format!(
-                        "the keys {} and {} could both be the list; pick one with jq",
-                        quote(other),
-                        quote(key)
-                    ));
-                }
-            }
-            all.values().try_for_each(|value| gather(value, found))
-        }
-        _ => {
-            found.extend(entry(value));
-            Ok(())
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod columns;
+mod json;
 mod names;
 mod translation;
 

@@ -41,6 +41,11 @@ fn is_host(word: &str) -> bool {
     is_bounded && normalize(word).is_ok_and(|name| name.contains('.'))
 }
 
+/// The name, and those above it.
+fn zones(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| Some(name.split_once('.')?.1))
+}
+
 fn add_name(out: &mut Translation, line: u32, name: &str) {
     if normalize(name).is_ok() { out.add(line, name) } else { out.pass_over(line) }
 }
@@ -49,9 +54,16 @@ fn adblock(text: &[u8]) -> Translated {
     let is_header = |line: &str| line.get(..8).is_some_and(|start| start.eq_ignore_ascii_case("[adblock"));
     let has_rules = memchr::memchr(b'|', text).is_some()
         && lines(text).any(|(_, line)| line.trim_start_matches('@').starts_with("||"));
-    if !(has_rules || starts_with_any(text, is_header)) || lines(text).all(|(_, line)| is_plain(&line)) {
+    let is_cosmetic = |line: &str| line.split_once("##").is_some_and(|(sites, _)| is_host(sites));
+    if !(has_rules || starts_with_any(text, |line| is_header(line) || is_cosmetic(line)))
+        || lines(text).all(|(_, line)| is_plain(&line))
+    {
         return Ok(None);
     }
+    let with = |option: &str| -> HashSet<String> {
+        lines(text).filter_map(|(_, line)| Some(line.strip_suffix(option)?.strip_suffix(['$', ','])?.into())).collect()
+    };
+    let (cancelled, important) = (with("badfilter"), with("important"));
     by_line(text, |out, number, line| {
         let (mark, rule) = line.strip_prefix("@@").map_or(("", line), |rule| ("@@", rule));
         let (pattern, options) =
@@ -60,8 +72,11 @@ fn adblock(text: &[u8]) -> Translated {
         let name = pattern
             .strip_prefix("||")
             .map(|name| name.strip_suffix("^|").or(name.strip_suffix(['^', '|'])).unwrap_or(name));
+        let is_overruled = |name| zones(name).any(|zone| important.contains(&format!("||{zone}^")));
         match name {
             _ if is_header(line) => {}
+            _ if cancelled.contains(line) => out.pass_over(number),
+            Some(name) if mark == "@@" && !options.contains("important") && is_overruled(name) => out.pass_over(number),
             // Among a browser's rules, a bare word is a part of a URL.
             _ if is_plain(line) && (name.is_some() || line.contains([' ', '\t']) || is_host(line)) => {
                 out.add(number, line)
@@ -107,9 +122,7 @@ struct Zone {
 impl Zone {
     fn finish(mut self) -> Translated {
         let above = self.blocked.iter().filter(|_| !self.allowed.is_empty());
-        let above =
-            above.flat_map(|(_, name)| std::iter::successors(Some(&**name), |name| Some(name.split_once('.')?.1)));
-        let above: HashSet<&str> = above.collect();
+        let above: HashSet<&str> = above.flat_map(|(_, name)| zones(name)).collect();
         self.blocked.iter().for_each(|(line, name)| add_name(&mut self.out, *line, name));
         for (line, name) in &self.allowed {
             match normalize(name) {
@@ -150,7 +163,9 @@ fn rpz(text: &[u8]) -> Translated {
     if !starts_with_any(text, is_record) {
         return Ok(None);
     }
-    let (mut zone, mut apex, mut is_open) = (Zone::default(), String::new(), false);
+    // Each starts with a dot, or is empty.
+    let (mut apex, mut origin) = (String::new(), String::new());
+    let (mut zone, mut is_open) = (Zone::default(), false);
     for (number, line) in lines(text) {
         let line = line.split(';').next().unwrap_or_default().to_lowercase();
         let was_open = is_open;
@@ -159,24 +174,45 @@ fn rpz(text: &[u8]) -> Translated {
         let mut words = line.split_whitespace();
         let (owner, mut words) = (words.next().unwrap_or_default(), words.skip_while(is_ttl_or_class));
         let (kind, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-        let name = owner.strip_suffix(&*apex).filter(|name| name.ends_with('.')).unwrap_or(owner).trim_end_matches('.');
+        let in_full = |name: &str| match name.strip_suffix('.') {
+            Some("") => String::new(),
+            Some(name) => format!(".{name}"),
+            None if name == "@" => origin.clone(),
+            None => format!(".{name}{origin}"),
+        };
+        let full = in_full(owner);
+        let name = full.strip_suffix(&*apex).unwrap_or(&full).trim_start_matches('.');
+        let unnamed = |why: &str| {
+            Err((number, format!("{why}, and the zone's name is unknown; start with $ORIGIN and that name")))
+        };
         match (owner, kind) {
             _ if was_open => {}
-            ("$origin", origin) | (origin, "soa") if apex.is_empty() && origin.len() > 1 && origin.ends_with('.') => {
-                apex = origin.into()
+            ("$origin", _) => {
+                let given = line.split_whitespace().nth(1).unwrap_or(".");
+                origin = in_full(given);
+                if apex.is_empty() && !zone.blocked.is_empty() {
+                    return unnamed("the $ORIGIN changes");
+                } else if apex.is_empty() && given.ends_with('.') {
+                    apex = origin.clone();
+                }
             }
-            ("$ttl" | "ns" | "soa", _) | (_, "soa" | "ns") => {}
-            ("$origin", origin) if origin != apex && !zone.blocked.is_empty() => {
-                return Err((
-                    number,
-                    "the zone changes its $ORIGIN; write it out with named-compilezone -s full".into(),
-                ));
+            ("$ttl" | "ns" | "soa", _) | ("in", "soa") | (_, "ns") => {}
+            (_, "soa") if apex.is_empty() => apex = full.clone(),
+            (_, "soa") => {}
+            _ if apex.is_empty() && owner.ends_with('.') && owner.contains(".rpz.") => {
+                return unnamed("this name seems to end in the zone's");
             }
-            // These triggers are addresses and name servers.
-            _ if name.rsplit('.').next().is_some_and(|last| last.starts_with("rpz-")) || !owner.contains('.') => {
+            // These triggers are addresses and name servers. A record that is indented has no name of its own.
+            _ if name.rsplit('.').next().is_some_and(|last| last.starts_with("rpz-"))
+                || matches!(name, "" | "*")
+                || owner == "in"
+                || owner.parse::<u32>().is_ok() =>
+            {
                 zone.out.pass_over(number)
             }
-            (_, "cname") if target == "rpz-passthru." => zone.allowed.push((number, name.into())),
+            (_, "cname") if target == "rpz-passthru." || target.strip_suffix('.') == Some(name) => {
+                zone.allowed.push((number, name.into()))
+            }
             (_, "cname" | "a" | "aaaa") if target != "rpz-tcp-only." => zone.blocked.push((number, name.into())),
             _ => zone.out.pass_over(number),
         }

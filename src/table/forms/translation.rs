@@ -47,6 +47,21 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = (u32, Cow<'_, str>)> {
     all.map(|(number, line)| (number, String::from_utf8_lossy(line)))
 }
 
+/// The offset of each line.
+pub fn line_starts(text: &[u8]) -> Vec<usize> {
+    split_lines(text).map(|line| line.as_ptr().addr() - text.as_ptr().addr()).collect()
+}
+
+/// A heading or a key, as it is compared.
+pub fn bare(name: &str) -> String {
+    name.replace(['_', ' ', '-'], "").to_lowercase()
+}
+
+/// Whether it names a prefix's length or mask.
+pub fn is_length(name: &str) -> bool {
+    ["len", "masklen", "masklength", "prefixlen", "prefixlength", "mask", "netmask"].contains(&&*bare(name))
+}
+
 pub fn starts_with_any(text: &[u8], is_sign: impl Fn(&str) -> bool) -> bool {
     lines(text).take(FIRST_LINES).any(|(_, line)| is_sign(&line))
 }

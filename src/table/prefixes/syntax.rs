@@ -80,7 +80,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_address(word: &str) -> bool {
-    parse_word(word).is_ok()
+    Addresses::parse(word).is_ok()
 }
 
 fn second_address(word: &str) -> String {

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::port::file::{Survey, Surveyor};
 use crate::text::printable;
 
+pub const OUTPUTS: [&str; 3] = ["hits.pcapng", "report.csv", "report.html"];
 /// Without `--part-size`, an archive has at most so many parts, if they stay within these sizes.
 const PARTS: u64 = 32;
 const PART_SIZES: RangeInclusive<u64> = 256 << 20..=4 << 30;
@@ -65,7 +66,9 @@ impl Archive {
             return Err(refusal.with_details(reasons.collect()));
         }
         files.sort_by(|one, other| one.path.cmp(&other.path));
-        bound_compressed(&mut files);
+        if *period.start() > 0 {
+            bound_compressed(&mut files)?;
+        }
         files.sort_by_key(|file| file.survey.first);
         let all = files.len();
         files.retain(|File { survey, .. }| {
@@ -105,6 +108,10 @@ fn file(path: &Path, about: &std::fs::Metadata) -> File {
     File { path: path.to_owned(), size: about.len(), modified: about.mtime(), survey: Survey::default() }
 }
 
+fn is_an_output(path: &Path) -> bool {
+    OUTPUTS.iter().any(|name| path.ends_with(name)) && OUTPUTS.iter().all(|name| path.with_file_name(name).exists())
+}
+
 type Refused = Vec<(PathBuf, u64, String)>;
 
 fn list(paths: &[PathBuf], out: &Path) -> Result<(Vec<File>, Refused)> {
@@ -129,6 +136,8 @@ fn list(paths: &[PathBuf], out: &Path) -> Result<(Vec<File>, Refused)> {
                 Ok(about) if about.is_dir() => {
                     entry.as_ref().err().and_then(|it| it.io_error()).map(|why| format!("cannot open it: {why}"))
                 }
+                // An earlier hunt's would count its packets twice.
+                Ok(_) if entry.as_ref().is_ok_and(|it| it.depth() > 0) && is_an_output(path) => None,
                 Ok(about) if about.is_file() => {
                     files.extend(seen.insert(identity(&about)).then(|| file(path, &about)));
                     None
@@ -164,8 +173,9 @@ fn survey_all(files: &mut Vec<File>, refused: &mut Refused, reads_ends: bool) ->
 }
 
 /// A compressed file's end cannot be read. In a numbered series it ends before the next but one starts, which allows
-/// for some overlap. The files are in the order of their names.
-fn bound_compressed(files: &mut [File]) {
+/// for some overlap. Sensors side by side also make such names, so one file is read through to see whether that holds.
+/// The files are in the order of their names.
+fn bound_compressed(files: &mut [File]) -> Result<()> {
     let mut series = HashMap::<Vec<u8>, Vec<(usize, u64)>>::new();
     for (index, file) in files.iter().enumerate() {
         let (folder, name) = (file.path.parent().unwrap_or(&file.path), file.path.file_name().unwrap_or_default());
@@ -174,10 +184,18 @@ fn bound_compressed(files: &mut [File]) {
         series.entry(key).or_default().extend(file.survey.first.map(|first| (index, first)));
     }
     let is_series = |all: &&Vec<(usize, u64)>| all.len() >= SHORTEST_SERIES && all.is_sorted_by(|a, b| a.1 < b.1);
-    for three in series.values().filter(is_series).flat_map(|all| all.windows(3)) {
-        let survey = &mut files[three[0].0].survey;
-        survey.last = if survey.is_compressed { Some(three[2].1) } else { survey.last };
+    let mut surveyor = Surveyor::new(true)?;
+    for all in series.values().filter(is_series) {
+        let bounds = all.windows(3).map(|three| (three[0].0, three[2].1));
+        let bounds: Vec<_> = bounds.filter(|(index, _)| files[*index].survey.is_compressed).collect();
+        if bounds
+            .first()
+            .is_some_and(|(index, bound)| surveyor.read_last(&files[*index].path).is_some_and(|last| last <= *bound))
+        {
+            bounds.into_iter().for_each(|(index, bound)| files[index].survey.last = Some(bound));
+        }
     }
+    Ok(())
 }
 
 fn cut(files: &[File], size: u64) -> Vec<Range<usize>> {

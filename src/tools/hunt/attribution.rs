@@ -123,7 +123,13 @@ impl Attribution {
         }
         found.sort_unstable();
         found.dedup();
-        let has = |path: &String| memchr::memmem::find(payload, path.as_bytes()).is_some();
+        // In a request line, and not in a Referer.
+        let has = |path: &String| {
+            memchr::memmem::find_iter(payload, path.as_bytes()).any(|at| {
+                let line = payload[..at].rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+                !line.split(|byte| *byte == b' ').next().is_some_and(|word| word.ends_with(b":"))
+            })
+        };
         found.retain(|indicator| self.indicators.all[*indicator].path.as_ref().is_none_or(has));
         found
     }

@@ -99,19 +99,22 @@ impl Conversation {
 /// Numbers conversations as their packets come.
 #[derive(Default)]
 struct Numberer {
-    /// By key, the latest one, with its first and last time.
-    latest: HashMap<Key, (usize, u64, u64)>,
+    /// By key and in the order of time: each one's number, and its first and last time. Files may overlap in time.
+    all: HashMap<Key, Vec<(usize, u64, u64)>>,
     count: usize,
 }
 
 impl Numberer {
     fn of(&mut self, &Caught { mark, time, .. }: &Caught) -> usize {
-        let (gap, new) = (if mark.is_tcp() { TCP_GAP } else { OTHER_GAP }, (self.count, time, time));
-        let latest = self.latest.entry(mark.key()).or_insert(new);
-        let goes_on = (latest.1.saturating_sub(gap)..=latest.2.saturating_add(gap)).contains(&time);
-        *latest = if goes_on { (latest.0, latest.1.min(time), latest.2.max(time)) } else { new };
-        self.count += usize::from(latest.0 == self.count);
-        latest.0
+        let (gap, all) = (if mark.is_tcp() { TCP_GAP } else { OTHER_GAP }, self.all.entry(mark.key()).or_default());
+        let at = all.partition_point(|(_, _, last)| last.saturating_add(gap) < time);
+        if all.get(at).is_none_or(|(_, first, _)| time < first.saturating_sub(gap)) {
+            all.insert(at, (self.count, time, time));
+            self.count += 1;
+        }
+        let (number, first, last) = &mut all[at];
+        (*first, *last) = (time.min(*first), time.max(*last));
+        *number
     }
 }
 

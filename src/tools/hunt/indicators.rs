@@ -19,9 +19,9 @@ const TYPE_HEADINGS: &str = "type ioctype indicatortype kind";
 /// Parts of the words in such a column.
 const STRING_TYPES: &str = "string pattern useragent";
 const UNSEEN_TYPES: &str = "md5 sha imphash file mail mutex reg cve yara comment";
-/// No top-level domain is any of these.
+/// Only the last is a top-level domain too.
 const FILE_ENDINGS: &str = "exe dll sys bat cmd ps1 vbs js hta lnk scr msi jar doc docx docm xls xlsx xlsm rtf pdf txt \
-    dat bin tmp log ini rar iso img php asp aspx jsp htm html png jpg gif elf apk";
+    dat bin tmp log ini rar iso img php asp aspx jsp htm html png jpg gif elf apk json xml csv cpl chm wsf cab tar gz dmg ppt pptx zip";
 
 pub enum Target {
     Addresses(Addresses),
@@ -143,7 +143,7 @@ impl Columns {
             return Err(format!("{} lacks the header's column {}; add the other cells", quote(line), self.values[0].1));
         }
         let values = self.values.iter().filter_map(|(at, heading)| Some((cells.get(*at)?, heading)));
-        values.filter(|(cell, _)| !cell.is_empty()).map(read).collect()
+        values.filter(|(cell, _)| !["", "-", "n/a"].contains(&&*cell.to_lowercase())).map(read).collect()
     }
 }
 
@@ -153,7 +153,12 @@ fn read_line(line: &str, is_csv: bool) -> std::result::Result<Vec<Reading>, Stri
     if let Some((bytes, rest)) = unquote(line).filter(|_| !is_csv) {
         return match rest.trim_start_matches([' ', '\t', ',']) {
             _ if bytes.is_empty() => Err("the string is empty; remove it".into()),
-            rest if rest.is_empty() || rest.starts_with('#') => Ok(vec![string(bytes)]),
+            rest if rest.is_empty() || rest.starts_with('#') => {
+                // Lists from JSON or a program quote addresses and names too.
+                let word =
+                    str::from_utf8(&bytes).ok().filter(|word| !word.contains(' ')).and_then(|it| read_word(it).ok());
+                Ok(word.filter(|it| matches!(it, Reading::Sought(_))).into_iter().chain([string(bytes)]).collect())
+            }
             rest => Err(format!("{} follows a string; start a comment with #, or name a CSV file .csv", quote(rest))),
         };
     }
@@ -168,10 +173,26 @@ fn read_line(line: &str, is_csv: bool) -> std::result::Result<Vec<Reading>, Stri
             reading
         }]);
     }
-    let line = refang(line).replace(" - ", "-").replace("\t#", " #");
+    let line = refang(line).replace("\t#", " #").replace("](", "] (");
+    let is_range = line.split_once(" - ").is_some_and(|(before, after)| {
+        [before.rsplit(' ').next(), after.split([' ', ',']).next()]
+            .iter()
+            .flatten()
+            .all(|it| it.parse::<IpAddr>().is_ok())
+    });
+    let line = if is_range { line.replacen(" - ", "-", 1) } else { line };
     let words =
         line.split(" #").next().unwrap_or_default().split([',', ';', ' ', '\t', '|']).filter(|word| !word.is_empty());
     let mut readings = words.map(read_word).collect::<std::result::Result<Vec<_>, _>>()?;
+    if line.to_lowercase().contains("md5") && !line.to_lowercase().contains("ja3") {
+        for reading in &mut readings {
+            if let Reading::Sought(Indicator { label, .. }) = reading
+                && label.kind == "JA3"
+            {
+                *reading = unsearched("file hash", &label.text);
+            }
+        }
+    }
     // A hosts file's.
     if readings.len() > 1
         && ["0.0.0.0", "127.0.0.1", "::", "::1"].contains(&line.split_whitespace().next().unwrap_or(""))
@@ -226,7 +247,7 @@ fn unsearched(kind: &str, text: &str) -> Reading {
 /// The error is for a word that could be two things, or is a broken one.
 fn read_word(word: &str) -> std::result::Result<Reading, String> {
     let word = refang(word).replace("\\.", ".");
-    let word = word.trim_matches(['"', '\'', '<', '>', '(', ')', '`']);
+    let word = word.trim_matches(['"', '\'', '<', '>', '(', ')', '`']).trim_end_matches('.');
     let lower = word.to_ascii_lowercase();
     let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_ja4 = matches!(lower.split('_').collect::<Vec<_>>()[..], [head, ciphers, extensions]

@@ -26,10 +26,9 @@ mod store;
 mod table;
 mod workers;
 
-use std::fs;
 use std::path::Path;
 
-pub use archive::Archive;
+pub use archive::{Archive, OUTPUTS};
 pub use conversations::Found;
 pub use indicators::Indicators;
 pub use quarry::Quarry;
@@ -37,10 +36,8 @@ pub use store::{FileResult, Shard};
 
 use self::store::{Store, write_whole};
 use self::workers::Workers;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::process::Stop;
-
-pub const OUTPUTS: [&str; 3] = ["hits.pcapng", "report.csv", "report.html"];
 
 pub struct Hunt {
     pub archive: Archive,
@@ -69,8 +66,8 @@ impl Hunt {
         })
     }
 
-    pub fn finish_shard(&self, shard: Shard) -> Result<()> {
-        self.store.note_shard(shard)
+    pub fn note_shard(&self, shard: Shard, is_finished: bool) -> Result<()> {
+        self.store.note_shard(shard, is_finished)
     }
 
     pub fn check_shards(&self) -> Result<()> {
@@ -100,8 +97,6 @@ impl Hunt {
 
     /// Removes the parts' results.
     pub fn clean_up(self) -> Result<()> {
-        let folder = &self.store.folder;
-        fs::remove_dir_all(folder)
-            .map_err(|error| Error::failed(format!("cannot remove {}: {error}", folder.display())))
+        self.store.remove()
     }
 }

@@ -10,7 +10,7 @@ use super::marks::Key;
 use super::quarry::Quarry;
 use super::store::{INDEX, PartResult, Records, Store, Stretch, records};
 use super::workers::Workers;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Where a part's packets go, if it lacks any.
 pub fn path(scratch: &Path, part: usize) -> PathBuf {
@@ -44,7 +44,9 @@ pub fn repair(
         for (index, (file, end)) in
             ends.iter().filter_map(|(at, end)| Some((*at, (archive.files_of(*part).get(*at)?, end))))
         {
+            let mut read = 0;
             feeder.judge(&[&file.path], Some(*end), |mut judged| {
+                read += judged.batch.len() as u64;
                 let marks = judged.marks(&archive.period);
                 judged.runs.iter_mut().for_each(|run| run.file = index);
                 for run in &judged.runs {
@@ -55,6 +57,9 @@ pub fn repair(
                 feeder.pipeline.pool().put(judged.batch);
                 Ok(())
             })?;
+            if read < *end {
+                return Err(Error::failed(format!("{} has changed or gone during the hunt; hunt again", file.name())));
+            }
         }
         out.finish()
     })

@@ -13,8 +13,10 @@ use super::quarry::{Hits, Quarry};
 use super::store::{FileResult, Hit, INDEX, LEAD_OUT, PACKETS, PartResult, RESULT, Records, Stretch};
 use crate::error::Result;
 
-/// So many of the next part's packets are judged too, for matches that span the cut.
-const LEAD_OUT_PACKETS: u64 = 20_000;
+/// The next part's first packets are judged too, for matches that span the cut: at least so many,
+const LEAD_OUT_PACKETS: u64 = 50_000;
+/// or one for so many of the part's own.
+const LEAD_OUT_RATIO: u64 = 32;
 const RECENT_KEYS: usize = 1 << 12;
 
 struct Waiting {
@@ -57,7 +59,8 @@ pub fn scan(
     files.iter_mut().zip(faults).for_each(|(file, fault)| file.fault = fault);
 
     let mut lead_out = create(LEAD_OUT)?;
-    feeder.judge(&paths(part + 1), Some(LEAD_OUT_PACKETS), |judged| {
+    let most = LEAD_OUT_PACKETS.max(files.iter().map(|file| file.packets).sum::<u64>() / LEAD_OUT_RATIO);
+    feeder.judge(&paths(part + 1), Some(most), |judged| {
         let Waiting { judged, marks, hits } = scan.take(judged);
         for (index, hits) in hits {
             lead_out.add_packet(&judged, run_of(&judged, index), index, marks[index], hits)?;

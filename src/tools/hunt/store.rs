@@ -28,6 +28,8 @@ pub const PACKETS: &str = "packets";
 pub const LEAD_OUT: &str = "lead-out";
 pub const INDEX: &str = "index";
 pub const RESULT: &str = "result";
+/// How the name of a finished shard's note starts.
+const NOTE: &str = "shard-";
 const BUFFER: usize = 256 << 10;
 
 /// What has matched, as the reports name it.
@@ -200,16 +202,16 @@ impl FromStr for Shard {
 }
 
 pub struct Store {
-    pub folder: PathBuf,
-    /// How the names of this hunt's notes of finished shards start.
-    note_start: String,
+    /// This hunt's own.
+    folder: PathBuf,
     parts: Vec<PathBuf>,
 }
 
 impl Store {
     pub fn new(out: &Path, quarry: &Sha256, archive: &Archive) -> Self {
-        let (folder, hunt) = (out.join(FOLDER), quarry.clone().chain_update(format!("{:?}", archive.period)));
+        let hunt = quarry.clone().chain_update(format!("{:?}", archive.period));
         let name = |digest: Sha256| hex::encode(&digest.finalize()[..12]);
+        let folder = out.join(FOLDER).join(name(hunt.clone()));
         let part = |part: usize| {
             let mut digest = hunt.clone().chain_update(archive.files_of(part).len().to_le_bytes());
             for file in archive.files_of(part).iter().chain(archive.files_of(part + 1)) {
@@ -217,7 +219,7 @@ impl Store {
             }
             folder.join(name(digest))
         };
-        Self { parts: (0..archive.parts.len()).map(part).collect(), note_start: name(hunt) + "-shard-", folder }
+        Self { parts: (0..archive.parts.len()).map(part).collect(), folder }
     }
 
     pub fn has(&self, part: usize) -> bool {
@@ -246,8 +248,20 @@ impl Store {
         (0..self.parts.len()).map(result).collect()
     }
 
-    pub fn note_shard(&self, Shard { index, count }: Shard) -> Result<()> {
-        let note = self.folder.join(format!("{}{index}-of-{count}", self.note_start));
+    pub fn remove(self) -> Result<()> {
+        fs::remove_dir_all(&self.folder)
+            .map_err(|error| Error::failed(format!("cannot remove {}: {error}", self.folder.display())))?;
+        // It stays if it has other hunts' results.
+        _ = self.folder.parent().map(fs::remove_dir);
+        Ok(())
+    }
+
+    pub fn note_shard(&self, Shard { index, count }: Shard, is_finished: bool) -> Result<()> {
+        let note = self.folder.join(format!("{NOTE}{index}-of-{count}"));
+        if !is_finished {
+            _ = fs::remove_file(note);
+            return Ok(());
+        }
         fs::create_dir_all(&self.folder).and_then(|()| fs::write(note, "")).map_err(cannot_write)
     }
 
@@ -256,21 +270,26 @@ impl Store {
         let mut finished = BTreeMap::<usize, BTreeSet<usize>>::new();
         for entry in fs::read_dir(&self.folder).into_iter().flatten().filter_map(io::Result::ok) {
             let name = entry.file_name().to_string_lossy().replace("-of-", "/");
-            if let Some(Ok(Shard { index, count })) = name.strip_prefix(&self.note_start).map(str::parse) {
+            if let Some(Ok(Shard { index, count })) = name.strip_prefix(NOTE).map(str::parse) {
                 finished.entry(count).or_default().insert(index);
             }
         }
         let missing = |(&count, done): (&usize, &BTreeSet<usize>)| {
             let is_whole = |index| Shard { index, count }.parts(self.parts.len()).all(|part| self.has(part));
             let missing = (0..count).filter(|index| !(done.contains(index) && is_whole(*index)));
-            missing.map(|index| format!("{index}/{count}")).collect::<Vec<_>>()
+            missing.map(|index| (format!("{index}/{count}"), done.contains(&index))).collect::<Vec<_>>()
         };
         match finished.iter().map(missing).min_by_key(Vec::len) {
             Some(missing) if missing.is_empty() => Ok(()),
-            Some(missing) => Err(Error::failed(format!(
-                "shards are missing, or their files have changed: {}; run each with --shard, and merge again",
-                missing.join(", ")
-            ))),
+            Some(missing) => {
+                let causes =
+                    [(false, "shards are missing"), (true, "the files or --part-size have changed for the shards")];
+                let causes = causes.iter().filter_map(|(has_run, cause)| {
+                    let names: Vec<&str> = missing.iter().filter(|it| it.1 == *has_run).map(|it| &*it.0).collect();
+                    (!names.is_empty()).then(|| format!("{cause}: {}; ", names.join(", ")))
+                });
+                Err(Error::failed(causes.collect::<String>() + "run each with --shard, and merge again"))
+            }
             None => Err(Error::failed(format!(
                 "no shard of this hunt has finished in {}; give --merge the shards' arguments, with the same lists",
                 self.folder.display()

@@ -48,6 +48,8 @@ fn a_name_is_read_however_its_stream_is_cut() {
         (80, [&line[..], &request("GET")].concat()),
         (80, [&binary[..], &request("RPC_IN_DATA")].concat()),
         (80, request("get")),
+        (80, request("X")),
+        (80, request("3D.GET!")),
         (80, [PREFACE, &frame(1, 5, &[b"\x82\x86\x84\x41", CODED])].concat()),
         (
             80,
@@ -96,6 +98,23 @@ fn an_alias_matches_unless_it_is_turned_off_or_its_question_is_excepted() {
     let frames = [response("a.test", 5), response("a.test", 39), response("a.test", 2), response("www.ok.example", 5)];
     assert_eq!(judge("", &frames).matched_packets(), [0, 1]);
     assert!(judge(", cnames = false", &frames).events.is_empty());
+}
+
+#[test]
+fn dns_is_read_behind_a_proxy_header_and_a_split_response_is_counted() {
+    let (binary, mut response) = (b"\r\n\r\n\0\r\nQUIT\n\x21\x12\0\x02ab", question(NAME));
+    response[2] = 0x81;
+    let answer =
+        |port: u16, bytes: &[u8]| tcp(socket("192.0.2.2:53"), socket(&format!("10.0.0.1:{port}")), 1, ACK, bytes);
+    let frames = [
+        to_port(53, false, &[&binary[..], &question(NAME)].concat()),
+        to_port(53, true, &[&b"PROXY UNKNOWN\r\n\0\x21"[..], &question(NAME)].concat()),
+        answer(1, &response),
+        answer(2, &[&[0, 0x21], &response[..20]].concat()),
+    ];
+    let judged = judge("", &frames);
+    assert_eq!(judged.matched_packets(), [0, 1, 2]);
+    assert_eq!(judged.report["filters"]["domains"]["state"]["cut_dns"], 1);
 }
 
 #[test]

@@ -34,7 +34,7 @@ spec:
     spec:
       {{- include "pktsieve.pod" (list . $hunt) | nindent 6 }}
       restartPolicy: Never
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+      securityContext: {{ toJson $hunt.securityContext }}
       containers:
         - name: hunt
           {{- include "pktsieve.container" (list . list) | nindent 10 }}

@@ -39,6 +39,28 @@ impl Surveyor {
         Ok(Survey { first, last: last.filter(|last| Some(*last) >= first), is_compressed: size.is_none(), link_types })
     }
 
+    /// The last time, by reading the whole file.
+    pub fn read_last(&mut self, path: &Path) -> Option<u64> {
+        let mut capture = Capture::open(path, None).ok()?;
+        let (mut rest, mut last) = (std::mem::take(&mut capture.pending), None);
+        loop {
+            let wanted = self.room.bytes().len().min(2 * MAX_RECORD).checked_sub(rest.len())?;
+            if (&mut capture.stream).take(wanted as u64).read_to_end(&mut rest).ok()? == 0 && rest.is_empty() {
+                return last;
+            }
+            let mut window = Window { at: 0, until: rest.len(), filled: rest.len() };
+            self.room.clear();
+            self.room.bytes_mut().get_mut(..rest.len())?.copy_from_slice(&rest);
+            capture.parser.walk(&mut self.room, &mut window);
+            last = last.max(self.room.descriptors().iter().map(|packet| packet.timestamp).max());
+            // It is cut off or damaged here.
+            if window.at == 0 {
+                return last;
+            }
+            rest = rest.get(window.at..)?.to_vec();
+        }
+    }
+
     fn first_time(&mut self, capture: &mut Capture) -> Option<u64> {
         let mut window = Window { at: 0, until: MAX_RECORD, filled: capture.pending.len() };
         self.room.clear();
