@@ -141,7 +141,8 @@ static void fuzz_dns(const uchar *bytes, uint len)
 {
     domain_name name;
     for (bool has_lengths = false, is_cut = false, is_done = false; !is_done; is_done = has_lengths, has_lengths = true)
-        count += domains_in_dns(&list.set, bytes, len, has_lengths, true, &name, &is_cut) + domains_is_bare_query(bytes, len);
+        count += domains_in_dns(&list.set, bytes, len, has_lengths, true, &name, &is_cut) + domains_is_bare_message(bytes, len);
+    count += domains_proxy_length(bytes, len);
 }
 
 static void fuzz_http(const uchar *bytes, uint len)

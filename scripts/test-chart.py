@@ -64,7 +64,11 @@ def hunt(cluster: Cluster) -> None:
             # The first pod fails, and with one kubelet the merge must not wait for its retry.
             if index == "2" and len(ran) < 3:
                 continue
-            status = subprocess.run(cluster.in_container(pod, pod["spec"]["containers"][0])).returncode if ran else 1
+            status = (
+                subprocess.run(cluster.in_container(pod, pod["spec"]["containers"][0]), check=False).returncode
+                if ran
+                else 1
+            )
             phase = json.dumps({"status": {"phase": "Failed" if status else "Succeeded"}})
             cluster.kubectl("-n", "hunt", "patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", phase)
             ran.append(index)
@@ -98,10 +102,10 @@ def daemon(cluster: Cluster) -> None:
     pod = cluster.get("daemon", "pods")["items"][0]
     main = pod["spec"]["containers"][0]
     probe = cluster.in_container(pod, main, main["readinessProbe"]["exec"]["command"])
-    check(subprocess.run(probe, capture_output=True).returncode, "the pod is not ready before it starts")
+    check(subprocess.run(probe, capture_output=True, check=False).returncode, "the pod is not ready before it starts")
     for container in pod["spec"]["containers"]:
         cluster.start(cluster.in_container(pod, container), container["name"])
-    wait_for("the readiness probe", lambda: subprocess.run(probe, capture_output=True).returncode == 0)
+    wait_for("the readiness probe", lambda: subprocess.run(probe, capture_output=True, check=False).returncode == 0)
     check(has_entries(1), "the daemon runs with NET_RAW alone, and serves metrics")
     wait_for("the first reload", (cluster.work / "reload.log").read_text)
     install(cluster, "daemon", values("203.0.113.1\n203.0.113.2\n"))
@@ -133,7 +137,7 @@ def main() -> None:
             hunt(cluster)
             daemon(cluster)
         except BaseException:
-            subprocess.run(["tail", "-n", "8", *Path(folder).glob("*.log")])
+            subprocess.run(["tail", "-n", "8", *Path(folder).glob("*.log")], check=False)
             raise
 
 

@@ -39,7 +39,7 @@ class Cluster:
         self.kubectl("config", "set-context", "test", "--cluster=test", "--user=test")
         self.kubectl("config", "use-context", "test")
         is_ready = ["kubectl", self.config, "get", "--raw=/readyz"]
-        wait_for("the API server", lambda: subprocess.run(is_ready, capture_output=True).returncode == 0)
+        wait_for("the API server", lambda: subprocess.run(is_ready, capture_output=True, check=False).returncode == 0)
         flags = "--secure-port=0 --leader-elect=false --controllers=job,daemonset,serviceaccount"
         self.start(["kube-controller-manager", self.config, *flags.split()], "controllers")
         self.kubectl("create", "-f-", given={"apiVersion": "v1", "kind": "Node", "metadata": {"name": "one"}})

@@ -57,7 +57,7 @@ def build(repository: Path, base: Path, work: Path, binary: Path | None) -> Imag
             ignored = shutil.ignore_patterns(*(repository / ".dockerignore").read_text().split())
             shutil.copytree(repository / words[0], image.tree / words[1][1:], ignore=ignored)
         elif verb == "ENV":
-            image.env.update(word.split("=", 1) for word in words)
+            image.env.update(word.partition("=")[::2] for word in words)
         elif verb == "USER":
             image.user = rest
         elif verb != "ENTRYPOINT":

@@ -45,7 +45,7 @@ fn name_lists() {
         "domains",
         &[
             (
-                "[Adblock Plus 2.0]\n! note\n||ads.example^$important\n||track.example^|\n@@||ok.ads.example^$document\n\
+                "[Adblock Plus 2.0]\n! note\n||ads.example^$important\n||track.example^|\n@@||ok.ads.example^$document,important\n\
              news.example##.banner\n||news.example^$third-party\n.example.\n||203.0.113.9^\n/re[g]ex/\n",
                 [3, 4, 0, 0],
                 "5 (line 6, 7, 8, 9, 10)",
@@ -119,6 +119,7 @@ fn address_lists() {
                 "1 (line 1)",
             ),
             ("# \"seen\",\"ip\"\n\"2026-01-01\",\"192.0.2.255\"\n", [2, 0, 0, 0], ""),
+            ("192.0.2.256,a\n203.0.113.7,b\n", [0, 2, 0, 0], "1 (line 1)"),
             ("IP address\n192.0.2.255\n", [2, 0, 0, 0], ""),
             ("2026 list\nip,why\n127.0.0.1,a\n192.0.2.255,b\n", [4, 0, 0, 0], "1 (line 1)"),
             ("\"2026\", \"192.0.2.255:443\", \"c2\"\n", [1, 0, 0, 0], ""),

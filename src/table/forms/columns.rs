@@ -39,7 +39,9 @@ pub fn read(text: &[u8], is_entry: fn(&str) -> bool, is_plain: fn(&str) -> bool)
             [] if is_mistyped && cells.len() < 2 => break,
             [] => header.replace((number, line.into())).into_iter().for_each(|(title, _)| out.pass_over(title)),
             [column, ..] if has_header || (columns.len() == 1 && cells.len() > 1) => {
-                header.filter(|_| !has_header).into_iter().for_each(|(title, _)| out.pass_over(title));
+                // A mistyped first row passes for a header.
+                let doubtful = header.filter(|(_, text)| !has_header || text.contains(['.', ':']));
+                doubtful.into_iter().for_each(|(line, _)| out.pass_over(line));
                 return Table { first_line: number, separator, column, headings, is_entry }.take(text, out);
             }
             _ => break,

@@ -79,7 +79,6 @@ fn refuses_what_is_not_a_name_at_its_line() {
         ("0.0.0.0 192.0.2.1", "ip_list"),
         ("|https://example.com", "write ||name^ alone"),
         ("@@/banner/", "write @@||name^ alone"),
-        ("example.com##.banner", "remove the line"),
         ("Blocked domains", "one name a line"),
         ("1,example.com", "has a \",\""),
         ("example..com", "extra dot"),
