@@ -142,7 +142,6 @@ static void fuzz_dns(const uchar *bytes, uint len)
     domain_name name;
     for (bool has_lengths = false, is_cut = false, is_done = false; !is_done; is_done = has_lengths, has_lengths = true)
         count += domains_in_dns(&list.set, bytes, len, has_lengths, true, &name, &is_cut) + domains_is_bare_message(bytes, len);
-    count += domains_proxy_length(bytes, len);
 }
 
 static void fuzz_http(const uchar *bytes, uint len)
@@ -152,6 +151,7 @@ static void fuzz_http(const uchar *bytes, uint len)
     for (uint at = 0, next; (next = http_next_host(text, len, at, &name)); at = next)
         CHECK(next > at && name.len <= sizeof name.text);
     pks_survey_segment(&list.set, text, len, &name);
+    CHECK(domains_proxy_length(text, len) <= len);
     free(text);
 }
 

@@ -72,7 +72,9 @@ PKS_INLINE pks_opening pks_survey_segment(global const domain_set *list, global 
         uint rule = outcome == PKS_READ_NAME ? domain_lookup(list, name) : NO_RULE;
         bool is_foreign = outcome == PKS_READ_FOREIGN, is_tls = reader.step >= PKS_TLS_TYPE;
         found.own = rule == NO_RULE ? NEXT : MATCH(rule);
-        found.hints |= !is_foreign && (outcome != PKS_READ_MORE || reader.step != PKS_AT_START) ? PKS_OPENS : 0;
+        // A download's last few bytes often pass for the start of an odd method, and would have its flow read again.
+        bool is_doubtful = reader.step == PKS_HTTP_METHOD && reader.value & PKS_IS_ODD;
+        found.hints |= !is_foreign && !is_doubtful && (outcome != PKS_READ_MORE || reader.step != PKS_AT_START) ? PKS_OPENS : 0;
         if (is_foreign && !has_message) {
             found.amount = 0;
             found.hints = PKS_IS_READ | PKS_IS_LAST;
