@@ -250,6 +250,7 @@ fn lists_are_read_as_people_paste_them_or_refused_by_line() {
         ),
         ("b.csv", "\"evil.example\"\n"),
         ("c.txt", "ip\tdomain\n\tEVIL(dot)example.\n"),
+        ("h.csv", "sep=,\nOur report\nindicator,note\nevil.example,\"two\nlines\"\n"),
         ("f.txt", "Evil.example - C2 server\n"),
         ("g.txt", "Its host is evil.example.\nMD5: 00000000000000000000000000000000\n"),
         ("d.txt", "0.0.0.0 evil.example # hosts\n"),

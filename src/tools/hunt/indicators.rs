@@ -11,6 +11,7 @@ use crate::text::{escape, fields, printable, quote, refang};
 
 const MOST: usize = 1_000_000;
 const MOST_REFUSALS: usize = 50;
+const MOST_CELL_LINES: usize = 20;
 /// Headings, in lower case and without punctuation. A column of the first kind stands for all others.
 const GENERAL_HEADINGS: &str = "indicator indicators ioc iocs value iocvalue indicatorvalue observable";
 const HEADINGS: &str = "ip ips ipv4 ipv6 ipaddress ipaddr dstip srcip address cidr prefix network domain domains host \
@@ -73,16 +74,36 @@ impl Indicators {
         list.check_size(MOST, |_| true)?;
         let is_csv = path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".csv");
         let (mut indicators, mut seen, mut refusals) = (Self::default(), HashSet::new(), Vec::new());
-        let (mut columns, mut is_first) = (None, true);
-        for line in list.lines() {
-            let text = String::from_utf8_lossy(line.text);
-            let text = text.trim_matches([' ', '\u{feff}', '\u{a0}', '\u{200b}']);
-            if text.trim().is_empty() || text.trim_start().starts_with('#') || text.starts_with("//") {
+        let (mut columns, mut lines) = (None, list.lines());
+        while let Some(line) = lines.next() {
+            let mut text =
+                String::from_utf8_lossy(line.text).trim_matches([' ', '\u{feff}', '\u{a0}', '\u{200b}']).to_owned();
+            if text.trim().is_empty() || ["#", "//", "```"].iter().any(|mark| text.trim_start().starts_with(mark)) {
                 continue;
             }
-            if std::mem::take(&mut is_first)
+            // A quoted cell may span lines.
+            let is_odd = |text: &str| text.matches('"').count() % 2 == 1;
+            let mut is_open = columns.is_some() && is_odd(&text);
+            for more in lines.by_ref().take(if is_open { MOST_CELL_LINES } else { 0 }) {
+                let more = String::from_utf8_lossy(more.text);
+                text.extend(["\n", &more]);
+                is_open = !is_odd(&more);
+                if !is_open {
+                    break;
+                }
+            }
+            if is_open {
+                refusals.push(list.refuse_line(line.number, "a quote is not closed; close it"));
+                break;
+            }
+            let text = &*text;
+            if columns.is_none()
+                && indicators.all.is_empty()
+                && indicators.unsearched.is_empty()
                 && let found @ Some(_) = Columns::of(text)
             {
+                // What came before was a title.
+                refusals.clear();
                 columns = found;
                 continue;
             }
