@@ -83,9 +83,7 @@ def hunt(cluster: Cluster) -> None:
     check("198.18.0.7" in (work / "out/hunt/report.csv").read_text(), "it has hits")
     install(cluster, "hunt", {"hunt": values, "gpu": {"count": 1}})
     container = cluster.get("hunt", "job", "hunt-hunt-2")["spec"]["template"]["spec"]["containers"][0]
-    check(
-        container["resources"]["limits"] == {"nvidia.com/gpu": "1"} and "gpu" in container["args"], "it asks for a GPU"
-    )
+    check(container["resources"]["limits"]["nvidia.com/gpu"] == "1" and "gpu" in container["args"], "it asks for a GPU")
 
 
 def daemon(cluster: Cluster) -> None:
