@@ -91,7 +91,8 @@ class Indicators:
 
 class Bench:
     def __init__(self, args: argparse.Namespace, work: Path) -> None:
-        self.args, self.work = args, work
+        self.args, self.work, self.hunts = args, work, 0
+        (work / "old").mkdir()
         self.files = self.cut("archive", args.file_size, [args.capture])
         self.indicators = Indicators.of(args.corpus, self.files[0])
         (work / "indicators.txt").write_text(self.indicators.text())
@@ -124,6 +125,10 @@ class Bench:
         return [*numbered, last.rename(last.with_name("a.part999999.pcapng"))]
 
     def hunt(self, name: str) -> None:
+        # Writing over the last run's files would count the time that it takes to free them.
+        self.hunts += 1
+        if (self.work / "out").exists():
+            (self.work / "out").rename(self.work / "old" / str(self.hunts))
         flags = ["--indicators", self.work / "indicators.txt", "--out", self.work / "out", "--device", self.args.device]
         run(self.args.pktsieve, "hunt", self.work / name, *flags, *self.args.flags.split())
 
@@ -133,7 +138,12 @@ class Bench:
         return {(it["protocol"], frozenset((it[end], it[f"{end}_port"]) for end in ("src", "dst"))) for it in rows}
 
     def compare(self, row: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], size: int) -> None:
-        times = [(timed(ours), timed(theirs)) for _ in range(self.args.runs)]
+        times = []
+        for _ in range(self.args.runs):
+            for old in (self.work / "old").iterdir():
+                shutil.rmtree(old)
+            os.sync()
+            times.append((timed(ours), timed(theirs)))
         own, other = (8 * size / 1e9 / statistics.median(column) for column in zip(*times))
         print(f"{row}: hunt {own:.1f} Gb/s, {peer} {other:.1f} Gb/s, ratio {own / other:.2f}", flush=True)
 
@@ -194,7 +204,6 @@ class Bench:
                     os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             work()
 
-        os.sync()
         self.compare("cold", lambda: uncached(lambda: self.hunt("archive")), "cat", lambda: uncached(read), self.bytes)
         self.check_same_hits()
 

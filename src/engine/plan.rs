@@ -113,6 +113,8 @@ pub struct Ports {
     pub capacity: Option<Capacity>,
     /// How much of the input the caller holds on to, in batches that have been judged.
     pub held_bytes: usize,
+    /// How many run side by side on the same devices, if that is more than one.
+    pub pipelines: usize,
 }
 
 impl From<&Inputs> for Ports {

@@ -9,6 +9,13 @@ use crate::port::live::MAX_FRAME;
 
 /// A capture record of a minimal Ethernet frame is larger, so descriptors seldom run out first.
 const BYTES_PER_DESCRIPTOR: usize = 48;
+/// From so many pipelines on, they overlap each other's work, and what counts is how long each takes to start.
+const CROWD: usize = 3;
+/// Descriptors and all that is sized by them take more memory to pin than the packets do.
+const BYTES_PER_DESCRIPTOR_IN_CROWD: usize = 128;
+/// With more pipelines, large batches would only take memory. A GPU's driver takes as long for a small batch.
+const MOST_WITH_LARGE_BATCHES_ON_CPU: usize = 4;
+const CROWDED_BATCH_SIZE: usize = 4 << 20;
 /// Less input than this does not pay for another reader and its batches.
 const BYTES_PER_READER: u64 = 32 << 20;
 /// More would add little to what a GPU's link takes, and use cores that following flows needs.
@@ -53,10 +60,13 @@ impl Sizing {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let batch_size = settings.batch_size.unwrap_or_else(|| match purpose {
             _ if is_live => LIVE_BATCH_SIZE,
+            _ if ports.pipelines > MOST_WITH_LARGE_BATCHES_ON_CPU && devices.iter().all(is_cpu) => CROWDED_BATCH_SIZE,
             _ => replay_batch_size(devices, &plan.chain, cores).max(LIVE_BATCH_SIZE),
         });
         let least_packets = if is_live || purpose == Purpose::Check { 1024 } else { 1 };
-        let packets = (batch_size / BYTES_PER_DESCRIPTOR).max(least_packets);
+        let is_in_crowd = ports.pipelines >= CROWD;
+        let per_descriptor = if is_in_crowd { BYTES_PER_DESCRIPTOR_IN_CROWD } else { BYTES_PER_DESCRIPTOR };
+        let packets = (batch_size / per_descriptor).max(least_packets);
         let bytes_per_reader = BYTES_PER_READER.min(16 * batch_size as u64);
         let most_readers = if devices.iter().all(is_cpu) { MOST_READERS_FOR_CPU } else { MOST_READERS };
         let readers =
@@ -66,7 +76,8 @@ impl Sizing {
         let has_stage = plan.chain.links.iter().any(|link| link.definition.stage.is_some());
         let on_gpu = if has_stage && cores > 8 && !is_live { STAGE_BATCHES_IN_FLIGHT } else { GPU_BATCHES_IN_FLIGHT };
         let lanes = (purpose == Purpose::Live).then(|| ports.capture_threads.clamp(1, cores.max(2)));
-        let in_flight = |is_cpu| lanes.or(settings.batches_in_flight).unwrap_or(if is_cpu { on_cpu } else { on_gpu });
+        let given = lanes.or(settings.batches_in_flight).or(is_in_crowd.then_some(2));
+        let in_flight = |is_cpu| given.unwrap_or(if is_cpu { on_cpu } else { on_gpu });
         let tuning = |device: &&DeviceInfo| Tuning {
             batches_in_flight: in_flight(device.kind == DeviceKind::Cpu),
             work_group: settings.work_group.unwrap_or(if device.kind == DeviceKind::Cpu { 1 } else { 128 }),

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use super::crowd;
 use crate::batch::Memory;
 use crate::error::{Error, Result};
 use crate::process::{lock, memory_left};
@@ -45,7 +46,9 @@ impl<T: Pod> Array<T> {
         let allocate = if IS_SHARED.load(Ordering::Relaxed) { Memory::shared } else { Memory::new };
         let mut memory = allocate(size.max(1)).map_err(|error| refusal(size, key, error))?;
         // Packets must not wait for the kernel to find pages.
-        memory.reserve();
+        if crowd::pipelines().is_none() {
+            memory.reserve();
+        }
         Ok(Self { memory, len, element: PhantomData })
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use super::crowd;
 use super::turns::{Turn, each_of};
 use crate::kernel::records::{MOST_SHARDS, route};
 use crate::process::lock;
@@ -23,7 +24,8 @@ pub struct Crew {
 
 impl Crew {
     pub fn new(shards: usize, packets_per_thread: usize) -> Self {
-        let threads = shards.min(std::thread::available_parallelism().map_or(1, usize::from));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = shards.min(cores.div_ceil(crowd::pipelines().unwrap_or(1)));
         Self { shards, threads, packets_per_thread, helpers: OnceLock::new(), batches: AtomicUsize::new(0) }
     }
 

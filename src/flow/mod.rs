@@ -5,7 +5,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `trackers`, `tracker`, `turns`, `crew`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
+//! | `trackers`, `tracker`, `turns`, `crew`, `crowd`, `round`, `shard`, `answers` | the device's questions, dealt out to threads, and the way back |
 //! | `tables`, `array`, `parts`, `forget` | what outlasts a chain |
 //! | `ways`, `table`, `tcp`, `tracked` | which flow a packet belongs to, and what TCP's headers say about it |
 //! | `datagrams` | fragments |
@@ -17,6 +17,7 @@
 mod answers;
 mod array;
 mod crew;
+mod crowd;
 mod datagrams;
 mod forget;
 mod held;
@@ -42,6 +43,7 @@ mod turns;
 mod ways;
 
 pub use array::share_tables;
+pub use crowd::expect_pipelines;
 pub use saved::SavedTables;
 pub use stage::finish;
 pub use tables::{Staged, Tables};

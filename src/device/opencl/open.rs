@@ -103,6 +103,8 @@ impl OpenCl {
     }
 
     fn pins(&self, load: &Load) -> Arc<[Pin]> {
+        // The driver would find the pages under its lock, and hold up every other pipeline.
+        load.pool.placements().iter().for_each(|placement| placement.memory.populate());
         let mut shared = lock(&self.pins);
         shared.retain(|_, pins| pins.strong_count() > 0);
         let kept = shared.get(&load.pool.id()).and_then(Weak::upgrade);

@@ -13,10 +13,11 @@ use indexmap::IndexSet;
 use super::archive::Archive;
 use super::attribution::{name_reader, text_field};
 use super::feeder::unless_stopped;
-use super::marks::{Key, is_swapped, key_of};
+use super::marks::{Key, Mark, is_swapped, key_of};
 use super::quarry::Quarry;
+use super::records::{Caught, FileResult, Hit, Label, PartResult, cannot_write, packets};
 use super::repair;
-use super::store::{Caught, FileResult, Hit, LEAD_OUT, Label, PACKETS, PartResult, Store, cannot_write, packets};
+use super::store::{LEAD_OUT, PACKETS, Store};
 use super::workers::Workers;
 use crate::error::Result;
 use crate::port::file::CommentedWriter;
@@ -105,7 +106,7 @@ struct Numberer {
 }
 
 impl Numberer {
-    fn of(&mut self, &Caught { mark, time, .. }: &Caught) -> usize {
+    fn of(&mut self, mark: Mark, time: u64) -> usize {
         let (gap, all) = (if mark.is_tcp() { TCP_GAP } else { OTHER_GAP }, self.all.entry(mark.key()).or_default());
         let at = all.partition_point(|(_, _, last)| last.saturating_add(gap) < time);
         if all.get(at).is_none_or(|(_, first, _)| time < first.saturating_sub(gap)) {
@@ -144,16 +145,17 @@ impl Sources<'_> {
                 streams.push((rest.next().transpose()?, rest, &numbering[maker]));
             }
             while let Some(place) = streams.iter().filter_map(|(next, ..)| Some(next.as_ref()?.place)).min() {
-                let mut copies = Vec::new();
+                let mut joined = None;
                 for (next, rest, labels) in &mut streams {
                     if let Some(mut copy) = next.take_if(|next| next.place == place) {
                         copy.hits.retain_mut(|hit| labels.get(hit.label).map(|label| hit.label = *label).is_some());
-                        copies.push(copy);
+                        joined = joined.into_iter().chain([copy]).reduce(join);
                         *next = rest.next().transpose()?;
                     }
                 }
-                let Some(packet) = copies.into_iter().reduce(join) else { break };
-                visit(files.start.saturating_add(place.0).min(files.end - 1), numberer.of(&packet), packet)?;
+                let Some(caught) = joined else { break };
+                let number = numberer.of(caught.mark, caught.packet.timestamp);
+                visit(files.start.saturating_add(place.0).min(files.end - 1), number, caught)?;
                 unless_stopped(self.stop)?;
             }
         }
@@ -171,14 +173,15 @@ impl Sources<'_> {
             files.extend(result.files);
         }
         let mut all = Vec::<Conversation>::new();
-        self.each(&numbering, false, |file, number, Caught { mark, time, wire_len, hits, .. }| {
+        self.each(&numbering, false, |file, number, Caught { mark, packet, hits, .. }| {
+            let time = packet.timestamp;
             if number == all.len() {
                 let (key, starts_swapped) = (mark.key(), mark.is_swapped());
                 all.push(Conversation { first: time, key, starts_swapped, ..Conversation::default() });
             }
             let ours = &mut all[number];
             (ours.first, ours.last) = (ours.first.min(time), ours.last.max(time));
-            (ours.packets, ours.bytes) = (ours.packets + 1, ours.bytes + u64::from(wire_len));
+            (ours.packets, ours.bytes) = (ours.packets + 1, ours.bytes + u64::from(packet.wire_len));
             ours.files.extend(Some(file).filter(|file| ours.files.last() != Some(file)));
             hits.into_iter().for_each(|hit| ours.note(time, hit));
             Ok(())
@@ -197,18 +200,18 @@ impl Sources<'_> {
         let (mut out, mut openings, mut owners) =
             (CommentedWriter::new(out), CommentedWriter::new(openings), Vec::new());
         let mut written = vec![0; found.all.len()];
-        self.each(&found.numbering, true, |_, number, packet| {
+        self.each(&found.numbering, true, |_, number, Caught { packet, hits, bytes, .. }| {
             let Some(ours) = found.all.get(number).filter(|ours| !ours.sightings.is_empty()) else { return Ok(()) };
             written[number] += 1;
             let late = ours.late.iter().copied().filter(|_| written[number] == ours.packets);
-            let labels = packet.hits.iter().map(|hit| hit.label).chain(late).map(|label| &found.labels[label]);
+            let labels = hits.iter().map(|hit| hit.label).chain(late).map(|label| &found.labels[label]);
             let comment = labels.map(|label| format!("{} {}", label.kind, label.text)).collect::<Vec<_>>().join("; ");
             let lacks_name = ours.sightings.values().any(|sighting| sighting.name.is_none());
             if keeps_openings && lacks_name && written[number] <= OPENING_PACKETS {
                 owners.push(number);
-                openings.add(&packet.descriptor(), &packet.bytes, "").map_err(cannot_write)?;
+                openings.add(&packet, &bytes, "").map_err(cannot_write)?;
             }
-            out.add(&packet.descriptor(), &packet.bytes, &comment).map_err(cannot_write)
+            out.add(&packet, &bytes, &comment).map_err(cannot_write)
         })?;
         out.finish().and(openings.finish()).map_err(cannot_write).map(|()| owners)
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::store::Label;
+use super::records::Label;
 use crate::error::{Error, Place, Result};
 use crate::table::{Addresses, List, normalize_name};
 use crate::text::{escape, fields, printable, quote, refang};

@@ -1,6 +1,6 @@
 //! What the first filter of every hunt's chain says of each packet. `marks.cl` is that filter.
 
-use serde::{Deserialize, Serialize};
+use bytemuck::{Pod, Zeroable};
 
 use crate::batch::Batch;
 use crate::config::{Config, Filter, FilterFile};
@@ -11,7 +11,8 @@ use crate::signatures::Ends;
 /// Stands for a protocol and two ends, in either direction. 0 is no conversation's.
 pub type Key = u64;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[repr(transparent)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Mark(u64);
 
 impl Mark {

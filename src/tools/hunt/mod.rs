@@ -8,7 +8,7 @@
 //! | `archive` | the files, their order, and the parts |
 //! | `indicators`, `attribution`, `quarry` | what is looked for, and the chain that finds it |
 //! | `workers`, `feeder`, `marks` | files through pipelines, with each packet's conversation |
-//! | `scan`, `store` | one part's result |
+//! | `scan`, `records`, `store` | one part's result |
 //! | `repair`, `conversations` | the merge |
 //! | `table`, `page` | the reports |
 
@@ -20,6 +20,7 @@ mod indicators;
 mod marks;
 mod page;
 mod quarry;
+mod records;
 mod repair;
 mod scan;
 mod store;
@@ -32,9 +33,11 @@ pub use archive::{Archive, OUTPUTS};
 pub use conversations::Found;
 pub use indicators::Indicators;
 pub use quarry::Quarry;
-pub use store::{FileResult, Shard};
+pub use records::FileResult;
+pub use store::Shard;
 
-use self::store::{Store, write_whole};
+use self::records::{cannot_write, write_whole};
+use self::store::Store;
 use self::workers::Workers;
 use crate::error::Result;
 use crate::process::Stop;
@@ -87,11 +90,9 @@ impl Hunt {
     }
 
     pub fn write_reports(&self, found: &Found, folder: &Path) -> Result<()> {
-        write_whole(&folder.join(OUTPUTS[1]), |out| {
-            table::write(out, found, &self.archive).map_err(store::cannot_write)
-        })?;
+        write_whole(&folder.join(OUTPUTS[1]), |out| table::write(out, found, &self.archive).map_err(cannot_write))?;
         write_whole(&folder.join(OUTPUTS[2]), |out| {
-            page::write(out, found, &self.archive, self.quarry.indicators()).map_err(store::cannot_write)
+            page::write(out, found, &self.archive, self.quarry.indicators()).map_err(cannot_write)
         })
     }
 

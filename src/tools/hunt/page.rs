@@ -11,7 +11,7 @@ use indicatif::{DecimalBytes, HumanCount};
 use super::archive::Archive;
 use super::conversations::{Conversation, Found};
 use super::indicators::Indicators;
-use super::store::Label;
+use super::records::Label;
 use super::table;
 use crate::text::printable;
 

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::attribution::{Attribution, text_field};
 use super::indicators::Indicators;
 use super::marks;
-use super::store::{Hit, Label};
+use super::records::{Hit, Label};
 use crate::batch::{Alert, Batch, Event, Findings, MAX_FILTERS, Origins};
 use crate::config::{Audience, Config, Filter, Log};
 use crate::engine::events::ends_of;

@@ -8,7 +8,8 @@ use foldhash::HashSet;
 use super::archive::Archive;
 use super::marks::Key;
 use super::quarry::Quarry;
-use super::store::{INDEX, PartResult, Records, Store, Stretch, records};
+use super::records::{Packets, PartResult, Stretch, records};
+use super::store::{INDEX, Store};
 use super::workers::Workers;
 use crate::error::{Error, Result};
 
@@ -40,7 +41,7 @@ pub fn repair(
     log::debug!("reading {packets} packets of {files} files again");
     let plan = quarry.plan_beside(Vec::new())?;
     workers.for_each(plan, quarry.port, false, &Vec::from_iter(lacking), |feeder, (part, ends)| {
-        let mut out = Records::create(&path(scratch, *part))?;
+        let mut out = Packets::create(&path(scratch, *part))?;
         for (index, (file, end)) in
             ends.iter().filter_map(|(at, end)| Some((*at, (archive.files_of(*part).get(*at)?, end))))
         {
@@ -51,7 +52,7 @@ pub fn repair(
                 judged.runs.iter_mut().for_each(|run| run.file = index);
                 for run in &judged.runs {
                     for packet in run.packets.clone().filter(|packet| wanted.contains(&marks[*packet].key())) {
-                        out.add_packet(&judged, run, packet, marks[packet], Vec::new())?;
+                        out.add(&judged, run, packet, marks[packet], &[])?;
                     }
                 }
                 feeder.pipeline.pool().put(judged.batch);

@@ -10,7 +10,8 @@ use super::archive::{Archive, Period};
 use super::feeder::{Feeder, Judged, Run};
 use super::marks::{Key, Mark, key_of};
 use super::quarry::{Hits, Quarry};
-use super::store::{FileResult, Hit, INDEX, LEAD_OUT, PACKETS, PartResult, RESULT, Records, Stretch};
+use super::records::{FileResult, Hit, Packets, PartResult, Records, Stretch};
+use super::store::{INDEX, LEAD_OUT, PACKETS, RESULT};
 use crate::error::Result;
 
 /// The next part's first packets are judged too, for matches that span the cut: at least so many,
@@ -30,7 +31,7 @@ struct Scan<'a> {
     period: &'a Period,
     hits: Hits<'a>,
     wanted: HashSet<Key>,
-    packets: Records,
+    packets: Packets,
     index: Records,
 }
 
@@ -43,9 +44,9 @@ pub fn scan(
     advance: &dyn Fn(u64),
 ) -> Result<()> {
     let paths = |part| archive.files_of(part).iter().map(|file| &*file.path).collect::<Vec<_>>();
-    let (create, pool) = (|name| Records::create(&folder.join(name)), feeder.pipeline.pool());
-    let (period, hits) = (&archive.period, Hits::new(quarry, feeder.pipeline.plan()));
-    let mut scan = Scan { period, hits, wanted: HashSet::default(), packets: create(PACKETS)?, index: create(INDEX)? };
+    let (packets, index) = (Packets::create(&folder.join(PACKETS))?, Records::create(&folder.join(INDEX))?);
+    let (period, hits, pool) = (&archive.period, Hits::new(quarry, feeder.pipeline.plan()), feeder.pipeline.pool());
+    let mut scan = Scan { period, hits, wanted: HashSet::default(), packets, index };
     let (mut window, mut files) = (VecDeque::new(), vec![FileResult::default(); paths(part).len()]);
 
     let faults = feeder.judge(&paths(part), None, |judged| {
@@ -58,12 +59,12 @@ pub fn scan(
     })?;
     files.iter_mut().zip(faults).for_each(|(file, fault)| file.fault = fault);
 
-    let mut lead_out = create(LEAD_OUT)?;
+    let mut lead_out = Packets::create(&folder.join(LEAD_OUT))?;
     let most = LEAD_OUT_PACKETS.max(files.iter().map(|file| file.packets).sum::<u64>() / LEAD_OUT_RATIO);
     feeder.judge(&paths(part + 1), Some(most), |judged| {
         let Waiting { judged, marks, hits } = scan.take(judged);
         for (index, hits) in hits {
-            lead_out.add_packet(&judged, run_of(&judged, index), index, marks[index], hits)?;
+            lead_out.add(&judged, run_of(&judged, index), index, marks[index], &hits)?;
         }
         pool.put(judged.batch);
         Ok(())
@@ -73,10 +74,10 @@ pub fn scan(
     scan.wanted.extend(scan.hits.late.iter().filter_map(|(_, hit)| hit.ends.as_ref().map(key_of)));
     window.into_iter().try_for_each(|waiting| scan.let_go(waiting).map(|judged| pool.put(judged.batch)))?;
 
-    let (mut result, Hits { labels, late: late_hits, .. }) = (create(RESULT)?, scan.hits);
+    let (mut result, Hits { labels, late: late_hits, .. }) = (Records::create(&folder.join(RESULT))?, scan.hits);
     let (labels, wanted) = (labels.into_iter().collect(), scan.wanted.into_iter().collect());
     result.add(&PartResult { labels, wanted, late_hits, files })?;
-    [scan.packets, scan.index, lead_out, result].into_iter().try_for_each(Records::finish)
+    scan.packets.finish().and(lead_out.finish()).and(scan.index.finish()).and(result.finish())
 }
 
 fn run_of(judged: &Judged, index: usize) -> &Run {
@@ -116,7 +117,7 @@ impl Scan<'_> {
                 let (key, slot) = (mark.key(), &mut recent[mark.key() as usize % RECENT_KEYS]);
                 if *slot == key || key == 0 {
                 } else if self.wanted.contains(&key) {
-                    self.packets.add_packet(&judged, run, index, mark, hits.remove(&index).unwrap_or_default())?;
+                    self.packets.add(&judged, run, index, mark, &hits.remove(&index).unwrap_or_default())?;
                 } else {
                     *slot = key;
                     keys.extend(key.to_le_bytes());

@@ -2,178 +2,29 @@
 //! depends on, so a hunt that is run again finds what is done, and two that run at once do no harm.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::archive::Archive;
-use super::feeder::{Judged, Run};
-use super::marks::{Key, Mark};
-use crate::batch::Descriptor;
+use super::records::{PartResult, cannot_write, records};
 use crate::error::{Error, Result};
-use crate::port::file::MAX_RECORD;
-use crate::signatures::Ends;
 
 /// The name has the format's version.
 const FOLDER: &str = "parts-1";
-/// A result's files: its own [`Caught`] packets, those of the next part's start, its [`Stretch`]es, and a [`PartResult`].
+/// A result's files: its own packets, those of the next part's start, its stretches, and a [`PartResult`].
 pub const PACKETS: &str = "packets";
 pub const LEAD_OUT: &str = "lead-out";
 pub const INDEX: &str = "index";
 pub const RESULT: &str = "result";
+/// The sum of the others' lengths. A crash of the machine leaves files short, and this is cheaper than syncing them.
+const LENGTH: &str = "length";
 /// How the name of a finished shard's note starts.
 const NOTE: &str = "shard-";
-const BUFFER: usize = 256 << 10;
-
-/// What has matched, as the reports name it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Label {
-    pub text: String,
-    pub kind: String,
-    /// Where it was written.
-    pub source: String,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Hit {
-    /// Among its part's labels, until the merge numbers all of them.
-    pub label: usize,
-    pub name: Option<String>,
-    pub ends: Option<Ends>,
-}
-
-/// A packet of a conversation that may be wanted.
-#[derive(Serialize, Deserialize)]
-pub struct Caught {
-    /// The file's position in its part, and the packet's in the file.
-    pub place: (usize, u64),
-    pub mark: Mark,
-    pub time: u64,
-    pub wire_len: u32,
-    link: (u16, u8),
-    pub hits: Vec<Hit>,
-    cap_len: u32,
-    /// They follow the record, so that they can be passed over.
-    #[serde(skip)]
-    pub bytes: Vec<u8>,
-}
-
-impl Caught {
-    pub fn descriptor(&self) -> Descriptor {
-        let &Self { time: timestamp, cap_len, wire_len, link: (link_type, flags), .. } = self;
-        Descriptor { timestamp, cap_len, wire_len, link_type, flags, ..Descriptor::default() }
-    }
-}
-
-/// The conversations that were left behind in some of a file's packets.
-#[derive(Serialize, Deserialize)]
-pub struct Stretch {
-    pub file: usize,
-    /// How many of the file's packets reach to its end.
-    pub end: u64,
-    #[serde(with = "serde_bytes")]
-    pub keys: Vec<u8>,
-}
-
-/// Of the packets within the period.
-#[derive(Default, Clone, Serialize, Deserialize)]
-pub struct FileResult {
-    pub packets: u64,
-    pub bytes: u64,
-    pub without_ip: u64,
-    pub cut: u64,
-    pub times: Option<(u64, u64)>,
-    pub fault: Option<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct PartResult {
-    pub labels: Vec<Label>,
-    pub wanted: Vec<Key>,
-    /// Those that no packet stands for, each with its time.
-    pub late_hits: Vec<(u64, Hit)>,
-    pub files: Vec<FileResult>,
-}
-
-pub fn cannot_write(error: impl std::fmt::Display) -> Error {
-    Error::failed(format!("cannot write the hunt's results: {error}; free some space, or name another folder"))
-}
-
-pub struct Records(BufWriter<File>);
-
-impl Records {
-    pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self(BufWriter::with_capacity(BUFFER, File::create(path).map_err(cannot_write)?)))
-    }
-
-    pub fn add(&mut self, record: &impl Serialize) -> Result<()> {
-        rmp_serde::encode::write(&mut self.0, record).map_err(cannot_write)
-    }
-
-    pub fn add_packet(
-        &mut self,
-        Judged { batch, .. }: &Judged,
-        run: &Run,
-        index: usize,
-        mark: Mark,
-        hits: Vec<Hit>,
-    ) -> Result<()> {
-        let packet @ &Descriptor { timestamp: time, cap_len, wire_len, link_type, flags, .. } =
-            &batch.descriptors()[index];
-        let (place, link) = ((run.file, run.number(index)), (link_type, flags));
-        self.add(&Caught { place, mark, time, wire_len, link, hits, cap_len, bytes: Vec::new() })?;
-        self.0.write_all(batch.packet(packet)).map_err(cannot_write)
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        self.0.flush().and_then(|()| self.0.get_ref().sync_data()).map_err(cannot_write)
-    }
-}
-
-pub fn records<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = Result<T>> + use<T>> {
-    records_with(path, |_, _| Ok(()))
-}
-
-pub fn packets(path: &Path, with_bytes: bool) -> Result<impl Iterator<Item = Result<Caught>> + use<>> {
-    records_with(path, move |packet: &mut Caught, input| match with_bytes {
-        true => {
-            packet.bytes = vec![0; MAX_RECORD.min(packet.cap_len as usize)];
-            input.read_exact(&mut packet.bytes)
-        }
-        false => input.seek_relative(packet.cap_len.into()),
-    })
-}
-
-fn records_with<T: DeserializeOwned, F: Fn(&mut T, &mut BufReader<File>) -> io::Result<()>>(
-    path: &Path,
-    finish: F,
-) -> Result<impl Iterator<Item = Result<T>> + use<T, F>> {
-    let name = path.display().to_string();
-    let damaged =
-        move |why: io::Error| Error::failed(format!("cannot read {name}: {why}; remove its folder, and hunt again"));
-    let mut input = BufReader::with_capacity(BUFFER, File::open(path).map_err(&damaged)?);
-    Ok(std::iter::from_fn(move || {
-        let record = (!input.fill_buf().is_ok_and(<[u8]>::is_empty)).then(|| rmp_serde::from_read(&mut input))?;
-        let whole = record.map_err(io::Error::other).and_then(|mut it| finish(&mut it, &mut input).map(|()| it));
-        Some(whole.map_err(&damaged))
-    }))
-}
-
-/// The file appears only if `write` succeeds.
-pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
-    let mut drafts = tempfile::Builder::new();
-    let draft = drafts.permissions(Permissions::from_mode(0o666)).tempfile_in(path.parent().unwrap_or(path));
-    let mut out = BufWriter::with_capacity(BUFFER, draft.map_err(cannot_write)?);
-    let written = write(&mut out)?;
-    out.into_inner().map_err(cannot_write)?.persist(path).map_err(cannot_write).map(|_| written)
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Shard {
@@ -201,6 +52,11 @@ impl FromStr for Shard {
     }
 }
 
+fn length_of(result: &Path) -> io::Result<String> {
+    let others = fs::read_dir(result)?.filter(|entry| !entry.as_ref().is_ok_and(|it| it.file_name() == LENGTH));
+    others.map(|entry| Ok(entry?.metadata()?.len())).sum::<io::Result<u64>>().map(|sum| sum.to_string())
+}
+
 pub struct Store {
     /// This hunt's own.
     folder: PathBuf,
@@ -223,7 +79,8 @@ impl Store {
     }
 
     pub fn has(&self, part: usize) -> bool {
-        self.parts[part].exists()
+        let noted = fs::read_to_string(self.path(part, LENGTH));
+        noted.is_ok_and(|noted| length_of(&self.parts[part]).is_ok_and(|length| length == noted))
     }
 
     pub fn path(&self, part: usize, file: &str) -> PathBuf {
@@ -238,9 +95,13 @@ impl Store {
     pub fn keep(&self, part: usize, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let draft = self.scratch()?;
         make(draft.path())?;
-        fs::rename(draft.path(), &self.parts[part])
-            .or_else(|error| self.has(part).then_some(()).ok_or(error))
-            .map_err(cannot_write)
+        let (draft, place) = (draft.path(), &self.parts[part]);
+        length_of(draft).and_then(|length| fs::write(draft.join(LENGTH), length)).map_err(cannot_write)?;
+        if place.exists() && !self.has(part) {
+            // Moved first, so that another shard's rename never meets half of it.
+            _ = fs::rename(place, self.scratch()?.path());
+        }
+        fs::rename(draft, place).or_else(|error| self.has(part).then_some(()).ok_or(error)).map_err(cannot_write)
     }
 
     pub fn results(&self) -> Result<Vec<PartResult>> {

@@ -11,8 +11,10 @@ use crate::process::Stop;
 
 /// A match this far into its conversation still finds the start in memory. An earlier start is read again.
 const WINDOW_BYTES: usize = 64 << 20;
-/// With many workers or little work, a lone pipeline's larger batches would only take memory, and time to pin it.
+/// For a little work, larger batches would only take memory, and time to pin it.
 const SMALL_BATCH_SIZE: usize = 4 << 20;
+/// Pipelines start one after another in a GPU's driver, so each must have some of a small job's items.
+const ITEMS_PER_WORKER: usize = 4;
 /// A pipeline has threads of its own for plain files and for flows.
 const CORES_PER_WORKER: usize = 4;
 
@@ -46,14 +48,16 @@ impl Workers {
         items: &[T],
         work: impl Fn(&Feeder, &T) -> Result<()> + Sync,
     ) -> Result<()> {
-        let most = if has_window { self.most } else { self.most.min(items.len().div_ceil(2)) };
+        let most = if has_window { self.most } else { self.most.min(items.len().div_ceil(ITEMS_PER_WORKER)) };
         let (count, mut ports) = (most.min(items.len()), self.ports.clone());
         if count == 0 {
             return Ok(());
         }
         ports.held_bytes = if has_window { WINDOW_BYTES } else { 0 };
         ports.file_bytes = ports.file_bytes.filter(|_| has_window && CORES_PER_WORKER * count <= cores());
-        if !has_window || count > CORES_PER_WORKER {
+        ports.pipelines = count;
+        crate::flow::expect_pipelines(count);
+        if !has_window {
             plan.config.processor.batch_size.get_or_insert(SMALL_BATCH_SIZE);
         }
         let first = self.engine.start(plan, Purpose::Replay, ports.clone())?;
