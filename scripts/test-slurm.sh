@@ -57,7 +57,7 @@ await() {
     echo "gave up waiting for: $*" >&2
     exit 1
 }
-has_a_part() { compgen -G "$work/slurm/parts-1/*/*/result" >/dev/null; }
+has_a_part() { compgen -G "$work/slurm/parts-2/*/*/result" >/dev/null; }
 has_victim() { victim=$(pgrep --newest --full -- "^$PKTSIEVE hunt .*--shard"); }
 is_idle() { [[ -z $(squeue --noheader) ]]; }
 

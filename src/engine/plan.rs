@@ -113,7 +113,7 @@ pub struct Ports {
     pub capacity: Option<Capacity>,
     /// How much of the input the caller holds on to, in batches that have been judged.
     pub held_bytes: usize,
-    /// How many run side by side on the same devices, if that is more than one.
+    /// How many run side by side on the same devices. 0 is 1.
     pub pipelines: usize,
 }
 

@@ -76,7 +76,11 @@ fn refusal(size: usize, key: &str, why: impl Display) -> Error {
 
 /// Memory that is asked for in parts would be granted, and the process killed for using it.
 pub fn refuse_beyond_machine(size: usize, key: &str) -> Result<()> {
-    if size as u64 > memory_left() { Err(refusal(size, key, "this machine has less left")) } else { Ok(()) }
+    if size.saturating_add(crowd::promise(size)) as u64 <= memory_left() {
+        return Ok(());
+    }
+    let jobs = if crowd::pipelines() > Some(1) { " or --jobs" } else { "" };
+    Err(refusal(size, &format!("{key}{jobs}"), "this machine has less left"))
 }
 
 /// An array in pieces, each for one thread at a time.

@@ -150,11 +150,12 @@ fn whole_conversations_come_out_alike_from_any_parts_and_shards() {
         || OUTPUTS.iter().all(|name| sandbox.read(&format!("one/{name}")) == sandbox.read(&format!("many/{name}")));
     assert!(are_alike());
 
-    // A crash of the machine has left a result short.
+    // A crash of the machine has left zeroes in a result.
     let files = walkdir::WalkDir::new(sandbox.path("many")).into_iter().map(|entry| entry.unwrap().into_path());
     let largest = files.filter(|it| it.ends_with("packets.bytes")).max_by_key(|it| it.metadata().unwrap().len());
-    std::fs::write(largest.unwrap(), "").unwrap();
-    sharded("--merge").failed(1, &["run each with --shard"]);
+    let largest = largest.unwrap();
+    std::fs::write(&largest, vec![0; largest.metadata().unwrap().len() as usize]).unwrap();
+    sharded("--merge").failed(1, &["results are damaged"]);
     (0..3).for_each(|index| _ = sharded(&format!("--shard {index}/3")).succeeded());
     sharded("--merge").succeeded();
     assert!(are_alike());

@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
 use crossbeam_channel::{Sender, bounded};
@@ -17,9 +17,7 @@ use crate::error::{Error, Result};
 use crate::port::file::MAX_RECORD;
 use crate::signatures::Ends;
 
-const BUFFER: usize = 256 << 10;
-/// Of the file that has the packets' own bytes, which most passes do not need.
-const BYTES_EXTENSION: &str = "bytes";
+pub const BUFFER: usize = 256 << 10;
 
 /// What has matched, as the reports name it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -109,6 +107,11 @@ impl Records {
     }
 }
 
+/// Of the file that has the packets' own bytes, which most passes do not need.
+pub fn bytes_path(packets: &Path) -> PathBuf {
+    packets.with_extension("bytes")
+}
+
 pub struct Packets {
     heads: Records,
     bytes: Records,
@@ -116,7 +119,7 @@ pub struct Packets {
 
 impl Packets {
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { heads: Records::create(path)?, bytes: Records::create(&path.with_extension(BYTES_EXTENSION))? })
+        Ok(Self { heads: Records::create(path)?, bytes: Records::create(&bytes_path(path))? })
     }
 
     pub fn add(
@@ -168,7 +171,7 @@ pub fn records<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = 
 }
 
 pub fn packets(path: &Path, with_bytes: bool) -> Result<impl Iterator<Item = Result<Caught>> + use<>> {
-    let mut all_bytes = with_bytes.then(|| open(&path.with_extension(BYTES_EXTENSION))).transpose()?;
+    let mut all_bytes = with_bytes.then(|| open(&bytes_path(path))).transpose()?;
     read_all(path, move |input| {
         let (mut head, mut bytes) = (Head::zeroed(), Vec::new());
         input.read_exact(bytemuck::bytes_of_mut(&mut head))?;

@@ -2,27 +2,28 @@
 //! depends on, so a hunt that is run again finds what is done, and two that run at once do no harm.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use flate2::CrcWriter;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::archive::Archive;
-use super::records::{PartResult, cannot_write, records};
+use super::records::{BUFFER, PartResult, bytes_path, cannot_write, records};
 use crate::error::{Error, Result};
 
 /// The name has the format's version.
-const FOLDER: &str = "parts-1";
+const FOLDER: &str = "parts-2";
 /// A result's files: its own packets, those of the next part's start, its stretches, and a [`PartResult`].
 pub const PACKETS: &str = "packets";
 pub const LEAD_OUT: &str = "lead-out";
 pub const INDEX: &str = "index";
 pub const RESULT: &str = "result";
-/// The sum of the others' lengths. A crash of the machine leaves files short, and this is cheaper than syncing them.
-const LENGTH: &str = "length";
+/// A checksum of each of those. It finds what a crash of the machine has left of them, and costs less than syncing.
+const SUMS: &str = "sums";
 /// How the name of a finished shard's note starts.
 const NOTE: &str = "shard-";
 
@@ -52,9 +53,15 @@ impl FromStr for Shard {
     }
 }
 
-fn length_of(result: &Path) -> io::Result<String> {
-    let others = fs::read_dir(result)?.filter(|entry| !entry.as_ref().is_ok_and(|it| it.file_name() == LENGTH));
-    others.map(|entry| Ok(entry?.metadata()?.len())).sum::<io::Result<u64>>().map(|sum| sum.to_string())
+fn sums_of(result: &Path) -> io::Result<String> {
+    let packets = [PACKETS, LEAD_OUT].map(|name| result.join(name));
+    let bytes = packets.each_ref().map(|path| bytes_path(path));
+    let sum = |path: PathBuf| {
+        let mut summer = CrcWriter::new(io::sink());
+        let length = io::copy(&mut BufReader::with_capacity(BUFFER, File::open(path)?), &mut summer)?;
+        Ok(format!("{length} {:08x}\n", summer.crc().sum()))
+    };
+    packets.into_iter().chain(bytes).chain([INDEX, RESULT].map(|name| result.join(name))).map(sum).collect()
 }
 
 pub struct Store {
@@ -79,8 +86,8 @@ impl Store {
     }
 
     pub fn has(&self, part: usize) -> bool {
-        let noted = fs::read_to_string(self.path(part, LENGTH));
-        noted.is_ok_and(|noted| length_of(&self.parts[part]).is_ok_and(|length| length == noted))
+        let noted = fs::read_to_string(self.path(part, SUMS));
+        noted.is_ok_and(|noted| sums_of(&self.parts[part]).is_ok_and(|sums| sums == noted))
     }
 
     pub fn path(&self, part: usize, file: &str) -> PathBuf {
@@ -96,7 +103,7 @@ impl Store {
         let draft = self.scratch()?;
         make(draft.path())?;
         let (draft, place) = (draft.path(), &self.parts[part]);
-        length_of(draft).and_then(|length| fs::write(draft.join(LENGTH), length)).map_err(cannot_write)?;
+        sums_of(draft).and_then(|sums| fs::write(draft.join(SUMS), sums)).map_err(cannot_write)?;
         if place.exists() && !self.has(part) {
             // Moved first, so that another shard's rename never meets half of it.
             _ = fs::rename(place, self.scratch()?.path());
@@ -143,8 +150,10 @@ impl Store {
         match finished.iter().map(missing).min_by_key(Vec::len) {
             Some(missing) if missing.is_empty() => Ok(()),
             Some(missing) => {
-                let causes =
-                    [(false, "shards are missing"), (true, "the files or --part-size have changed for the shards")];
+                let causes = [
+                    (false, "shards are missing"),
+                    (true, "results are damaged, or the files or --part-size have changed for the shards"),
+                ];
                 let causes = causes.iter().filter_map(|(has_run, cause)| {
                     let names: Vec<&str> = missing.iter().filter(|it| it.1 == *has_run).map(|it| &*it.0).collect();
                     (!names.is_empty()).then(|| format!("{cause}: {}; ", names.join(", ")))
