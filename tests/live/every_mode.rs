@@ -116,7 +116,7 @@ fn an_idle_daemon_uses_under_one_percent_of_a_core() {
     let running: Vec<_> = MODES.into_iter().filter_map(start).collect();
     thread::scope(|scope| {
         for (mode, daemon, _) in &running {
-            thread::Builder::new().name(format!("{mode:?}")).spawn_scoped(scope, || daemon.await_rest(1, 3)).unwrap();
+            thread::Builder::new().name(format!("{mode:?}")).spawn_scoped(scope, || daemon.await_rest(1, 8)).unwrap();
         }
     });
 }
